@@ -1,0 +1,133 @@
+//! Parquet, a few rows at a time, and only the columns that are needed.
+
+use std::fs::File;
+use std::ops::Range;
+use std::sync::Arc;
+
+use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::reader::{FileReader, SerializedFileReader};
+use parquet::file::serialized_reader::ReadOptionsBuilder;
+use parquet::record::{Field, Row, reader::RowIter};
+use parquet::schema::types::Type;
+use serde_json::Value;
+
+use super::chunk::{Body, Chunk, Item, Origin};
+use super::input::{Input, Opened};
+use super::options::{MAX_RECORD_BYTES, Rules};
+use super::reader::CHUNK_BYTES;
+use super::record;
+use crate::error::catch_panic;
+
+/// Rows decoded at once. Documents can be long, and the default of 1,024 would hold too many.
+const DECODED_ROWS: usize = 32;
+const CHUNK_ROWS: usize = 4096;
+
+pub(super) struct ParquetRows {
+    rows: Option<RowIter<'static>>,
+    /// The number of the next row in the file, from 1.
+    next_row: u64,
+    stored_bytes_a_row: f64,
+}
+
+impl ParquetRows {
+    /// Opens the row groups that start within `range`, or all of them.
+    pub fn open(
+        input: &Input,
+        opened: &mut Opened,
+        range: Option<Range<u64>>,
+        rules: &Rules,
+    ) -> Result<Box<Self>, String> {
+        let file = match input.path().filter(|_| opened.verbatim) {
+            Some(path) => File::open(path),
+            // Parquet is read from its end, so a pipe has to be copied first.
+            None => tempfile::tempfile().and_then(|mut copy| {
+                std::io::copy(&mut std::mem::take(opened).buffer.into_reader(), &mut copy).map(|_| copy)
+            }),
+        };
+        let file = file.map_err(|cause| format!("it cannot be read: {cause}"))?;
+        catch_panic(|| Self::of_file(file, range.unwrap_or(0..u64::MAX), rules)).map_err(damaged)?
+    }
+
+    fn of_file(file: File, range: Range<u64>, rules: &Rules) -> Result<Box<Self>, String> {
+        let start_of =
+            |group: &RowGroupMetaData| group.columns().first().map_or(0, |column| column.byte_range().0);
+        let whole = SerializedFileReader::new(file.try_clone().map_err(damaged)?).map_err(damaged)?;
+        let groups = whole.metadata().row_groups();
+        let rows_before: i64 =
+            groups.iter().filter(|group| start_of(group) < range.start).map(RowGroupMetaData::num_rows).sum();
+        let all_rows = whole.metadata().file_metadata().num_rows().max(1);
+        let stored_bytes_a_row = file.metadata().map_err(damaged)?.len() as f64 / all_rows as f64;
+
+        let schema = whole.metadata().file_metadata().schema();
+        let names = || schema.get_fields().iter().map(|field| field.name());
+        let mut needed = Vec::new();
+        for field in std::iter::once(&rules.field).chain(rules.filters.iter().map(|filter| &filter.field)) {
+            let found = record::position(names(), field.as_str())
+                .or_else(|| record::position(names(), field.first()));
+            needed.push(found.ok_or_else(|| record::missing("column", field.first(), names()))?);
+        }
+        needed.sort_unstable();
+        needed.dedup();
+        let columns = needed.into_iter().map(|index| Arc::clone(&schema.get_fields()[index])).collect();
+        let projection =
+            Type::group_type_builder(schema.name()).with_fields(columns).build().map_err(damaged)?;
+
+        let options = ReadOptionsBuilder::new()
+            .with_predicate(Box::new(move |group, _| range.contains(&start_of(group))));
+        let reader = SerializedFileReader::new_with_options(file, options.build()).map_err(damaged)?;
+        let rows = RowIter::from_file_into(Box::new(reader)).project(Some(projection)).map_err(damaged)?;
+        let rows = Some(rows.with_batch_size(DECODED_ROWS));
+        Ok(Box::new(Self { rows, next_row: rows_before as u64 + 1, stored_bytes_a_row }))
+    }
+
+    pub fn next(&mut self, rules: &Rules, origin: &Arc<Origin>) -> Option<Chunk> {
+        let (mut texts, mut items) = (Vec::new(), Vec::new());
+        while texts.len() < CHUNK_BYTES
+            && items.len() < CHUNK_ROWS
+            && let Some(rows) = &mut self.rows
+        {
+            // The Parquet library panics on some damaged files.
+            let row = catch_panic(|| rows.next().transpose().map_err(damaged)).map_err(damaged).flatten();
+            if !matches!(row, Ok(Some(_))) {
+                self.rows = None;
+            }
+            let item = row
+                .transpose()
+                .map(|row| row.and_then(|row| item(row, rules, &mut texts)).unwrap_or_else(Item::Bad));
+            items.extend(item.map(|item| (self.next_row, item)));
+            self.next_row += 1;
+        }
+        let raw_bytes = (items.len() as f64 * self.stored_bytes_a_row) as u64;
+        let any = !items.is_empty();
+        any.then(|| Chunk {
+            origin: Arc::clone(origin),
+            line: 0,
+            bytes: Vec::new(),
+            body: Body::Cells(texts, items),
+            raw_bytes,
+        })
+    }
+}
+
+fn item(row: Row, rules: &Rules, texts: &mut Vec<u8>) -> Result<Item, String> {
+    let value = |field| match field {
+        Field::Str(text) => Ok(Value::String(text)),
+        // Older writers do not mark their text columns as text.
+        Field::Bytes(bytes) => {
+            bytes.as_utf8().map(Value::from).map_err(|_| "a binary column is not UTF-8".to_owned())
+        }
+        other => Ok(other.to_json_value()),
+    };
+    let columns = row.into_columns().into_iter().map(|(name, field)| Ok((name, value(field)?)));
+    let record = Value::Object(columns.collect::<Result<_, String>>()?);
+    let Some(text) = record::text_of(&record, rules)? else { return Ok(Item::Filtered) };
+    if text.len() > MAX_RECORD_BYTES {
+        return Err(format!("a record is over the limit of {} MiB", MAX_RECORD_BYTES >> 20));
+    }
+    texts.extend_from_slice(text.as_bytes());
+    Ok(Item::Text(texts.len() - text.len()..texts.len()))
+}
+
+fn damaged(cause: impl std::fmt::Display) -> String {
+    format!("this is not Parquet, or it is cut short or damaged ({cause})")
+}

@@ -1,0 +1,157 @@
+//! Writes a store in the formats of other trainers.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use super::foreign::{LLMC_HEADER_BYTES, llmc_magic_and_version, with_suffix};
+use super::ids::{Dtype, IdBuffer, Ids};
+use super::{Store, megatron};
+use crate::choice::choice;
+use crate::error::OnFile;
+use crate::files::PendingFile;
+use crate::{Result, ensure};
+
+choice! {
+    /// The token files of other trainers.
+    pub enum ExportFormat {
+        /// Megatron-Core's `PREFIX.bin` and `PREFIX.idx`.
+        Megatron = "megatron",
+        /// llm.c's shards, `PREFIX_000000.bin` and on, with no boundaries.
+        Llmc = "llmc",
+        /// Bare ids in `PREFIX.bin`, as nanoGPT reads them, with no boundaries.
+        Raw = "raw",
+    }
+}
+
+/// Writes a store's ids, unchanged and in order, for another trainer.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Export {
+    format: ExportFormat,
+    prefix: PathBuf,
+    shard_tokens: u64,
+    overwrite: bool,
+}
+
+impl Export {
+    /// A job that writes files whose names start with `prefix`.
+    pub fn new(format: ExportFormat, prefix: impl AsRef<Path>) -> Self {
+        Self { format, prefix: prefix.as_ref().to_owned(), shard_tokens: 100_000_000, overwrite: false }
+    }
+
+    /// The most tokens in one llm.c shard, by default 100 million. llm.c needs a whole batch in
+    /// every shard, so they are made even and no small one is left over.
+    pub fn shard_tokens(self, shard_tokens: u64) -> Self {
+        Self { shard_tokens, ..self }
+    }
+
+    /// Allows replacing files that exist.
+    pub fn overwrite(self, overwrite: bool) -> Self {
+        Self { overwrite, ..self }
+    }
+
+    /// Writes the files, and returns their paths. Each appears whole or not at all.
+    pub fn run(&self, store: &Store) -> Result<Vec<PathBuf>> {
+        let (tokens, named) = (store.token_count(), |suffix: &str| with_suffix(&self.prefix, suffix));
+        ensure!(tokens > 0, Input, "{} has no tokens to export", store.name());
+        ensure!(
+            (1..1 << 31).contains(&self.shard_tokens),
+            Settings,
+            "shard_tokens is {}, and must be from 1 to 2^31 - 1",
+            self.shard_tokens
+        );
+        let llmc_shard = |shard: u64| named(&format!("_{shard:06}.bin"));
+        let shards = tokens.div_ceil(self.shard_tokens);
+        ensure!(shards < 1_000_000, Settings, "that would make {shards} shards; raise --shard-tokens");
+        let (paths, stale): (Vec<_>, Vec<_>) = match self.format {
+            ExportFormat::Megatron => (vec![named(".bin"), named(".idx")], Vec::new()),
+            ExportFormat::Llmc => (
+                (0..shards).map(llmc_shard).collect(),
+                (shards..).map(llmc_shard).take_while(|path| path.exists()).collect(),
+            ),
+            ExportFormat::Raw => {
+                (vec![named(".bin")], Some(named(".idx")).into_iter().filter(|path| path.exists()).collect())
+            }
+        };
+        if let Some(path) = paths.iter().chain(&stale).find(|path| path.exists()) {
+            ensure!(
+                self.overwrite,
+                Settings,
+                "{} exists; choose another prefix, or pass --overwrite",
+                path.display()
+            );
+        }
+        if let Some(folder) = self.prefix.parent() {
+            std::fs::create_dir_all(folder).on("create", folder)?;
+        }
+
+        // A store that was made wider than it needs to be still suits the readers of 16-bit files.
+        let vocab_size = store.tokenizer().map(|tokenizer| tokenizer.vocab_size());
+        let dtype = vocab_size.map_or(Ok(store.dtype()), |size| Dtype::choose(size, None))?;
+        match self.format {
+            ExportFormat::Megatron => {
+                store.require_boundaries("Megatron's format")?;
+                let dtype = if vocab_size.is_some_and(|size| size >= megatron::NARROW_VOCABULARY) {
+                    Dtype::U32
+                } else {
+                    dtype
+                };
+                let mut index = PendingFile::create(&paths[1])?;
+                megatron::write_index(store, dtype, &mut index)?;
+                write_ids(store, 0..tokens, dtype, &[], &paths[0])?;
+                index.commit()?;
+            }
+            ExportFormat::Llmc => {
+                let edge = |shard: u64| (u128::from(tokens) * u128::from(shard) / u128::from(shards)) as u64;
+                for (shard, path) in (0..).zip(&paths) {
+                    let mut header = [0; LLMC_HEADER_BYTES as usize / 4];
+                    header[..2].copy_from_slice(&llmc_magic_and_version(dtype));
+                    header[2] = (edge(shard + 1) - edge(shard)) as u32;
+                    write_ids(
+                        store,
+                        edge(shard)..edge(shard + 1),
+                        dtype,
+                        bytemuck::cast_slice(&header),
+                        path,
+                    )?;
+                }
+            }
+            ExportFormat::Raw => write_ids(store, 0..tokens, dtype, &[], &paths[0])?,
+        }
+        stale.iter().try_for_each(|path| std::fs::remove_file(path).on("remove", path))?;
+        Ok(paths)
+    }
+}
+
+fn write_ids(store: &Store, tokens: Range<u64>, dtype: Dtype, header: &[u8], path: &Path) -> Result<()> {
+    let mut file = PendingFile::create(path)?;
+    file.write(header)?;
+    store.for_each_block(tokens, dtype, |_, ids| file.write(ids.bytes()))?;
+    file.commit()
+}
+
+impl Store {
+    /// Calls `visit` with these tokens in the given width, a block at a time, and where each starts.
+    pub(super) fn for_each_block(
+        &self,
+        tokens: Range<u64>,
+        dtype: Dtype,
+        mut visit: impl FnMut(u64, Ids) -> Result<()>,
+    ) -> Result<()> {
+        const BLOCK_TOKENS: u64 = 1 << 17;
+        let (mut cursor, mut block) = (self.cursor(), IdBuffer::new(dtype));
+        for start in tokens.clone().step_by(BLOCK_TOKENS as usize) {
+            let mut largest = 0;
+            block.clear();
+            cursor.read(start, BLOCK_TOKENS.min(tokens.end - start), |ids| {
+                largest = largest.max(ids.max().unwrap_or(0));
+                block.extend(ids);
+            })?;
+            if let Some(tokenizer) = self.tokenizer() {
+                tokenizer.token_bytes(largest).map_err(|error| error.at(self.name()))?;
+            }
+            visit(start, block.ids())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,144 @@
+//! Copies ids into a store of our own, and on request finds the documents in them.
+//!
+//! This is the one place where structure is taken from ids, and only because the user names the id.
+
+use std::path::{Path, PathBuf};
+
+use super::ids::Ids;
+use super::manifest::{self, Added, Description, Manifest, ShardEntry, TokenizerEntry};
+use super::prepare::DEFAULT_SHARD_BYTES;
+use super::{Store, staging::Staging, writer::ShardWriter};
+use crate::corpus::ReadReport;
+use crate::{Result, Special, TokenId, ensure};
+
+/// The id that marks documents in a bare stream of tokens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Boundary {
+    /// A document ends with this id, as in nanoGPT's files.
+    After(TokenId),
+    /// A document starts with this id, as in llm.c's.
+    Before(TokenId),
+}
+
+/// Writes any [`Store`] to a folder: one in memory, one side of a split, or another tool's files.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Import {
+    out: PathBuf,
+    boundary: Option<Boundary>,
+    shard_bytes: u64,
+    overwrite: bool,
+}
+
+impl Import {
+    /// A job that writes to the folder `out`.
+    pub fn new(out: impl AsRef<Path>) -> Self {
+        Self {
+            out: out.as_ref().to_owned(),
+            boundary: None,
+            shard_bytes: DEFAULT_SHARD_BYTES,
+            overwrite: false,
+        }
+    }
+
+    /// Cuts documents at an id. Without it, the source's own boundaries are kept.
+    pub fn boundary(self, boundary: Boundary) -> Self {
+        Self { boundary: Some(boundary), ..self }
+    }
+
+    /// A shard ends with the first document that takes its ids to this size. The default is 256 MiB.
+    pub fn shard_bytes(self, shard_bytes: u64) -> Self {
+        Self { shard_bytes, ..self }
+    }
+
+    /// Allows replacing a store in the folder.
+    pub fn overwrite(self, overwrite: bool) -> Self {
+        Self { overwrite, ..self }
+    }
+
+    /// Writes the store, and opens it.
+    pub fn run(&self, source: &Store) -> Result<Store> {
+        ensure!(source.token_count() > 0, Input, "{} has no tokens to import", source.name());
+        if self.boundary.is_none() {
+            source.require_boundaries("a store")?;
+        }
+        let plan = format!(
+            "import of {:016x} at {:?} in shards of {}",
+            source.digest(),
+            self.boundary,
+            self.shard_bytes
+        );
+        let plan = format!("{:032x}", xxhash_rust::xxh3::xxh3_128(plan.as_bytes()));
+        let staging = Staging::new(&self.out, plan.clone());
+        if !staging.resume_commit(self.overwrite)? {
+            staging.begin(self.overwrite)?;
+            let shards = self.write_shards(source, &staging.work).inspect_err(|_| staging.discard())?;
+            let description = Description {
+                tokenizer: source.tokenizer().map(TokenizerEntry::of),
+                dtype: source.dtype(),
+                added: if self.boundary.is_some() { Added::default() } else { source.added().clone() },
+                special: Special::default(),
+                inputs: Vec::new(),
+            };
+            let report = ReadReport {
+                documents: shards.iter().map(|shard| shard.documents).sum(),
+                ..ReadReport::default()
+            };
+            staging.commit(&Manifest::new(description, plan, shards, report))?;
+        }
+        Store::open(&self.out)
+    }
+
+    fn write_shards(&self, source: &Store, folder: &Path) -> Result<Vec<ShardEntry>> {
+        let (dtype, tokens) = (source.dtype(), source.token_count());
+        let (mut shards, mut writer) = (Vec::new(), None);
+        let mut write = |ids: Ids, ends: bool| {
+            let mut current: ShardWriter = match writer.take() {
+                Some(current) => current,
+                None => ShardWriter::create(folder, manifest::shard_name(shards.len()), dtype)?,
+            };
+            current.write(ids, ends.then_some(ids.len()).as_slice())?;
+            match ends && current.tokens * dtype.size_bytes() >= self.shard_bytes {
+                true => shards.push(current.finish()?),
+                false => writer = Some(current),
+            }
+            Ok(())
+        };
+
+        let (mut cursor, mut document, mut widened, mut found) = (source.cursor(), 0, Vec::new(), false);
+        source.for_each_block(0..tokens, dtype, |start, ids| {
+            let end = start + ids.len() as u64;
+            let mut cuts = Vec::new();
+            if let Some(boundary @ (Boundary::After(id) | Boundary::Before(id))) = self.boundary {
+                widened.clear();
+                ids.append_to(&mut widened);
+                let places = (start..).zip(&widened).filter(|(_, found)| **found == id);
+                cuts.extend(places.map(|(place, _)| place + u64::from(boundary == Boundary::After(id))));
+                found |= !cuts.is_empty();
+                ensure!(
+                    found || end < tokens,
+                    Input,
+                    "id {id} is nowhere in {}, so it marks no documents",
+                    source.name()
+                );
+            } else {
+                cursor.spans(document..source.document_count(), |span| {
+                    cuts.extend(Some(span.end()).filter(|&cut| cut <= end));
+                    span.end() <= end
+                })?;
+                document += cuts.len() as u64;
+            }
+            cuts.extend((end == tokens).then_some(end));
+            cuts.dedup();
+            // A cut at the block's very start closes the document that the last block left open.
+            let mut from = 0;
+            for cut in cuts.into_iter().filter(|&cut| cut > 0).map(|cut| (cut - start) as usize) {
+                write(ids.slice(std::mem::replace(&mut from, cut)..cut), true)?;
+            }
+            if from < ids.len() { write(ids.slice(from..ids.len()), false) } else { Ok(()) }
+        })?;
+        shards.extend(writer.map(ShardWriter::finish).transpose()?);
+        Ok(shards)
+    }
+}

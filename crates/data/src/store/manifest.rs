@@ -1,0 +1,199 @@
+//! `manifest.json`, version 1. It holds no absolute path, time or host, so equal jobs write equal bytes.
+
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::digest::Digest;
+use super::ids::Dtype;
+use crate::corpus::ReadReport;
+use crate::error::OnFile;
+use crate::tokenizer::{Special, TokenId, Tokenizer};
+use crate::{Result, ensure, error};
+
+pub(super) const FILE_NAME: &str = "manifest.json";
+const FORMAT: &str = "tokenloom-store";
+const VERSION: u64 = 1;
+/// The entries of `requires` that this release understands.
+const KNOWN_FEATURES: &[&str] = &[];
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Manifest {
+    #[serde(flatten)]
+    preamble: Preamble,
+    #[serde(flatten)]
+    pub description: Description,
+    /// A hash of the plan that made the store.
+    pub plan: String,
+    pub documents: u64,
+    pub tokens: u64,
+    pub shards: Vec<ShardEntry>,
+    pub report: ReadReport,
+}
+
+/// The keys that every version has, and that say whether the rest can be read.
+#[derive(Serialize, Deserialize)]
+struct Preamble {
+    format: String,
+    version: u64,
+    requires: Vec<String>,
+}
+
+/// What is known of a store before any of it is written.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Description {
+    pub tokenizer: Option<TokenizerEntry>,
+    pub dtype: Dtype,
+    pub added: Added,
+    pub special: Special,
+    pub inputs: Vec<InputEntry>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct TokenizerEntry {
+    pub name: String,
+    pub hash: String,
+    pub vocab_size: u64,
+    pub special_ids: serde_json::Map<String, serde_json::Value>,
+}
+
+/// The tokens that were put around each document.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Added {
+    pub before: Vec<TokenId>,
+    pub after: Vec<TokenId>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct InputEntry {
+    pub name: String,
+    pub bytes: Option<u64>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct ShardEntry {
+    pub name: String,
+    pub documents: u64,
+    pub tokens: u64,
+    pub bin_bytes: u64,
+    pub idx_bytes: u64,
+    pub digest: String,
+    pub xxh3_128: FileHashes,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct FileHashes {
+    pub bin: String,
+    pub idx: String,
+    pub keys: String,
+}
+
+impl ShardEntry {
+    pub const EXTENSIONS: [&str; 3] = ["bin", "idx", "keys"];
+
+    pub fn digest(&self) -> Option<Digest> {
+        Some(Digest { value: u64::from_str_radix(&self.digest, 16).ok()?, documents: self.documents })
+    }
+}
+
+impl TokenizerEntry {
+    pub fn of(tokenizer: &Tokenizer) -> Self {
+        Self {
+            name: tokenizer.name().into(),
+            hash: tokenizer.hash().into(),
+            vocab_size: tokenizer.vocab_size(),
+            special_ids: tokenizer
+                .special_tokens()
+                .map(|(spelling, id)| (spelling.into(), id.into()))
+                .collect(),
+        }
+    }
+
+    pub fn load(&self) -> Result<Tokenizer> {
+        let tokenizer = Tokenizer::load(&self.name)?;
+        ensure!(
+            tokenizer.hash() == self.hash,
+            Store,
+            "it was made with another tokenizer than this {}: its hash is {}, and not {}",
+            self.name,
+            self.hash,
+            tokenizer.hash()
+        );
+        Ok(tokenizer)
+    }
+}
+
+impl Manifest {
+    /// Shards with no tokens are left out.
+    pub fn new(
+        description: Description,
+        plan: String,
+        mut shards: Vec<ShardEntry>,
+        report: ReadReport,
+    ) -> Self {
+        shards.retain(|shard| shard.tokens > 0);
+        Self {
+            preamble: Preamble { format: FORMAT.into(), version: VERSION, requires: Vec::new() },
+            description,
+            plan,
+            documents: shards.iter().map(|shard| shard.documents).sum(),
+            tokens: shards.iter().map(|shard| shard.tokens).sum(),
+            shards,
+            report,
+        }
+    }
+
+    /// Whether the file at `path` is a store's manifest of any version, whole or damaged.
+    pub fn is_at(path: &Path) -> bool {
+        use std::io::Read;
+        let mut head = Vec::new();
+        let read = std::fs::File::open(path).and_then(|file| file.take(1 << 20).read_to_end(&mut head));
+        read.is_ok() && memchr::memmem::find(&head, FORMAT.as_bytes()).is_some()
+    }
+
+    pub fn read(path: &Path) -> Result<Self> {
+        let text = crate::files::read_text(path)?;
+        Self::parse(&text).map_err(|error| error.at(path.display()))
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        let damaged = |cause| error!(Store, "the manifest is damaged: {cause}");
+        let Preamble { format, version, requires } = serde_json::from_str(text).map_err(damaged)?;
+        ensure!(format == FORMAT, Store, "expected the format `{FORMAT}`, and found `{format}`");
+        ensure!(
+            version == VERSION,
+            Store,
+            "the store has version {version}, and this release reads {VERSION}; upgrade tokenloom"
+        );
+        if let Some(feature) = requires.iter().find(|feature| !KNOWN_FEATURES.contains(&feature.as_str())) {
+            return Err(error!(
+                Store,
+                "the store requires `{feature}`, which this release does not know; upgrade tokenloom"
+            ));
+        }
+        let manifest: Self = serde_json::from_str(text).map_err(damaged)?;
+        let total =
+            |count: fn(&ShardEntry) -> u64| manifest.shards.iter().map(count).try_fold(0, u64::checked_add);
+        let adds_up = total(|shard| shard.tokens) == Some(manifest.tokens)
+            && total(|shard| shard.documents) == Some(manifest.documents);
+        ensure!(adds_up, Store, "the manifest is damaged: its shards do not add up to its totals");
+        for shard in &manifest.shards {
+            let sound = is_shard_name(&shard.name) && shard.digest().is_some() && shard.documents > 0;
+            ensure!(sound, Store, "the manifest is damaged, in the entry of shard `{}`", shard.name);
+        }
+        Ok(manifest)
+    }
+
+    pub fn write(&self, path: &Path) -> Result<()> {
+        let text = serde_json::to_string_pretty(self).map_err(std::io::Error::from).on("write", path)?;
+        crate::files::write_atomically(path, format!("{text}\n").as_bytes())
+    }
+}
+
+pub(super) fn shard_name(index: usize) -> String {
+    format!("{index:05}")
+}
+
+pub(super) fn is_shard_name(name: &str) -> bool {
+    !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_digit())
+}

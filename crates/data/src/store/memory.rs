@@ -1,0 +1,114 @@
+//! Stores that are held in memory, and the limit that keeps them from exhausting it.
+
+use std::sync::Arc;
+
+use super::digest::Digester;
+use super::ids::{Dtype, IdBuffer, Ids};
+use super::shard::Shard;
+use super::{About, Added, Store, TokenizeOptions, Tokenizing};
+use crate::corpus::{Corpus, ReadOptions, ReadReport};
+use crate::{Error, Result, TokenId, Tokenizer, error};
+
+/// After this much input, the size of the whole is judged from the part.
+const SAMPLE_BYTES: u64 = 32 << 20;
+
+impl Store {
+    /// Tokenizes `text` as one document, with nothing added.
+    pub fn from_text(text: &str, tokenizer: &Tokenizer) -> Result<Self> {
+        Self::from_corpus(
+            &Corpus::from_text(text, &ReadOptions::default())?,
+            &TokenizeOptions::new(tokenizer),
+        )
+    }
+
+    /// Tokenizes a corpus into memory, on worker threads.
+    pub fn from_corpus(corpus: &Corpus, options: &TokenizeOptions) -> Result<Self> {
+        let job = options.settle(corpus)?;
+        let limit = options.memory_limit_bytes.unwrap_or_else(|| crate::machine::free_memory_bytes() / 2);
+        let total_bytes = corpus.size_bytes().unwrap_or(0);
+        let (mut runs, mut memory) = (job.start(corpus.whole())?, MemoryStore::new(job.dtype));
+        while let Some(run) = runs.next().transpose()? {
+            let fits = memory.ids.try_reserve(run.ids.ids().len())
+                && memory.offsets.try_reserve(run.ends.len()).is_ok();
+            let held = memory.size_bytes() + run.ids.ids().bytes().len() as u64;
+            let foreseen = held as f64 * total_bytes as f64 / runs.raw_bytes as f64;
+            if !fits || held > limit || runs.raw_bytes > SAMPLE_BYTES && foreseen > 2.0 * limit as f64 {
+                return Err(too_large(limit));
+            }
+            run.stretches().for_each(|(ids, ends)| memory.push(ids, ends));
+        }
+        Ok(memory.finish_as(&job, runs.finish()?))
+    }
+
+    /// Holds documents that are ids already, with nothing added. Empty ones are dropped and counted.
+    pub fn from_documents(documents: impl IntoIterator<Item = impl AsRef<[TokenId]>>) -> Self {
+        let documents: Vec<_> = documents.into_iter().collect();
+        let wide = documents.iter().flat_map(AsRef::as_ref).any(|&id| id > u16::MAX.into());
+        let (mut memory, mut report) =
+            (MemoryStore::new(if wide { Dtype::U32 } else { Dtype::U16 }), ReadReport::default());
+        for ids in documents.iter().map(AsRef::as_ref) {
+            if ids.is_empty() {
+                report.empty += 1;
+            } else {
+                report.documents += 1;
+                memory.push(Ids::U32(ids), true);
+            }
+        }
+        memory.finish(About { name: "the documents".into(), report, ..About::default() })
+    }
+}
+
+fn too_large(limit_bytes: u64) -> Error {
+    error!(
+        Limit,
+        "this input's tokens would take over {} MB, which is the limit for holding them in memory; \
+         write a store with `tokenloom prepare`, or pass --stream",
+        limit_bytes.div_ceil(1_000_000)
+    )
+}
+
+/// A store that is being filled.
+pub(crate) struct MemoryStore {
+    ids: IdBuffer,
+    dtype: Dtype,
+    offsets: Vec<u64>,
+    digester: Digester,
+}
+
+impl MemoryStore {
+    pub fn new(dtype: Dtype) -> Self {
+        Self { ids: IdBuffer::new(dtype), dtype, offsets: vec![0], digester: Digester::default() }
+    }
+
+    fn size_bytes(&self) -> u64 {
+        (self.ids.ids().bytes().len() + size_of_val(&self.offsets[..])) as u64
+    }
+
+    /// Adds a stretch of a document, which `ends` with it or goes on.
+    pub fn push(&mut self, ids: Ids, ends: bool) {
+        self.ids.extend(ids);
+        if self.digester.feed(ids, ends).is_some() {
+            self.offsets.push(self.ids.ids().len() as u64);
+        }
+    }
+
+    /// A document that has not ended is taken to end here.
+    pub fn finish_as(mut self, job: &Tokenizing, report: ReadReport) -> Store {
+        if self.offsets.last() != Some(&(self.ids.ids().len() as u64)) {
+            self.push(Ids::U16(&[]), true);
+        }
+        let added = Added { before: Vec::new(), after: job.eos.into_iter().collect() };
+        self.finish(About {
+            name: job.corpus.name(),
+            tokenizer: Some(job.tokenizer().clone()),
+            added,
+            report,
+            ..About::default()
+        })
+    }
+
+    fn finish(self, about: About) -> Store {
+        let shard = Shard::in_memory(self.ids, self.dtype, self.offsets);
+        Store::new(vec![Arc::new(shard)], About { format: "memory", digest: self.digester.digest, ..about })
+    }
+}

@@ -1,0 +1,285 @@
+//! Stored ids: in memory, in our own folders, or in other tools' files.
+//!
+//! Whatever lies under it, a [`Store`] is one stream of tokens with recorded document boundaries.
+
+mod digest;
+mod export;
+mod foreign;
+mod ids;
+mod import;
+mod index;
+mod inspect;
+mod manifest;
+mod megatron;
+mod memory;
+mod prepare;
+mod shard;
+mod split;
+mod staging;
+mod tokenize;
+mod view;
+mod writer;
+
+use std::fmt;
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use digest::Digest;
+pub use export::{Export, ExportFormat};
+pub(crate) use foreign::token_file;
+pub use ids::Dtype;
+pub(crate) use ids::{IdBuffer, Ids, in_own_width};
+pub use import::{Boundary, Import};
+pub use inspect::{LengthBucket, StoreInfo};
+pub(crate) use manifest::Added;
+use manifest::Manifest;
+pub(crate) use memory::MemoryStore;
+pub use prepare::{Prepare, TaskReport};
+pub(crate) use shard::map;
+use shard::{Files, IndexFile, Shard};
+pub use split::Split;
+pub use tokenize::TokenizeOptions;
+pub(crate) use tokenize::{Runs, Tokenizing};
+pub(crate) use view::{Cursor, Span};
+
+use crate::corpus::ReadReport;
+use crate::{Result, TokenId, Tokenizer, ensure, error};
+
+/// Tokenized documents, ready to be cut into rows. It is cheap to clone.
+///
+/// ```
+/// # use tokenloom_data::{Store, Tokenizer};
+/// let store = Store::from_text("One ring of the bell.", &Tokenizer::gpt2())?;
+/// assert_eq!((store.document_count(), store.token_count()), (1, 6));
+/// # Ok::<(), tokenloom_data::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Store {
+    shards: Arc<view::Shards>,
+    /// The part of the shards that a split keeps.
+    selection: Option<Arc<view::Selection>>,
+    about: Arc<About>,
+}
+
+#[derive(Clone, Default)]
+struct About {
+    /// For messages.
+    name: String,
+    format: &'static str,
+    tokenizer: Option<Tokenizer>,
+    added: Added,
+    digest: Digest,
+    report: ReadReport,
+}
+
+impl Store {
+    fn new(shards: Vec<Arc<Shard>>, about: About) -> Self {
+        Self { shards: Arc::new(view::Shards::new(shards)), selection: None, about: Arc::new(about) }
+    }
+
+    /// Opens a folder that [`Prepare`] wrote. It checks sizes and headers, and reads no token.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        let (folder, name) = (folder.as_ref(), folder.as_ref().display().to_string());
+        let path = folder.join(manifest::FILE_NAME);
+        if !path.exists() {
+            folder.metadata().map_err(|cause| crate::Error::io("read", folder, &cause))?;
+            let unfinished = folder.join(staging::WORK_FOLDER).exists();
+            ensure!(
+                !unfinished,
+                Store,
+                "{name} is unfinished; run the same `tokenloom prepare` again to finish it"
+            );
+            return Err(error!(
+                Store,
+                "{name} is no store, since it has no {}; make one with `tokenloom prepare`",
+                manifest::FILE_NAME
+            ));
+        }
+        let Manifest { description, shards: entries, report, .. } = Manifest::read(&path)?;
+        let tokenizer =
+            description.tokenizer.map(|entry| entry.load().map_err(|error| error.at(&name))).transpose()?;
+        let digest = entries.iter().filter_map(|entry| entry.digest()).fold(Digest::default(), Digest::then);
+        let shards = entries.into_iter().map(|entry| {
+            let ids = folder.join(&entry.name).with_extension("bin");
+            let files = Files { ids, header_bytes: 0, index: IndexFile::Native(entry.xxh3_128) };
+            Shard::on_disk(files, description.dtype, entry.tokens, entry.documents).map(Arc::new)
+        });
+        let shards = shards.collect::<Result<_>>()?;
+        Ok(Self::new(
+            shards,
+            About { name, format: "tokenloom", tokenizer, added: description.added, digest, report },
+        ))
+    }
+
+    /// Whether `path` is a store's folder, finished or not, and so no folder of text.
+    pub(crate) fn is_at(path: &Path) -> bool {
+        Manifest::is_at(&path.join(manifest::FILE_NAME)) || path.join(staging::WORK_FOLDER).is_dir()
+    }
+
+    /// The documents of `stores`, one store after another. No token is copied.
+    pub fn concat(stores: &[Self]) -> Result<Self> {
+        let (first, later) =
+            stores.split_first().ok_or_else(|| error!(Settings, "there are no stores to join"))?;
+        if later.is_empty() {
+            return Ok(first.clone());
+        }
+        Self::check_one_tokenizer(stores)?;
+        ensure!(
+            stores.iter().all(|store| store.selection.is_none()),
+            Settings,
+            "join stores first, and split them after"
+        );
+        let mut about =
+            About { name: format!("{} and {} more", first.name(), later.len()), ..(*first.about).clone() };
+        for store in later {
+            ensure!(
+                store.has_boundaries() == first.has_boundaries(),
+                Settings,
+                "of {} and {}, only one records where documents end, so they cannot be joined",
+                first.name(),
+                store.name()
+            );
+            about.digest = about.digest.then(store.about.digest);
+            about.report.add(store.about.report.clone());
+            about.tokenizer = about.tokenizer.or_else(|| store.about.tokenizer.clone());
+            if about.added != store.about.added {
+                about.added = Added::default();
+            }
+        }
+        Ok(Self::new(stores.iter().flat_map(|store| store.shards.list.iter().cloned()).collect(), about))
+    }
+
+    pub(crate) fn check_one_tokenizer(stores: &[Self]) -> Result<()> {
+        let Some((first, tokenizer)) = stores.iter().find_map(|store| Some((store, store.tokenizer()?)))
+        else {
+            return Ok(());
+        };
+        let check = |store: &Self| store.clone().with_tokenizer(tokenizer).map(drop);
+        stores
+            .iter()
+            .try_for_each(check)
+            .map_err(|error| error.at(format_args!("to go with {}", first.name())))
+    }
+
+    /// Says which tokenizer the ids belong to. A store that records another one refuses.
+    pub fn with_tokenizer(mut self, tokenizer: &Tokenizer) -> Result<Self> {
+        match self.tokenizer() {
+            Some(own) => ensure!(
+                own.hash() == tokenizer.hash(),
+                Settings,
+                "{} was made with the tokenizer {}, and its ids mean nothing to {}; prepare it again, or leave out --tokenizer",
+                self.name(),
+                own.name(),
+                tokenizer.name()
+            ),
+            None => Arc::make_mut(&mut self.about).tokenizer = Some(tokenizer.clone()),
+        }
+        Ok(self)
+    }
+
+    /// The tokenizer that made the ids, if it is known.
+    pub fn tokenizer(&self) -> Option<&Tokenizer> {
+        self.about.tokenizer.as_ref()
+    }
+
+    /// What became of the records that were read to make this store.
+    pub fn report(&self) -> &ReadReport {
+        &self.about.report
+    }
+
+    /// The number of tokens, those added around documents included.
+    pub fn token_count(&self) -> u64 {
+        self.selection.as_ref().map_or(self.shards.tokens, |selection| selection.tokens)
+    }
+
+    /// The number of documents. It is 0 for a format that does not record them.
+    pub fn document_count(&self) -> u64 {
+        self.selection.as_ref().map_or(self.shards.documents, |selection| selection.documents)
+    }
+
+    /// The ids at these places in the stream of all tokens.
+    pub fn tokens(&self, range: Range<u64>) -> Result<Vec<TokenId>> {
+        let count = self.token_count();
+        ensure!(
+            range.start <= range.end && range.end <= count,
+            OutOfRange,
+            "there are no tokens {range:?} among {count}"
+        );
+        let mut ids = Vec::with_capacity((range.end - range.start) as usize);
+        self.cursor().read(range.start, range.end - range.start, |part| part.append_to(&mut ids))?;
+        Ok(ids)
+    }
+
+    /// Where document `index` lies in the stream of all tokens.
+    pub fn document_range(&self, index: u64) -> Result<Range<u64>> {
+        self.require_boundaries("finding a document")?;
+        let count = self.document_count();
+        ensure!(
+            index < count,
+            OutOfRange,
+            "there is no document {index} among {count}; they are counted from 0"
+        );
+        self.cursor().span(index).map(|span| span.start..span.end())
+    }
+
+    /// The ids of document `index`.
+    pub fn document(&self, index: u64) -> Result<Vec<TokenId>> {
+        self.tokens(self.document_range(index)?)
+    }
+
+    pub(crate) fn cursor(&self) -> Cursor<'_> {
+        Cursor::new(&self.shards, self.selection.as_deref())
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.about.name
+    }
+
+    pub(crate) fn added(&self) -> &Added {
+        &self.about.added
+    }
+
+    /// A hash of the documents, whatever shards and width they are kept in.
+    pub(crate) fn digest(&self) -> u64 {
+        self.about.digest.value
+    }
+
+    fn has_boundaries(&self) -> bool {
+        self.shards.documents > 0 || self.shards.tokens == 0
+    }
+
+    pub(crate) fn require_boundaries(&self, purpose: &str) -> Result<()> {
+        ensure!(
+            self.has_boundaries(),
+            Settings,
+            "{purpose} needs to know where documents end, and {} ({}) does not record that; \
+             make a store that does with `tokenloom import --split-after ID` or `--split-before ID`",
+            self.name(),
+            self.about.format
+        );
+        Ok(())
+    }
+
+    /// The widest width among the shards.
+    fn dtype(&self) -> Dtype {
+        self.shards
+            .list
+            .iter()
+            .map(|shard| shard.dtype)
+            .max_by_key(|dtype| dtype.size_bytes())
+            .unwrap_or(Dtype::U16)
+    }
+}
+
+impl fmt::Debug for Store {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(
+            f,
+            "Store({}: {} documents, {} tokens)",
+            self.name(),
+            self.document_count(),
+            self.token_count()
+        )
+    }
+}

@@ -1,0 +1,279 @@
+//! A corpus to a store on disk: plan, tasks, commit.
+//!
+//! The plan depends only on the sorted inputs and the settings. A task writes one shard and leaves a
+//! receipt. So one thread, many threads and many machines write the same bytes.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::manifest::{self, Added, Description, InputEntry, Manifest, ShardEntry, TokenizerEntry};
+use super::staging::Staging;
+use super::tokenize::{TokenizeOptions, Tokenizing};
+use super::{Store, shard::check_size, writer::ShardWriter};
+use crate::corpus::{Corpus, Portion, ReadReport};
+use crate::{Result, ensure, error, files};
+
+pub(super) const DEFAULT_SHARD_BYTES: u64 = 256 << 20;
+const MAX_TASKS: u64 = 1 << 20;
+
+/// Tokenizes a corpus into a store. Killed at any moment it leaves no store, and run again it keeps
+/// the tasks that it had finished.
+///
+/// ```no_run
+/// # use tokenloom_data::*;
+/// let corpus = Corpus::open(["pages/*.jsonl.zst"], &ReadOptions::default())?;
+/// let store = Prepare::new(&corpus, &TokenizeOptions::default(), "pages.store").run()?;
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Prepare {
+    corpus: Corpus,
+    options: TokenizeOptions,
+    out: PathBuf,
+    shard_bytes: u64,
+    overwrite: bool,
+}
+
+/// What one call did of a plan.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct TaskReport {
+    /// The tasks in the whole plan.
+    pub planned: u64,
+    /// The tasks that this call ran.
+    pub ran: u64,
+    /// The tasks that it found finished.
+    pub kept: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Receipt {
+    shard: ShardEntry,
+    report: ReadReport,
+    /// When each input was last changed, so that an edit that keeps its size is noticed.
+    modified: Vec<Option<SystemTime>>,
+}
+
+impl Prepare {
+    /// A job that writes `corpus` to the folder `out`.
+    pub fn new(corpus: &Corpus, options: &TokenizeOptions, out: impl AsRef<Path>) -> Self {
+        let out = out.as_ref().to_owned();
+        Self {
+            corpus: corpus.without(&out),
+            options: options.clone(),
+            out,
+            shard_bytes: DEFAULT_SHARD_BYTES,
+            overwrite: false,
+        }
+    }
+
+    /// How much input, as stored, goes into one task and so one shard. The default is 256 MiB.
+    pub fn shard_bytes(self, shard_bytes: u64) -> Self {
+        Self { shard_bytes, ..self }
+    }
+
+    /// Allows replacing a store, or unfinished work of another job, in the folder.
+    pub fn overwrite(self, overwrite: bool) -> Self {
+        Self { overwrite, ..self }
+    }
+
+    /// Runs every task that is not finished, and commits.
+    pub fn run(&self) -> Result<Store> {
+        self.run_reporting().map(|(store, _)| store)
+    }
+
+    /// [`run`](Self::run), and how many tasks an earlier run had finished.
+    pub fn run_reporting(&self) -> Result<(Store, TaskReport)> {
+        let plan = self.plan()?;
+        let mut report = TaskReport { planned: plan.tasks.len() as u64, ..TaskReport::default() };
+        if plan.staging.resume_commit(self.overwrite)? {
+            return Ok((Store::open(&self.out)?, TaskReport { kept: report.planned, ..report }));
+        }
+        plan.staging.begin(self.overwrite)?;
+        let receipts: Result<_> =
+            (0..plan.tasks.len()).map(|task| plan.run_task(task, &mut report)).collect();
+        Ok((plan.commit(receipts.inspect_err(|_| plan.staging.release_if_unused())?)?, report))
+    }
+
+    /// Runs share `index` of `shares`, counted from 0, and does not commit. Any number of processes
+    /// that see the same folder may run shares at once, and running one twice is harmless.
+    pub fn run_share(&self, index: u64, shares: u64) -> Result<TaskReport> {
+        ensure!(index < shares, Settings, "there is no share {index} of {shares}; shares are counted from 0");
+        ensure!(
+            self.corpus.size_bytes().is_some(),
+            Settings,
+            "a pipe cannot be shared between tasks; save it to a file"
+        );
+        let plan = self.plan()?;
+        let mut report = TaskReport { planned: plan.tasks.len() as u64, ..TaskReport::default() };
+        let mine = (0..plan.tasks.len()).filter(|&task| task as u64 % shares == index);
+        if !self.overwrite && plan.staging.is_committed() {
+            return Ok(TaskReport { kept: mine.count() as u64, ..report });
+        }
+        plan.staging.begin(self.overwrite)?;
+        for task in mine {
+            plan.run_task(task, &mut report)?;
+        }
+        Ok(report)
+    }
+
+    /// Commits the work of the shares. It runs no task, and says which are missing.
+    pub fn commit(&self) -> Result<Store> {
+        let plan = self.plan()?;
+        if plan.staging.resume_commit(self.overwrite)?
+            || !plan.staging.work.exists() && plan.staging.is_committed()
+        {
+            return Store::open(&self.out);
+        }
+        plan.staging.begin(self.overwrite)?;
+        let receipts: Vec<_> = (0..plan.tasks.len()).map(|task| plan.receipt(task)).collect();
+        let missing: Vec<_> = (0..receipts.len()).filter(|&task| receipts[task].is_none()).collect();
+        ensure!(
+            missing.is_empty(),
+            Store,
+            "{} of {} tasks are not finished, first {:?}; task t belongs to share t mod N, so run those shares, or leave out --commit",
+            missing.len(),
+            receipts.len(),
+            &missing[..missing.len().min(10)]
+        );
+        plan.commit(receipts.into_iter().flatten().collect())
+    }
+
+    fn plan(&self) -> Result<Plan> {
+        ensure!(
+            !self.corpus.inputs().is_empty(),
+            Settings,
+            "every input lies inside {}; choose another folder",
+            self.out.display()
+        );
+        let job = self.options.settle(&self.corpus)?;
+        let inputs = self.corpus.inputs().iter();
+        let description = Description {
+            tokenizer: Some(TokenizerEntry::of(job.tokenizer())),
+            dtype: job.dtype,
+            added: Added { before: Vec::new(), after: job.eos.into_iter().collect() },
+            special: self.options.special,
+            inputs: inputs
+                .map(|input| InputEntry { name: input.relative_name.clone(), bytes: input.size_bytes })
+                .collect(),
+        };
+        let identity = json!([description, self.corpus.options(), self.shard_bytes]).to_string();
+        let hash = format!("{:032x}", xxh3_128(identity.as_bytes()));
+        Ok(Plan {
+            staging: Staging::new(&self.out, hash.clone()),
+            hash,
+            tasks: self.tasks()?,
+            job,
+            description,
+        })
+    }
+
+    /// Small files share a task. A large one is divided evenly if it can be, and else has its own.
+    fn tasks(&self) -> Result<Vec<Vec<Portion>>> {
+        let (limit, total) = (self.shard_bytes, self.corpus.size_bytes().unwrap_or(0));
+        ensure!(
+            limit > 0 && total / limit <= MAX_TASKS,
+            Settings,
+            "shards of {limit} bytes would make over {MAX_TASKS} tasks, which is the limit; raise --shard-size"
+        );
+        let (mut tasks, mut room) = (Vec::<Vec<Portion>>::new(), None);
+        for input in self.corpus.inputs() {
+            let (size, portion) =
+                (input.size_bytes.unwrap_or(u64::MAX), |range| Portion { input: Arc::clone(input), range });
+            room = match (room.and_then(|room: u64| room.checked_sub(size)), tasks.last_mut()) {
+                (Some(left), Some(task)) => {
+                    task.push(portion(None));
+                    Some(left)
+                }
+                _ if size > limit && self.corpus.divides(input)? => {
+                    let step = size.div_ceil(size.div_ceil(limit));
+                    let starts = (0..size).step_by(step as usize);
+                    tasks.extend(starts.map(|start| vec![portion(Some(start..size.min(start + step)))]));
+                    None
+                }
+                _ => {
+                    tasks.push(vec![portion(None)]);
+                    limit.checked_sub(size)
+                }
+            };
+        }
+        Ok(tasks)
+    }
+}
+
+struct Plan {
+    job: Tokenizing,
+    description: Description,
+    hash: String,
+    tasks: Vec<Vec<Portion>>,
+    staging: Staging,
+}
+
+impl Plan {
+    fn path(&self, task: usize, extension: &str) -> PathBuf {
+        self.staging.work.join(manifest::shard_name(task)).with_extension(extension)
+    }
+
+    fn modified(&self, task: usize) -> Vec<Option<SystemTime>> {
+        self.tasks[task]
+            .iter()
+            .map(|portion| portion.input.path()?.metadata().ok()?.modified().ok())
+            .collect()
+    }
+
+    /// The receipt of a task whose shard is whole and whose inputs have not changed since.
+    fn receipt(&self, task: usize) -> Option<Receipt> {
+        let receipt: Receipt =
+            serde_json::from_str(&files::read_text(&self.path(task, "receipt")).ok()?).ok()?;
+        let sizes = [receipt.shard.bin_bytes, receipt.shard.idx_bytes, receipt.shard.documents * 4];
+        let whole = ShardEntry::EXTENSIONS
+            .iter()
+            .zip(sizes)
+            .all(|(extension, size)| check_size(&self.path(task, extension), size).is_ok());
+        let unchanged = receipt.modified == self.modified(task) && !receipt.modified.contains(&None);
+        (whole && unchanged).then_some(receipt)
+    }
+
+    fn run_task(&self, task: usize, report: &mut TaskReport) -> Result<Receipt> {
+        let (name, portions) = (manifest::shard_name(task), &self.tasks[task]);
+        let _lock = self.staging.lock_shard(&name)?;
+        if let Some(receipt) = self.receipt(task) {
+            let size = |portion: &Portion| {
+                portion.range.as_ref().map(|range| range.end - range.start).or(portion.input.size_bytes)
+            };
+            self.job.advance_progress(portions.iter().filter_map(size).sum());
+            report.kept += 1;
+            return Ok(receipt);
+        }
+        let modified = self.modified(task);
+        let mut runs = self.job.start(portions.clone())?;
+        let mut writer = ShardWriter::create(&self.staging.work, name, self.job.dtype)?;
+        runs.try_for_each(|run| run.and_then(|run| writer.write(run.ids.ids(), &run.ends)))?;
+        let receipt = Receipt { shard: writer.finish()?, report: runs.report, modified };
+        let text =
+            serde_json::to_vec(&receipt).map_err(|cause| error!(Io, "cannot record task {task}: {cause}"))?;
+        files::write_atomically(&self.path(task, "receipt"), &text)?;
+        report.ran += 1;
+        Ok(receipt)
+    }
+
+    fn commit(&self, receipts: Vec<Receipt>) -> Result<Store> {
+        let (mut shards, mut report) = (Vec::new(), ReadReport::default());
+        for receipt in receipts {
+            shards.push(receipt.shard);
+            report.add(receipt.report);
+        }
+        if report.documents == 0 {
+            self.staging.discard();
+            return Err(self.job.corpus.nothing_found(&report));
+        }
+        self.staging.commit(&Manifest::new(self.description.clone(), self.hash.clone(), shards, report))?;
+        Store::open(&self.staging.out)
+    }
+}

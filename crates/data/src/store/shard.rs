@@ -1,0 +1,184 @@
+//! One shard: its ids and its document offsets, in memory or mapped from files when first needed.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::ops::Deref;
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use memmap2::Mmap;
+
+use super::ids::{Dtype, IdBuffer, Ids};
+use super::{index, manifest::FileHashes, megatron};
+use crate::error::OnFile;
+use crate::{Error, Result, ensure, error};
+
+/// A mapping holds no file open, but Linux allows a process only 65,530 of them. Shards past this
+/// many are mapped for each use and then let go.
+const MAX_KEPT_SHARDS: usize = 8192;
+static KEPT_SHARDS: AtomicUsize = AtomicUsize::new(0);
+
+pub(super) struct Shard {
+    pub tokens: u64,
+    /// Zero where the format has no boundaries.
+    pub documents: u64,
+    pub dtype: Dtype,
+    pub files: Option<Files>,
+    kept: OnceLock<Contents>,
+}
+
+pub(super) struct Files {
+    pub ids: PathBuf,
+    pub header_bytes: u64,
+    pub index: IndexFile,
+}
+
+pub(super) enum IndexFile {
+    None,
+    Native(FileHashes),
+    Megatron(megatron::Header),
+}
+
+impl Shard {
+    /// `offsets` has one entry more than there are documents.
+    pub fn in_memory(ids: IdBuffer, dtype: Dtype, offsets: Vec<u64>) -> Self {
+        let (tokens, documents) = (ids.ids().len() as u64, offsets.len() as u64 - 1);
+        Self { tokens, documents, dtype, files: None, kept: Contents::Memory(ids, offsets).into() }
+    }
+
+    /// Checks the files' sizes and headers, and maps nothing yet.
+    pub fn on_disk(files: Files, dtype: Dtype, tokens: u64, documents: u64) -> Result<Self> {
+        let shard = Self { tokens, documents, dtype, files: Some(files), kept: OnceLock::new() };
+        let files = shard.files.as_ref().expect("it was just set");
+        check_size(&files.ids, shard.ids_file_bytes(files))?;
+        if let IndexFile::Native(_) = files.index {
+            index::check(&files.ids.with_extension("idx"), dtype, documents, tokens)?;
+            check_size(&files.ids.with_extension("keys"), documents.saturating_mul(4))?;
+        }
+        Ok(shard)
+    }
+
+    fn ids_file_bytes(&self, files: &Files) -> u64 {
+        self.tokens.saturating_mul(self.dtype.size_bytes()).saturating_add(files.header_bytes)
+    }
+
+    #[inline]
+    pub fn contents(&self) -> Result<Held<'_>> {
+        match self.kept.get() {
+            Some(contents) => Ok(Held::Kept(contents)),
+            None => self.map_files(),
+        }
+    }
+
+    #[cold]
+    fn map_files(&self) -> Result<Held<'_>> {
+        let files = self.files.as_ref().expect("a shard with no files is always kept");
+        let index_path = files.ids.with_extension("idx");
+        let offsets = match files.index {
+            IndexFile::None => Offsets::None,
+            IndexFile::Native(_) => Offsets::Native(map(&index_path, index::file_bytes(self.documents))?),
+            IndexFile::Megatron(header) => Offsets::Megatron(map(&index_path, header.file_bytes)?, header),
+        };
+        let ids = map(&files.ids, self.ids_file_bytes(files))?;
+        let contents =
+            Contents::Mapped { ids, header_bytes: files.header_bytes as usize, dtype: self.dtype, offsets };
+        if KEPT_SHARDS.load(Ordering::Relaxed) >= MAX_KEPT_SHARDS {
+            return Ok(Held::Passing(Box::new(contents)));
+        }
+        Ok(Held::Kept(self.kept.get_or_init(|| {
+            KEPT_SHARDS.fetch_add(1, Ordering::Relaxed);
+            contents
+        })))
+    }
+
+    /// The stored key of each document, as little-endian `u32`s, where the format has them.
+    pub fn keys(&self) -> Result<Option<Mmap>> {
+        let native = self.files.as_ref().filter(|files| matches!(files.index, IndexFile::Native(_)));
+        native.map(|files| map(&files.ids.with_extension("keys"), self.documents * 4)).transpose()
+    }
+
+    pub fn bad_offsets(&self, document: u64) -> Error {
+        let name = self.files.as_ref().map(|files| files.ids.with_extension("idx")).unwrap_or_default();
+        error!(
+            Store,
+            "{} is damaged: the offsets of document {document} are out of order; make the store again",
+            name.display()
+        )
+    }
+}
+
+impl Drop for Shard {
+    fn drop(&mut self) {
+        if self.files.is_some() && self.kept.get().is_some() {
+            KEPT_SHARDS.fetch_sub(1, Ordering::Relaxed);
+        }
+    }
+}
+
+pub(super) fn check_size(path: &Path, expected_bytes: u64) -> Result<()> {
+    let found_bytes = path.metadata().on("read", path)?.len();
+    ensure!(
+        found_bytes == expected_bytes,
+        Store,
+        "{} should have {expected_bytes} bytes and has {found_bytes}; it was cut or altered, so copy or make it again",
+        path.display()
+    );
+    Ok(())
+}
+
+pub(crate) fn map(path: &Path, expected_bytes: u64) -> Result<Mmap> {
+    check_size(path, expected_bytes)?;
+    // SAFETY: the mapping is only read as plain integers. tokenloom replaces files by renaming and
+    // never writes into one, and the docs ask that nothing else does while they are in use.
+    File::open(path).and_then(|file| unsafe { Mmap::map(&file) }).on("map", path)
+}
+
+pub(super) enum Contents {
+    Memory(IdBuffer, Vec<u64>),
+    Mapped { ids: Mmap, header_bytes: usize, dtype: Dtype, offsets: Offsets },
+}
+
+pub(super) enum Offsets {
+    None,
+    Native(Mmap),
+    Megatron(Mmap, megatron::Header),
+}
+
+impl Contents {
+    #[inline]
+    pub fn ids(&self) -> Ids<'_> {
+        match self {
+            Self::Memory(ids, _) => ids.ids(),
+            Self::Mapped { ids, header_bytes, dtype, .. } => Ids::from_bytes(&ids[*header_bytes..], *dtype),
+        }
+    }
+
+    /// Where document `index` starts, as the file has it. One past the last document gives the end.
+    #[inline]
+    pub fn offset(&self, index: u64) -> u64 {
+        match self {
+            Self::Memory(_, offsets) => offsets[index as usize],
+            Self::Mapped { offsets: Offsets::Native(file), .. } => index::offset(file, index),
+            Self::Mapped { offsets: Offsets::Megatron(file, header), .. } => header.offset(file, index),
+            Self::Mapped { offsets: Offsets::None, .. } => 0,
+        }
+    }
+}
+
+pub(super) enum Held<'a> {
+    Kept(&'a Contents),
+    Passing(Box<Contents>),
+}
+
+impl Deref for Held<'_> {
+    type Target = Contents;
+
+    #[inline]
+    fn deref(&self) -> &Contents {
+        match self {
+            Self::Kept(contents) => contents,
+            Self::Passing(contents) => contents,
+        }
+    }
+}

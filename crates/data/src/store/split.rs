@@ -1,0 +1,88 @@
+//! Training and validation parts of a store, as views. No token is copied or rewritten.
+
+use std::sync::Arc;
+
+use super::Store;
+use super::digest::{Digest, Digester};
+use super::view::{Mark, Selection};
+use crate::choice::choice;
+use crate::{Result, ensure};
+
+choice! {
+    /// One side of a split.
+    pub enum Split {
+        /// What is not held out.
+        Train = "train",
+        /// What is held out.
+        Validation = "validation",
+    }
+}
+
+impl Store {
+    /// One side of the split that holds out `validation_share` of the documents.
+    ///
+    /// A hash of a document's ids decides its side. So copies fall on one side, and a document stays
+    /// where it is when the data grows or is reordered. A lone document, or a format without
+    /// boundaries, splits by position, with the end held out.
+    pub fn split(&self, side: Split, validation_share: f64) -> Result<Self> {
+        ensure!(
+            validation_share > 0.0 && validation_share < 1.0,
+            Settings,
+            "validation_share is {validation_share}, and must lie between 0 and 1"
+        );
+        ensure!(self.selection.is_none(), Settings, "{} is one side of a split already", self.name());
+        let threshold = (validation_share * 2_f64.powi(32)).round() as u64;
+        let selection = match self.document_count() {
+            0 | 1 => self.select_by_position(side, validation_share),
+            _ => self.select_by_key(|key| (u64::from(key) < threshold) == (side == Split::Validation))?,
+        };
+        let mut about = (*self.about).clone();
+        about.name = format!("the {side} split of {}", self.name());
+        about.digest = about.digest.then(Digest { value: threshold << 1 | side as u64, documents: 1 });
+        if selection.partial && side == Split::Train {
+            about.added.after.clear();
+        }
+        Ok(Self {
+            shards: Arc::clone(&self.shards),
+            selection: Some(Arc::new(selection)),
+            about: Arc::new(about),
+        })
+    }
+
+    fn select_by_position(&self, side: Split, validation_share: f64) -> Selection {
+        let held_out = (self.token_count() as f64 * validation_share).round() as u64;
+        let boundary = self.token_count() - held_out;
+        let (token, tokens) = if side == Split::Train { (0, boundary) } else { (boundary, held_out) };
+        let stretches = vec![(Mark::default(), Mark { document: 0, token })];
+        Selection { stretches, documents: self.document_count().min(tokens), tokens, partial: true }
+    }
+
+    fn select_by_key(&self, keeps: impl Fn(u32) -> bool) -> Result<Selection> {
+        let (mut selection, mut document, mut kept_last) = (Selection::default(), 0, false);
+        let (mut reader, mut digester, mut outcome) = (self.cursor(), Digester::default(), Ok(()));
+        for shard in &self.shards.list {
+            let stored = shard.keys()?;
+            let mut stored =
+                stored.iter().flat_map(|keys| keys.as_chunks().0).map(|&key| u32::from_le_bytes(key));
+            self.cursor().spans(document..document + shard.documents, |span| {
+                let key = stored.next().or_else(|| {
+                    let mut key = None;
+                    // A document lies in one shard, so it comes in one part.
+                    outcome = reader.read(span.start, span.length, |ids| key = digester.feed(ids, true));
+                    key
+                });
+                let kept = key.is_some_and(&keeps);
+                if kept && !kept_last {
+                    let among_kept = Mark { document: selection.documents, token: selection.tokens };
+                    selection.stretches.push((among_kept, Mark { document, token: span.start }));
+                }
+                selection.documents += u64::from(kept);
+                selection.tokens += if kept { span.length } else { 0 };
+                (document, kept_last) = (document + 1, kept);
+                outcome.is_ok()
+            })?;
+            outcome.clone()?;
+        }
+        Ok(selection)
+    }
+}

@@ -1,0 +1,168 @@
+//! The folder that a store is being written to.
+//!
+//! Everything is made in a hidden folder inside it. The commit writes the manifest there too, moves
+//! the shards up, and moves the manifest last. Each of its steps can be repeated, so a commit that
+//! was killed is finished by the next, and a store that is being replaced stays whole until then.
+
+use std::fs::{self, File};
+use std::io::ErrorKind::NotFound;
+use std::path::{Path, PathBuf};
+
+use super::manifest::{self, Manifest, ShardEntry};
+use crate::error::OnFile;
+use crate::files::{self, sync_folder};
+use crate::{Result, ensure};
+
+pub(super) const WORK_FOLDER: &str = ".unfinished";
+
+pub(super) struct Staging {
+    pub out: PathBuf,
+    pub work: PathBuf,
+    plan: String,
+}
+
+impl Staging {
+    pub fn new(out: &Path, plan: String) -> Self {
+        Self { out: out.to_owned(), work: out.join(WORK_FOLDER), plan }
+    }
+
+    fn holds_this_plan(&self, folder: &Path) -> Option<Manifest> {
+        Manifest::read(&folder.join(manifest::FILE_NAME)).ok().filter(|manifest| manifest.plan == self.plan)
+    }
+
+    /// Whether the folder holds the finished store of this very plan.
+    pub fn is_committed(&self) -> bool {
+        self.holds_this_plan(&self.out).is_some()
+    }
+
+    /// Finishes a commit of this plan that was cut short. Returns whether there was one.
+    pub fn resume_commit(&self, overwrite: bool) -> Result<bool> {
+        if let Some(manifest) = self.holds_this_plan(&self.work) {
+            self.move_up(&manifest)?;
+        } else if !overwrite && self.work.exists() && self.is_committed() {
+            fs::remove_dir_all(&self.work).on("remove", &self.work)?;
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    /// Claims the folder for this plan, and keeps what an earlier run of it finished.
+    pub fn begin(&self, overwrite: bool) -> Result<()> {
+        let (out, manifest) = (self.out.display(), self.out.join(manifest::FILE_NAME));
+        ensure!(
+            self.out.is_dir() || !self.out.exists(),
+            Settings,
+            "{out} is a file, and a store needs a folder"
+        );
+        if Manifest::is_at(&manifest) {
+            ensure!(
+                overwrite,
+                Settings,
+                "{out} already holds a store; choose another folder, or pass --overwrite"
+            );
+        } else if let Some(name) =
+            names_in(&self.out)?.iter().find(|name| !name.starts_with('.') && *name != "lost+found")
+        {
+            let ours = self.work.exists() && !manifest.exists();
+            ensure!(
+                ours,
+                Settings,
+                "{out} is not empty (it holds {name}) and is no store; choose an empty or a new folder"
+            );
+        }
+        let plan_path = self.work.join("plan");
+        let claimed = || files::read_text(&plan_path).ok();
+        if claimed().is_some_and(|plan| plan != self.plan) {
+            ensure!(
+                overwrite,
+                Settings,
+                "{out} holds unfinished work from other inputs or settings; run that job again, or pass --overwrite to drop it"
+            );
+            fs::remove_dir_all(&self.work).on("remove", &self.work)?;
+        }
+        fs::create_dir_all(&self.work).on("create", &self.out)?;
+        match claimed() {
+            Some(_) => Ok(()),
+            None => files::write_atomically(&plan_path, self.plan.as_bytes()),
+        }
+    }
+
+    /// Waits for any other process on the same shard, and clears what a killed one left of it.
+    /// Where the file system has no locks, both write the same bytes under names of their own.
+    pub fn lock_shard(&self, name: &str) -> Result<File> {
+        let path = self.work.join(name).with_extension("lock");
+        let tried_before = path.exists();
+        let lock = File::create(&path).on("write", &path)?;
+        if lock.lock().is_ok() && tried_before {
+            let prefix = format!(".{name}.");
+            names_in(&self.work)?
+                .iter()
+                .filter(|name| name.starts_with(&prefix))
+                .try_for_each(|name| remove(&self.work.join(name)))?;
+        }
+        Ok(lock)
+    }
+
+    /// Takes back the claim on the folder if no shard is finished, so that a mended job can have it.
+    pub fn release_if_unused(&self) {
+        if names_in(&self.work).is_ok_and(|names| !names.iter().any(|name| name.ends_with(".bin"))) {
+            self.discard();
+        }
+    }
+
+    pub fn discard(&self) {
+        let _ = fs::remove_dir_all(&self.work);
+        let _ = fs::remove_dir(&self.out);
+    }
+
+    pub fn commit(&self, manifest: &Manifest) -> Result<()> {
+        manifest.write(&self.work.join(manifest::FILE_NAME))?;
+        self.move_up(manifest)
+    }
+
+    fn move_up(&self, manifest: &Manifest) -> Result<()> {
+        let move_up = |name: &str| {
+            fs::rename(self.work.join(name), self.out.join(name)).on("write", &self.out.join(name))
+        };
+        remove(&self.out.join(manifest::FILE_NAME))?;
+        sync_folder(&self.out);
+        let wanted: std::collections::BTreeSet<String> = manifest
+            .shards
+            .iter()
+            .flat_map(|shard| ShardEntry::EXTENSIONS.map(|extension| format!("{}.{extension}", shard.name)))
+            .collect();
+        for name in names_in(&self.out)? {
+            let (stem, extension) = name.split_once('.').unwrap_or_default();
+            if manifest::is_shard_name(stem)
+                && ShardEntry::EXTENSIONS.contains(&extension)
+                && !wanted.contains(&name)
+            {
+                remove(&self.out.join(name))?;
+            }
+        }
+        wanted.iter().filter(|name| self.work.join(name).exists()).try_for_each(|name| move_up(name))?;
+        sync_folder(&self.out);
+        move_up(manifest::FILE_NAME)?;
+        sync_folder(&self.out);
+        fs::remove_dir_all(&self.work).on("remove", &self.work)
+    }
+}
+
+fn names_in(folder: &Path) -> Result<Vec<String>> {
+    match fs::read_dir(folder) {
+        Err(cause) if cause.kind() == NotFound => Ok(Vec::new()),
+        entries => entries
+            .and_then(|entries| {
+                entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+            })
+            .on("read", folder),
+    }
+}
+
+fn remove(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(cause) if cause.kind() == NotFound => Ok(()),
+        outcome => outcome.on("remove", path),
+    }
+}

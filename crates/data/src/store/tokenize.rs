@@ -1,0 +1,198 @@
+//! A corpus to ids, on worker threads, in order. One long document is spread over all of them.
+
+use std::sync::Arc;
+
+use super::ids::{Dtype, IdBuffer, Run};
+use crate::corpus::{Chunk, Corpus, Portion, ReadReport, Visitor};
+use crate::machine::available_workers;
+use crate::pipeline::{Crew, Pipeline};
+use crate::tokenizer::{Encoder, Id, Special, TokenId, Tokenizer};
+use crate::{Result, error};
+
+/// How a corpus becomes ids. [`Store::from_corpus`](super::Store::from_corpus),
+/// [`Prepare`](super::Prepare) and streaming loaders all take one.
+#[derive(Clone)]
+#[must_use]
+pub struct TokenizeOptions {
+    pub(super) tokenizer: Tokenizer,
+    pub(super) special: Special,
+    eos: Option<bool>,
+    dtype: Option<Dtype>,
+    workers: usize,
+    pub(super) memory_limit_bytes: Option<u64>,
+    progress: Option<Arc<dyn Fn(u64) + Send + Sync>>,
+}
+
+impl TokenizeOptions {
+    /// The defaults, with this tokenizer.
+    pub fn new(tokenizer: &Tokenizer) -> Self {
+        Self {
+            tokenizer: tokenizer.clone(),
+            special: Special::default(),
+            eos: None,
+            dtype: None,
+            workers: available_workers(),
+            memory_limit_bytes: None,
+            progress: None,
+        }
+    }
+
+    /// Whether EOS follows each document. By default it does, unless the corpus is one plain-text file.
+    pub fn eos(self, eos: bool) -> Self {
+        Self { eos: Some(eos), ..self }
+    }
+
+    /// What becomes of text that spells a special token.
+    pub fn special(self, special: Special) -> Self {
+        Self { special, ..self }
+    }
+
+    /// The width to store ids in. By default it is the narrowest that the vocabulary fits.
+    pub fn dtype(self, dtype: Dtype) -> Self {
+        Self { dtype: Some(dtype), ..self }
+    }
+
+    /// The number of threads, by default one a core. With 0, the caller's thread does the work.
+    pub fn workers(self, workers: usize) -> Self {
+        Self { workers, ..self }
+    }
+
+    /// The most that an in-memory store may take. By default it is half of the free memory.
+    pub fn memory_limit_bytes(self, limit: u64) -> Self {
+        Self { memory_limit_bytes: Some(limit), ..self }
+    }
+
+    /// Calls `progress` each time more input is done, with its size as stored.
+    pub fn progress(self, progress: impl Fn(u64) + Send + Sync + 'static) -> Self {
+        Self { progress: Some(Arc::new(progress)), ..self }
+    }
+
+    /// Tokenizes `corpus` in flat memory. `visit` gets each stretch of ids, in order, and whether a
+    /// document ends with it. An error from `visit` stops the work.
+    pub fn for_each<E: From<crate::Error>>(
+        &self,
+        corpus: &Corpus,
+        mut visit: impl FnMut(&[TokenId], bool) -> Result<(), E>,
+    ) -> Result<ReadReport, E> {
+        let (mut runs, mut widened) = (self.settle(corpus)?.start(corpus.whole())?, Vec::new());
+        for run in &mut runs {
+            for (ids, ends) in run?.stretches() {
+                widened.clear();
+                ids.append_to(&mut widened);
+                visit(&widened, ends)?;
+            }
+        }
+        Ok(runs.finish()?)
+    }
+
+    /// Decides what the defaults leave open, once for the whole job.
+    pub(crate) fn settle(&self, corpus: &Corpus) -> Result<Tokenizing> {
+        let adds_eos = self.eos.map_or_else(|| corpus.is_one_text().map(|one| !one), Ok)?;
+        let no_eos = || {
+            error!(
+                Settings,
+                "{} has no EOS token to put after documents; pass --no-eos",
+                self.tokenizer.name()
+            )
+        };
+        let eos = adds_eos.then(|| self.tokenizer.eos_id().ok_or_else(no_eos)).transpose()?;
+        let dtype = Dtype::choose(self.tokenizer.vocab_size(), self.dtype)?;
+        Ok(Tokenizing { options: self.clone(), corpus: corpus.clone(), eos, dtype })
+    }
+}
+
+impl Default for TokenizeOptions {
+    fn default() -> Self {
+        Self::new(&Tokenizer::gpt2())
+    }
+}
+
+/// A corpus, and everything about how it is tokenized.
+#[derive(Clone)]
+pub(crate) struct Tokenizing {
+    pub options: TokenizeOptions,
+    pub corpus: Corpus,
+    pub eos: Option<TokenId>,
+    pub dtype: Dtype,
+}
+
+struct Done {
+    run: Run,
+    report: ReadReport,
+    raw_bytes: u64,
+}
+
+impl Tokenizing {
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.options.tokenizer
+    }
+
+    pub fn advance_progress(&self, raw_bytes: u64) {
+        if let Some(progress) = &self.options.progress {
+            progress(raw_bytes);
+        }
+    }
+
+    pub fn start(&self, portions: Vec<Portion>) -> Result<Runs> {
+        let TokenizeOptions { tokenizer, special, workers, .. } = self.options.clone();
+        let chunks = self.corpus.chunks(portions, Arc::new(move |text| tokenizer.last_cut(text, special)));
+        let crew =
+            Crew { name: "tokenize", workers, prefetch: 4, may_block: self.corpus.size_bytes().is_none() };
+        let pipeline = match self.dtype {
+            Dtype::U16 => Pipeline::start(crew, chunks, || self.worker(IdBuffer::U16)),
+            Dtype::U32 => Pipeline::start(crew, chunks, || self.worker(IdBuffer::U32)),
+        };
+        Ok(Runs { pipeline: pipeline?, job: self.clone(), report: ReadReport::default(), raw_bytes: 0 })
+    }
+
+    fn worker<T: Id>(&self, wrap: fn(Vec<T>) -> IdBuffer) -> impl FnMut(Chunk) -> Result<Done> + use<T> {
+        let (special, eos) = (self.options.special, self.eos.map(T::narrow));
+        let (mut visitor, mut encoder): (Visitor, _) =
+            (self.corpus.visitor(), Encoder::new(self.tokenizer()));
+        let mut expected_ids = 0;
+        move |chunk| {
+            let (mut ids, mut ends) = (Vec::with_capacity(expected_ids), Vec::new());
+            let report = visitor.visit(&chunk, |text, document_ends| {
+                encoder.encode(text, special, &mut ids);
+                if document_ends {
+                    ids.extend(eos);
+                    ends.push(ids.len());
+                }
+            })?;
+            expected_ids = (ids.len() + ids.len() / 4).min(1 << 18);
+            Ok(Done { run: Run { ids: wrap(ids), ends }, report, raw_bytes: chunk.raw_bytes })
+        }
+    }
+}
+
+/// The ids of a corpus, a chunk at a time.
+pub(crate) struct Runs {
+    pipeline: Pipeline<Done>,
+    job: Tokenizing,
+    pub report: ReadReport,
+    /// How much of the input, as stored, has been handed out.
+    pub raw_bytes: u64,
+}
+
+impl Runs {
+    /// The report on a whole corpus, which has to have given something.
+    pub fn finish(&self) -> Result<ReadReport> {
+        match self.report.documents {
+            0 => Err(self.job.corpus.nothing_found(&self.report)),
+            _ => Ok(self.report.clone()),
+        }
+    }
+}
+
+impl Iterator for Runs {
+    type Item = Result<Run>;
+
+    fn next(&mut self) -> Option<Result<Run>> {
+        Some(self.pipeline.next()?.map(|Done { run, report, raw_bytes }| {
+            self.report.add(report);
+            self.raw_bytes += raw_bytes;
+            self.job.advance_progress(raw_bytes);
+            run
+        }))
+    }
+}

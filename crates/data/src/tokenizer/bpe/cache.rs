@@ -1,0 +1,114 @@
+//! Remembers the tokens of words, so that nearly all words skip merging. One for each worker.
+//!
+//! A word of up to 15 bytes and its length are one 128-bit key, and its ids and their count are 16
+//! more bytes. Two such entries fill a cache line, the more recently used first. Longer words, and
+//! those with many tokens, go to a hash map. Together they stay near 20 MB, whatever the text.
+
+use foldhash::HashMap;
+use memmap2::MmapMut;
+
+use super::Id;
+
+/// A word's bytes, zeros, and its length in the top byte. No entry has the key of a long word.
+pub type Key = u128;
+/// Ids in the output's width, with their count in the last byte.
+pub type Packed = [u8; 16];
+
+pub const KEY_BYTES: usize = 16;
+const LINE_BITS: u32 = 17;
+const LINES: usize = 1 << LINE_BITS;
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+const LONGEST_CACHED_BYTES: usize = 256;
+const LONG_WORDS_BYTES: usize = 8 << 20;
+
+/// Key, ids, key, ids.
+pub type Line = [u128; 4];
+
+/// For each length, the bits of a key that hold text, and the bits that hold the length.
+const SHAPES: [(Key, Key); KEY_BYTES + 1] = {
+    let mut shapes = [(0, (KEY_BYTES as Key) << 120); KEY_BYTES + 1];
+    let mut length = 0;
+    while length < KEY_BYTES {
+        shapes[length] = ((1 << (8 * length)) - 1, (length as Key) << 120);
+        length += 1;
+    }
+    shapes
+};
+
+/// The key of the word that takes the first `length` of these bytes.
+#[inline(always)]
+pub fn key_of(bytes: [u8; KEY_BYTES], length: usize) -> Key {
+    let (text, length) = SHAPES[length.min(KEY_BYTES)];
+    Key::from_le_bytes(bytes) & text | length
+}
+
+#[inline(always)]
+pub fn line_of(key: Key) -> usize {
+    let mixed = (key as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15)
+        ^ ((key >> 64) as u64).wrapping_mul(0xD6E8_FEB8_6659_FD93);
+    (mixed >> (64 - LINE_BITS)) as usize
+}
+
+/// Packs `ids` for a line, if they fit.
+pub fn pack<T: Id>(ids: &[u32]) -> Option<u128> {
+    let mut packed: Packed = [0; 16];
+    if ids.len() * size_of::<T>() >= packed.len() {
+        return None;
+    }
+    for (slot, &id) in packed.chunks_exact_mut(size_of::<T>()).zip(ids) {
+        slot.copy_from_slice(bytemuck::bytes_of(&T::narrow(id)));
+    }
+    packed[15] = ids.len() as u8;
+    Some(u128::from_le_bytes(packed))
+}
+
+/// The table of short words. Pages are mapped, so a short text pays only for those it touches.
+pub struct ShortWords {
+    memory: MmapMut,
+    start: usize,
+}
+
+impl ShortWords {
+    pub fn new() -> Self {
+        let bytes = LINES * size_of::<Line>();
+        let memory = MmapMut::map_anon(bytes + HUGE_PAGE_BYTES)
+            .unwrap_or_else(|_| std::alloc::handle_alloc_error(std::alloc::Layout::new::<[Line; LINES]>()));
+        // Look-ups land all over the table, so with small pages most of them would miss the TLB.
+        #[cfg(target_os = "linux")]
+        let _ = memory.advise(memmap2::Advice::HugePage);
+        Self { start: memory.as_ptr().align_offset(HUGE_PAGE_BYTES), memory }
+    }
+
+    #[inline(always)]
+    pub fn lines(&mut self) -> &mut [Line; LINES] {
+        let lines: &mut [Line] = bytemuck::cast_slice_mut(&mut self.memory[self.start..]);
+        lines.first_chunk_mut().expect("the mapping has room for every line")
+    }
+}
+
+/// The words that do not fit a line. It starts afresh when it is full.
+#[derive(Default)]
+pub struct LongWords<T> {
+    words: HashMap<Box<[u8]>, Box<[T]>>,
+    held_bytes: usize,
+}
+
+impl<T: Id> LongWords<T> {
+    #[inline(always)]
+    pub fn get(&self, word: &[u8]) -> Option<&[T]> {
+        self.words.get(word).map(AsRef::as_ref)
+    }
+
+    pub fn insert(&mut self, word: &[u8], ids: &[T]) {
+        const OVERHEAD_BYTES: usize = 96;
+        if word.len() > LONGEST_CACHED_BYTES {
+            return;
+        }
+        if self.held_bytes > LONG_WORDS_BYTES {
+            self.words.clear();
+            self.held_bytes = 0;
+        }
+        self.held_bytes += word.len() + size_of_val(ids) + OVERHEAD_BYTES;
+        self.words.insert(word.into(), ids.into());
+    }
+}

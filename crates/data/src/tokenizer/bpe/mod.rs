@@ -1,0 +1,221 @@
+//! The tuned byte-level BPE encoder. Its plain twin is tiktoken-rs.
+//!
+//! Why it is fast:
+//!
+//! - Words are found from bit masks of 64 bytes ([`block`], [`split`]), with no regex.
+//! - A word is also cut between characters that no token spans. Chinese then reaches the cache as
+//!   single characters, where whole clauses would all be misses.
+//! - Words go in runs. One pass makes their keys and prefetches their cache lines, and a second
+//!   copies out their ids, 16 bytes every time, so that no branch depends on how many there are.
+//! - A miss is merged in registers ([`merge`]), from tables that were built at compile time.
+#![allow(unsafe_code)]
+
+mod block;
+mod cache;
+mod layout;
+mod merge;
+mod split;
+mod tables;
+#[cfg(test)]
+mod tests;
+
+use block::{BLOCK_BYTES, Classifier};
+use cache::{KEY_BYTES, Key, Line, LongWords, Packed, ShortWords};
+pub(super) use split::always_splits;
+use split::{Block, Splitter};
+pub(super) use tables::Tables;
+
+use super::Id;
+
+/// A run ends with the first block that takes it to this many words.
+const RUN_WORDS: usize = 192;
+const RUN_CAPACITY: usize = RUN_WORDS + BLOCK_BYTES + 1;
+
+/// An encoder with its caches, which writes ids of type `T`.
+pub(super) struct Bpe<T> {
+    short: ShortWords,
+    misses: Misses<T>,
+    starts: [usize; RUN_CAPACITY],
+    keys: [(Key, usize); RUN_CAPACITY],
+}
+
+/// What is needed for the words that are not first in their cache line.
+struct Misses<T> {
+    tables: Tables,
+    long: LongWords<T>,
+    merged: Vec<u32>,
+}
+
+impl<T: Id> Bpe<T> {
+    pub fn new(tables: Tables) -> Box<Self> {
+        let misses = Misses { tables, long: LongWords::default(), merged: Vec::new() };
+        Box::new(Self { short: ShortWords::new(), misses, starts: [0; _], keys: [(0, 0); _] })
+    }
+
+    /// Appends the tokens of `text` to `ids`.
+    pub fn encode(&mut self, text: &str, ids: &mut Vec<T>) {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(avx2) = block::Avx2::detect() {
+            // SAFETY: `detect` found each feature that `encode_avx2` enables.
+            return unsafe { self.encode_avx2(avx2, text, ids) };
+        }
+        self.encode_with(block::Portable, text, ids);
+    }
+
+    #[cfg(target_arch = "x86_64")]
+    #[target_feature(enable = "avx2,bmi1,bmi2,lzcnt,popcnt")]
+    fn encode_avx2(&mut self, avx2: block::Avx2, text: &str, ids: &mut Vec<T>) {
+        self.encode_with(avx2, text, ids);
+    }
+
+    #[inline(always)]
+    fn encode_with(&mut self, classifier: impl Classifier, text: &str, ids: &mut Vec<T>) {
+        let mut splitter = Splitter::new(text, classifier);
+        let text = text.as_bytes();
+        let mut count = 0;
+        loop {
+            let ended = loop {
+                let Some(block) = splitter.next_block() else { break true };
+                let starts = block.starts | self.free_cuts(text, &block);
+                count += unpack(starts, block.offset, &mut self.starts[count..]);
+                if count >= RUN_WORDS {
+                    break false;
+                }
+            };
+            if ended {
+                self.starts[count] = text.len();
+                count += 1;
+            }
+            self.encode_run(text, count - 1, ids);
+            if ended {
+                return;
+            }
+            // The last start ended the run's last word, and begins the next run's first.
+            self.starts[0] = self.starts[count - 1];
+            count = 1;
+        }
+    }
+
+    /// The places inside words, before characters outside ASCII, that no token spans.
+    #[inline(always)]
+    fn free_cuts(&self, text: &[u8], block: &Block) -> u64 {
+        let (mut candidates, mut cuts) = (block.leads & !block.starts, 0);
+        while candidates != 0 {
+            let bit = candidates.trailing_zeros();
+            let at = block.offset + bit as usize;
+            cuts |= u64::from(!self.misses.tables.joinable(text[at - 1], text[at])) << bit;
+            candidates &= candidates - 1;
+        }
+        cuts
+    }
+
+    /// Encodes the `words` words between the first `words + 1` starts.
+    #[inline(always)]
+    fn encode_run(&mut self, text: &[u8], words: usize, ids: &mut Vec<T>) {
+        let (starts, keys, lines) = (&self.starts[..=words], &mut self.keys[..words], self.short.lines());
+        for (slot, word) in keys.iter_mut().zip(starts.windows(2)) {
+            let bytes = match text.get(word[0]..word[0] + KEY_BYTES).and_then(<[u8]>::first_chunk) {
+                Some(bytes) => *bytes,
+                None => padded(&text[word[0]..]),
+            };
+            let key = cache::key_of(bytes, word[1] - word[0]);
+            *slot = (key, cache::line_of(key));
+            prefetch(&lines[slot.1]);
+        }
+
+        // A token takes at least one byte of text, and the last word's store may reach past its ids.
+        ids.reserve(starts[words] - starts[0] + size_of::<Packed>());
+        let mut length = ids.len();
+        let mut base = ids.as_mut_ptr();
+        for (index, &(key, line)) in keys.iter().enumerate() {
+            let line = &mut lines[line % lines.len()];
+            if line[0] != key {
+                std::hint::cold_path();
+                // SAFETY: the first `length` ids have been written.
+                unsafe { ids.set_len(length) };
+                let cached = self.misses.resolve(line, key, &text[starts[index]..starts[index + 1]], ids);
+                (length, base) = (ids.len(), ids.as_mut_ptr());
+                if !cached {
+                    continue;
+                }
+            }
+            let packed: &Packed = bytemuck::cast_ref(&line[1]);
+            // SAFETY: `length` has grown by at most the bytes of the words so far, so the reservation
+            // leaves room for all of `packed`.
+            unsafe { base.add(length).cast::<Packed>().write_unaligned(*packed) };
+            length += usize::from(packed[15]);
+        }
+        // SAFETY: each word wrote at least as many ids as it added to `length`.
+        unsafe { ids.set_len(length) };
+    }
+}
+
+impl<T: Id> Misses<T> {
+    /// Brings `word` to the front of its line and returns true, or appends its ids and returns false.
+    #[inline(always)]
+    fn resolve(&mut self, line: &mut Line, key: Key, word: &[u8], ids: &mut Vec<T>) -> bool {
+        if line[2] == key {
+            *line = [line[2], line[3], line[0], line[1]];
+            return true;
+        }
+        // Shorter words have too few bytes to overflow a line, so they are never among the long ones.
+        if word.len() * size_of::<T>() >= size_of::<Packed>()
+            && let Some(known) = self.long.get(word)
+        {
+            ids.extend_from_slice(known);
+            return false;
+        }
+        self.merged.clear();
+        merge::merge(&self.tables, word, &mut self.merged);
+        if word.len() < KEY_BYTES
+            && let Some(packed) = cache::pack::<T>(&self.merged)
+        {
+            *line = [key, packed, line[0], line[1]];
+            return true;
+        }
+        let first = ids.len();
+        ids.extend(self.merged.iter().map(|&id| T::narrow(id)));
+        self.long.insert(word, &ids[first..]);
+        false
+    }
+}
+
+/// Writes `offset` plus the place of each set bit, and returns how many there are. It writes in
+/// fixed strides, past the count, because a loop over the bits would mispredict once a block.
+#[inline(always)]
+fn unpack(mut bits: u64, offset: usize, places: &mut [usize]) -> usize {
+    let count = bits.count_ones() as usize;
+    let mut write = |places: &mut [usize]| {
+        for place in places {
+            *place = offset + bits.trailing_zeros() as usize;
+            bits &= bits.wrapping_sub(1);
+        }
+    };
+    let places = &mut places[..BLOCK_BYTES];
+    write(&mut places[..20]);
+    if count > 20 {
+        write(&mut places[20..32]);
+        if count > 32 {
+            write(&mut places[32..]);
+        }
+    }
+    count
+}
+
+#[cold]
+fn padded(tail: &[u8]) -> [u8; KEY_BYTES] {
+    let mut bytes = [0; KEY_BYTES];
+    bytes[..tail.len()].copy_from_slice(tail);
+    bytes
+}
+
+#[inline(always)]
+fn prefetch(line: &Line) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing, and every x86-64 CPU has it.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.as_ptr().cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = line;
+}
