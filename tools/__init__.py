@@ -1,0 +1,1 @@
+"""The modules behind `./x`. They use the standard library alone."""

@@ -1,0 +1,113 @@
+"""The commands of `./x`. Each takes the rest of the command line and returns an exit status."""
+
+import os
+import subprocess
+import sys
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+
+from tools import packages, skips
+from tools.environment import set_up
+from tools.shell import CARGO_FLAGS, RELEASE, ROOT, SetupError, run, say
+
+
+def _build() -> None:
+    if not any(RELEASE.glob("deps/libtorch_sys-*.rlib")):
+        say("the first build compiles tch's C++ layer, which takes a few minutes")
+    run("cargo", "build", *CARGO_FLAGS)
+
+
+def run_job(arguments: list[str]) -> int:
+    """[ARG...]  build, then `tokenloom run ARG...`; with no input, on the built-in sample"""
+    set_up()
+    _build()
+    return subprocess.call([RELEASE / "tokenloom", "run", *arguments])
+
+
+def build(arguments: list[str]) -> int:
+    """build target/release/tokenloom and tokenloom-torch"""
+    _refuse(arguments)
+    set_up()
+    _build()
+    return 0
+
+
+def test(arguments: list[str]) -> int:
+    """[ARG...]  run every test, or those that `cargo test ARG...` selects"""
+    set_up("test")
+    separator = [] if "--" in arguments else ["--"]
+    command = ["cargo", "test", *CARGO_FLAGS, "--no-fail-fast", *arguments, *separator, "--show-output"]
+    with subprocess.Popen(
+        command, cwd=ROOT, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+    ) as cargo:
+        skipped = skips.relay(cargo.stdout or [], sys.stdout)
+    for reason, count in Counter(skipped).items():
+        say(f"{count} skipped: {reason}")
+    if skipped and os.environ.get("TOKENLOOM_TEST_DATA"):
+        say("TOKENLOOM_TEST_DATA is set, so no test may skip")
+        return 1
+    if not arguments:
+        run(packages.python(), "-m", "pytest", "--quiet")
+    return cargo.returncode
+
+
+def lint(arguments: list[str]) -> int:
+    """rustfmt, clippy, ruff and mypy, with warnings as errors"""
+    _refuse(arguments)
+    set_up("test")
+    run("cargo", "fmt", "--all", "--check")
+    run("cargo", "clippy", "--workspace", "--all-targets", "--features=doc-only", "--", "-Dwarnings")
+    run("cargo", "clippy", "--workspace", "--no-default-features", "--", "-Dwarnings")
+    run(packages.python(), "-m", "ruff", "check")
+    run(packages.python(), "-m", "ruff", "format", "--check")
+    run(packages.python(), "-m", "mypy")
+    return 0
+
+
+def setup(arguments: list[str]) -> int:
+    """install what the tests need and build nothing; plain cargo works afterwards"""
+    _refuse(arguments)
+    set_up("test")
+    say(f"ready, with libtorch from {os.environ['LIBTORCH']}")
+    return 0
+
+
+COMMANDS: dict[str, Callable[[list[str]], int]] = {
+    "run": run_job,
+    "build": build,
+    "test": test,
+    "lint": lint,
+    "setup": setup,
+}
+
+
+def _refuse(arguments: list[str]) -> None:
+    if arguments:
+        raise SetupError(f"this command takes no argument, found `{arguments[0]}`.\n\n{_usage()}")
+
+
+def _usage() -> str:
+    lines = ["usage: ./x COMMAND, where each command first sets up what it needs", ""]
+    for name, command in COMMANDS.items():
+        takes, _, does = (command.__doc__ or "").rpartition("  ")
+        lines.append(f"  {f'{name} {takes}':<18}{does}")
+    return "\n".join(lines)
+
+
+def main(arguments: list[str]) -> int:
+    if not arguments or arguments[0] in ("-h", "--help", "help"):
+        print(_usage())
+        return 0
+    try:
+        if arguments[0] not in COMMANDS:
+            raise SetupError(f"there is no command `{arguments[0]}`.\n\n{_usage()}")
+        return COMMANDS[arguments[0]](arguments[1:])
+    except (SetupError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except subprocess.CalledProcessError as error:
+        say(f"{Path(error.cmd[0]).name} failed with status {error.returncode}")
+        return 1
+    except KeyboardInterrupt:
+        return 130
