@@ -1,0 +1,3 @@
+//! The commands of `tokenloom` that need libtorch.
+
+fn main() {}

@@ -1,0 +1,5 @@
+//! The integration tests, as one binary, so that libtorch is linked and loaded once.
+
+mod support;
+#[cfg(feature = "torch")]
+mod torch;

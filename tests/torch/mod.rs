@@ -1,0 +1,3 @@
+//! The libtorch binding, held to real PyTorch and real tiktoken.
+
+mod device;
