@@ -101,8 +101,11 @@ impl TableCutter {
                 _ => Cut::Short,
             };
         };
-        let columns = std::iter::once(&rules.field).chain(rules.filters.iter().map(|filter| &filter.field));
-        match columns.map(|field| column(&names, field)).collect::<Result<Vec<_>, _>>() {
+        let filtered = rules
+            .filters
+            .iter()
+            .map(|filter| column(&names, &filter.field).map_err(|why| filter.explain(&why)));
+        match std::iter::once(column(&names, &rules.field)).chain(filtered).collect::<Result<Vec<_>, _>>() {
             Ok(mut filter_columns) => {
                 let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
                 let text_column = filter_columns.remove(0);

@@ -82,7 +82,7 @@ pub(super) fn detect(name: &str, head: &[u8]) -> InputFormat {
     let packed = |extension: &&str| ["gz", "gzip", "zst", "zstd", "xz", "bz2"].contains(extension);
     let extension = name.rsplit('.').find(|extension| !packed(extension)).filter(|_| name.contains('.'));
 
-    let head = head.trim_ascii_start();
+    let head = head.trim_ascii();
     let first_line = head.split(|byte| b"\r\n".contains(byte)).next().unwrap_or_default().trim_ascii();
     let after_bracket = head.get(1..).unwrap_or_default().trim_ascii_start();
     let array = head.starts_with(b"[");

@@ -57,6 +57,7 @@ impl Input {
     }
 
     pub(super) fn memory(text: &str) -> Self {
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
         let (size_bytes, source) = (Some(text.len() as u64), Source::Memory(text.as_bytes().into()));
         Self { name: "the text".into(), relative_name: "text".into(), size_bytes, source }
     }

@@ -103,8 +103,7 @@ impl ReadOptions {
 
     pub(super) fn compile(&self) -> Result<Rules> {
         let encoding = self.encoding.as_deref().map(|label| {
-            let known = |label: &str| Encoding::for_label_no_replacement(label.as_bytes());
-            known(label).or_else(|| known(&label.replace(['-', '_'], ""))).ok_or_else(|| {
+            encoding_named(label).ok_or_else(|| {
                 error!(Settings, "there is no encoding `{label}`; some are utf-8, utf-16le, gb18030, shift_jis and windows-1252")
             })
         });
@@ -115,6 +114,24 @@ impl ReadOptions {
             options: self.clone(),
         })
     }
+}
+
+/// Takes the web's labels, and the names that Python and Windows use for the same encodings.
+fn encoding_named(label: &str) -> Option<&'static Encoding> {
+    let known = |label: &str| Encoding::for_label_no_replacement(label.as_bytes());
+    known(label).or_else(|| known(&label.replace('_', "-"))).or_else(|| {
+        known(match &*label.replace(['-', '_'], "").to_ascii_lowercase() {
+            "utf8sig" => "utf-8",
+            "utf16le" => "utf-16le",
+            "utf16be" => "utf-16be",
+            "cp932" => "shift_jis",
+            "cp936" => "gbk",
+            "cp949" => "euc-kr",
+            "cp950" => "big5",
+            "macroman" => "macintosh",
+            other => other,
+        })
+    })
 }
 
 pub(crate) struct Rules {

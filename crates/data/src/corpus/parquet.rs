@@ -15,7 +15,7 @@ use super::chunk::{Body, Chunk, Item, Origin};
 use super::input::{Input, Opened};
 use super::options::{MAX_RECORD_BYTES, Rules};
 use super::reader::CHUNK_BYTES;
-use super::record;
+use super::record::{self, FieldPath};
 use crate::error::catch_panic;
 
 /// Rows decoded at once. Documents can be long, and the default of 1,024 would hold too many.
@@ -60,11 +60,14 @@ impl ParquetRows {
 
         let schema = whole.metadata().file_metadata().schema();
         let names = || schema.get_fields().iter().map(|field| field.name());
-        let mut needed = Vec::new();
-        for field in std::iter::once(&rules.field).chain(rules.filters.iter().map(|filter| &filter.field)) {
+        let column = |field: &FieldPath| {
             let found = record::position(names(), field.as_str())
                 .or_else(|| record::position(names(), field.first()));
-            needed.push(found.ok_or_else(|| record::missing("column", field.first(), names()))?);
+            found.ok_or_else(|| record::missing("column", field.first(), names()))
+        };
+        let mut needed = vec![column(&rules.field)?];
+        for filter in &rules.filters {
+            needed.push(column(&filter.field).map_err(|reason| filter.explain(&reason))?);
         }
         needed.sort_unstable();
         needed.dedup();
@@ -110,22 +113,36 @@ impl ParquetRows {
 }
 
 fn item(row: Row, rules: &Rules, texts: &mut Vec<u8>) -> Result<Item, String> {
-    let value = |field| match field {
-        Field::Str(text) => Ok(Value::String(text)),
-        // Older writers do not mark their text columns as text.
-        Field::Bytes(bytes) => {
-            bytes.as_utf8().map(Value::from).map_err(|_| "a binary column is not UTF-8".to_owned())
-        }
-        other => Ok(other.to_json_value()),
-    };
-    let columns = row.into_columns().into_iter().map(|(name, field)| Ok((name, value(field)?)));
-    let record = Value::Object(columns.collect::<Result<_, String>>()?);
+    let record = to_json(Field::Group(row));
     let Some(text) = record::text_of(&record, rules)? else { return Ok(Item::Filtered) };
     if text.len() > MAX_RECORD_BYTES {
         return Err(format!("a record is over the limit of {} MiB", MAX_RECORD_BYTES >> 20));
     }
     texts.extend_from_slice(text.as_bytes());
     Ok(Item::Text(texts.len() - text.len()..texts.len()))
+}
+
+/// The library's own conversion would turn text that is stored as bytes into Base64.
+fn to_json(field: Field) -> Value {
+    match field {
+        Field::Str(text) => text.into(),
+        // Older writers do not mark their text columns as text. Other bytes become no string.
+        Field::Bytes(bytes) => bytes.as_utf8().map_or(Value::Array(Vec::new()), Value::from),
+        // Widened, 0.9 would be 0.8999999762 and fail the filter `score>=0.9`.
+        Field::Float(number) => number.to_string().parse::<f64>().map_or(Value::Null, Value::from),
+        Field::Group(row) => {
+            row.into_columns().into_iter().map(|(name, field)| (name, to_json(field))).collect()
+        }
+        Field::ListInternal(list) => list.elements().iter().cloned().map(to_json).collect(),
+        Field::MapInternal(map) => {
+            let name = |key: &Field| match to_json(key.clone()) {
+                Value::String(name) => name,
+                other => other.to_string(),
+            };
+            map.entries().iter().map(|(key, value)| (name(key), to_json(value.clone()))).collect()
+        }
+        other => other.to_json_value(),
+    }
 }
 
 fn damaged(cause: impl std::fmt::Display) -> String {

@@ -10,7 +10,7 @@ use super::format::InputFormat;
 use super::input::Input;
 use super::options::{Documents, MAX_RECORD_BYTES, OnError, Rules};
 use super::{cut_json::JsonCutter, cut_table::TableCutter, cut_text, parquet::ParquetRows};
-use crate::Result;
+use crate::{Result, ensure};
 
 /// Small enough to stay in a core's cache from reading to encoding, and large enough that handing
 /// it over costs nothing.
@@ -71,6 +71,12 @@ impl Chunks {
     fn open(&self, Portion { input, range }: Portion) -> Result<Current> {
         let mut opened = input.open(&self.rules)?;
         let (format, encoding) = (opened.format, opened.encoding);
+        ensure!(
+            format != InputFormat::Text || opened.refusal.is_some() || self.rules.filters.is_empty(),
+            Settings,
+            "{} is plain text, which has no fields to filter on; leave it out, or name its --format",
+            input.name
+        );
         let mut start_byte = 0;
         if let (Some(range), Some(path), false) = (&range, input.path(), format == InputFormat::Parquet) {
             (opened, start_byte) = input.open_lines(path, range).map_err(|cause| input.failed(&cause))?;

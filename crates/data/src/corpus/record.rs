@@ -8,6 +8,7 @@ use crate::{Result, error};
 
 /// serde_json's limit, and so ours.
 const MAX_NESTING: usize = 127;
+const CHOOSE_A_FIELD: &str = "; choose one with --field";
 
 /// A field's name. Dots go down a level, unless the record has a key that is spelt with them.
 pub(super) struct FieldPath(String);
@@ -73,7 +74,7 @@ pub(super) fn missing<'a>(noun: &str, wanted: &str, names: impl Iterator<Item = 
     let present = if shown.is_empty() { "none".into() } else { shown.join(", ") };
     match suggestion(wanted, names) {
         near if near.is_empty() => {
-            format!("there is no {noun} `{wanted}`; the {noun}s are {present}; choose one with --field")
+            format!("there is no {noun} `{wanted}`; the {noun}s are {present}{CHOOSE_A_FIELD}")
         }
         near => format!("there is no {noun} `{wanted}`; the {noun}s are {present}{near}"),
     }
@@ -93,11 +94,7 @@ fn kind(value: &Value) -> &'static str {
 /// A record's text, or nothing if a filter turns it away. Null is an empty document.
 pub(super) fn text_of<'a>(record: &'a Value, rules: &Rules) -> Result<Option<&'a str>, String> {
     for filter in &rules.filters {
-        let spelling = match filter
-            .field
-            .find(record)
-            .map_err(|reason| format!("in the filter `{}`: {reason}", filter.source))?
-        {
+        let spelling = match filter.field.find(record).map_err(|reason| filter.explain(&reason))? {
             Value::Null => None,
             Value::String(text) => Some(text.clone()),
             other => Some(other.to_string()),
@@ -193,6 +190,11 @@ impl Filter {
             value: value.into(),
             number: number(value),
         })
+    }
+
+    /// The `reason` why a field is missing, said of this filter's.
+    pub fn explain(&self, reason: &str) -> String {
+        format!("in the filter `{}`: {}", self.source, reason.trim_end_matches(CHOOSE_A_FIELD))
     }
 
     /// Numbers compare as numbers, `true` and `false` in any letter case, and the rest as text.
