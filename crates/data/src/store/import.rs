@@ -81,10 +81,10 @@ impl Import {
                 special: Special::default(),
                 inputs: Vec::new(),
             };
-            let report = ReadReport {
-                documents: shards.iter().map(|shard| shard.documents).sum(),
-                ..ReadReport::default()
-            };
+            let documents = shards.iter().map(|shard| shard.documents).sum();
+            // Megatron's files may hold documents with no tokens.
+            let empty = if self.boundary.is_none() { source.document_count() - documents } else { 0 };
+            let report = ReadReport { documents, empty, ..ReadReport::default() };
             staging.commit(&Manifest::new(description, plan, shards, report))?;
         }
         Store::open(&self.out)

@@ -54,6 +54,7 @@ pub struct TaskReport {
 
 #[derive(Serialize, Deserialize)]
 struct Receipt {
+    plan: String,
     shard: ShardEntry,
     report: ReadReport,
     /// When each input was last changed, so that an edit that keeps its size is noticed.
@@ -92,7 +93,7 @@ impl Prepare {
     pub fn run_reporting(&self) -> Result<(Store, TaskReport)> {
         let plan = self.plan()?;
         let mut report = TaskReport { planned: plan.tasks.len() as u64, ..TaskReport::default() };
-        if plan.staging.resume_commit(self.overwrite)? {
+        if plan.resume_commit(self.overwrite)? {
             return Ok((Store::open(&self.out)?, TaskReport { kept: report.planned, ..report }));
         }
         plan.staging.begin(self.overwrite)?;
@@ -126,12 +127,16 @@ impl Prepare {
     /// Commits the work of the shares. It runs no task, and says which are missing.
     pub fn commit(&self) -> Result<Store> {
         let plan = self.plan()?;
-        if plan.staging.resume_commit(self.overwrite)?
-            || !plan.staging.work.exists() && plan.staging.is_committed()
-        {
+        if plan.resume_commit(self.overwrite)? || !plan.staging.work.exists() && plan.staging.is_committed() {
             return Store::open(&self.out);
         }
-        plan.staging.begin(self.overwrite)?;
+        plan.staging.check_room(self.overwrite)?;
+        ensure!(
+            !plan.staging.is_claimed_by_another(),
+            Settings,
+            "{} holds unfinished work from other inputs or settings; give --commit the same ones as the tasks",
+            self.out.display()
+        );
         let receipts: Vec<_> = (0..plan.tasks.len()).map(|task| plan.receipt(task)).collect();
         let missing: Vec<_> = (0..receipts.len()).filter(|&task| receipts[task].is_none()).collect();
         ensure!(
@@ -227,17 +232,29 @@ impl Plan {
             .collect()
     }
 
-    /// The receipt of a task whose shard is whole and whose inputs have not changed since.
-    fn receipt(&self, task: usize) -> Option<Receipt> {
+    /// The receipt that this plan's task left, if its inputs have not changed since.
+    fn current_receipt(&self, task: usize) -> Option<Receipt> {
         let receipt: Receipt =
             serde_json::from_str(&files::read_text(&self.path(task, "receipt")).ok()?).ok()?;
+        let unchanged = receipt.modified == self.modified(task) && !receipt.modified.contains(&None);
+        (receipt.plan == self.hash && unchanged).then_some(receipt)
+    }
+
+    /// The same, if its shard is whole too.
+    fn receipt(&self, task: usize) -> Option<Receipt> {
+        let receipt = self.current_receipt(task)?;
         let sizes = [receipt.shard.bin_bytes, receipt.shard.idx_bytes, receipt.shard.documents * 4];
         let whole = ShardEntry::EXTENSIONS
             .iter()
             .zip(sizes)
             .all(|(extension, size)| check_size(&self.path(task, extension), size).is_ok());
-        let unchanged = receipt.modified == self.modified(task) && !receipt.modified.contains(&None);
-        (whole && unchanged).then_some(receipt)
+        whole.then_some(receipt)
+    }
+
+    fn resume_commit(&self, overwrite: bool) -> Result<bool> {
+        self.staging
+            .review_commit(|| (0..self.tasks.len()).all(|task| self.current_receipt(task).is_some()))?;
+        self.staging.resume_commit(overwrite)
     }
 
     fn run_task(&self, task: usize, report: &mut TaskReport) -> Result<Receipt> {
@@ -255,7 +272,8 @@ impl Plan {
         let mut runs = self.job.start(portions.clone())?;
         let mut writer = ShardWriter::create(&self.staging.work, name, self.job.dtype)?;
         runs.try_for_each(|run| run.and_then(|run| writer.write(run.ids.ids(), &run.ends)))?;
-        let receipt = Receipt { shard: writer.finish()?, report: runs.report, modified };
+        let receipt =
+            Receipt { plan: self.hash.clone(), shard: writer.finish()?, report: runs.report, modified };
         let text =
             serde_json::to_vec(&receipt).map_err(|cause| error!(Io, "cannot record task {task}: {cause}"))?;
         files::write_atomically(&self.path(task, "receipt"), &text)?;

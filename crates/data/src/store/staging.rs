@@ -14,6 +14,7 @@ use crate::files::{self, sync_folder};
 use crate::{Result, ensure};
 
 pub(super) const WORK_FOLDER: &str = ".unfinished";
+const CLAIM_FILE: &str = "plan";
 
 pub(super) struct Staging {
     pub out: PathBuf,
@@ -39,7 +40,7 @@ impl Staging {
     pub fn resume_commit(&self, overwrite: bool) -> Result<bool> {
         if let Some(manifest) = self.holds_this_plan(&self.work) {
             self.move_up(&manifest)?;
-        } else if !overwrite && self.work.exists() && self.is_committed() {
+        } else if !overwrite && self.work.exists() && self.claimant().is_none() && self.is_committed() {
             fs::remove_dir_all(&self.work).on("remove", &self.work)?;
         } else {
             return Ok(false);
@@ -47,8 +48,27 @@ impl Staging {
         Ok(true)
     }
 
-    /// Claims the folder for this plan, and keeps what an earlier run of it finished.
-    pub fn begin(&self, overwrite: bool) -> Result<()> {
+    /// Forgets a commit of this plan that was cut short, unless it `still_holds`.
+    pub fn review_commit(&self, still_holds: impl FnOnce() -> bool) -> Result<()> {
+        if self.holds_this_plan(&self.work).is_some() && !still_holds() {
+            remove(&self.work.join(manifest::FILE_NAME))?;
+        }
+        Ok(())
+    }
+
+    /// The plan whose work is under way. A commit gives up the claim just before its last step.
+    fn claimant(&self) -> Option<String> {
+        let committing = || Some(Manifest::read(&self.work.join(manifest::FILE_NAME)).ok()?.plan);
+        files::read_text(&self.work.join(CLAIM_FILE)).ok().or_else(committing)
+    }
+
+    /// Whether the folder holds unfinished work of another plan.
+    pub fn is_claimed_by_another(&self) -> bool {
+        self.claimant().is_some_and(|plan| plan != self.plan)
+    }
+
+    /// Refuses a folder that holds anything but unfinished work, or a store that may be replaced.
+    pub fn check_room(&self, overwrite: bool) -> Result<()> {
         let (out, manifest) = (self.out.display(), self.out.join(manifest::FILE_NAME));
         ensure!(
             self.out.is_dir() || !self.out.exists(),
@@ -71,20 +91,29 @@ impl Staging {
                 "{out} is not empty (it holds {name}) and is no store; choose an empty or a new folder"
             );
         }
-        let plan_path = self.work.join("plan");
-        let claimed = || files::read_text(&plan_path).ok();
-        if claimed().is_some_and(|plan| plan != self.plan) {
+        Ok(())
+    }
+
+    /// Claims the folder for this plan, and keeps what an earlier run of it finished.
+    pub fn begin(&self, overwrite: bool) -> Result<()> {
+        self.check_room(overwrite)?;
+        fs::create_dir_all(&self.out).on("create", &self.out)?;
+        // Shares that start together take turns, so that none drops what another has just begun.
+        let _turn = File::open(&self.out).inspect(|folder| _ = folder.lock());
+        if self.is_claimed_by_another() {
             ensure!(
                 overwrite,
                 Settings,
-                "{out} holds unfinished work from other inputs or settings; run that job again, or pass --overwrite to drop it"
+                "{} holds unfinished work from other inputs or settings; run that job again, or pass --overwrite to drop it",
+                self.out.display()
             );
-            fs::remove_dir_all(&self.work).on("remove", &self.work)?;
+            // The folder itself stays, since it shows that shards which were moved up are ours.
+            names_in(&self.work)?.iter().try_for_each(|name| remove(&self.work.join(name)))?;
         }
         fs::create_dir_all(&self.work).on("create", &self.out)?;
-        match claimed() {
+        match self.claimant() {
             Some(_) => Ok(()),
-            None => files::write_atomically(&plan_path, self.plan.as_bytes()),
+            None => files::write_atomically(&self.work.join(CLAIM_FILE), self.plan.as_bytes()),
         }
     }
 
@@ -111,7 +140,12 @@ impl Staging {
         }
     }
 
+    /// Drops the unfinished work. Shards that a commit has moved up keep it, as the sign of whose they are.
     pub fn discard(&self) {
+        let moved_up = names_in(&self.out).is_ok_and(|names| names.iter().any(|name| is_shard_file(name)));
+        if moved_up && !self.out.join(manifest::FILE_NAME).exists() {
+            return;
+        }
         let _ = fs::remove_dir_all(&self.work);
         let _ = fs::remove_dir(&self.out);
     }
@@ -133,20 +167,22 @@ impl Staging {
             .flat_map(|shard| ShardEntry::EXTENSIONS.map(|extension| format!("{}.{extension}", shard.name)))
             .collect();
         for name in names_in(&self.out)? {
-            let (stem, extension) = name.split_once('.').unwrap_or_default();
-            if manifest::is_shard_name(stem)
-                && ShardEntry::EXTENSIONS.contains(&extension)
-                && !wanted.contains(&name)
-            {
+            if is_shard_file(&name) && !wanted.contains(&name) {
                 remove(&self.out.join(name))?;
             }
         }
         wanted.iter().filter(|name| self.work.join(name).exists()).try_for_each(|name| move_up(name))?;
         sync_folder(&self.out);
+        remove(&self.work.join(CLAIM_FILE))?;
         move_up(manifest::FILE_NAME)?;
         sync_folder(&self.out);
         fs::remove_dir_all(&self.work).on("remove", &self.work)
     }
+}
+
+fn is_shard_file(name: &str) -> bool {
+    let (stem, extension) = name.split_once('.').unwrap_or_default();
+    manifest::is_shard_name(stem) && ShardEntry::EXTENSIONS.contains(&extension)
 }
 
 fn names_in(folder: &Path) -> Result<Vec<String>> {
