@@ -1,18 +1,27 @@
 //! tokenloom without libtorch: corpora, tokenizers, token stores, packing and loaders.
 
 mod choice;
+mod config;
 mod corpus;
 mod error;
 mod files;
+mod loader;
 mod machine;
+mod order;
+mod permute;
 mod pipeline;
+mod rows;
 mod store;
 mod tokenizer;
 
+pub use config::{ByteSize, Config, SourceConfig};
 pub use corpus::{Corpus, Documents, InputFormat, OnError, ReadOptions, ReadReport, SAMPLE_TEXT};
 pub use error::{Error, ErrorKind, Result};
 pub use files::write_atomically;
+pub use loader::{Batch, BatchInfo, Batches, Buffers, DEFAULT_SEED, Dataset, Draft, IGNORE_INDEX, Loader, LoaderBuilder, SourceReport, State, TailReport};
 pub use machine::{available_workers, free_memory_bytes};
+pub use order::{Order, Tail};
+pub use rows::{Coverage, Layout, LayoutKind, Overlong, Packing, PositionIds};
 pub use store::{
     Boundary, Dtype, Export, ExportFormat, Import, LengthBucket, Prepare, Split, Store, StoreInfo,
     TaskReport, TokenizeOptions,

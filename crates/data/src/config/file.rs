@@ -1,0 +1,112 @@
+//! Reads a [`Config`] from TOML, and lays one over another.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+use toml::Spanned;
+
+use super::{Config, SourceConfig};
+use crate::error::suggestion;
+use crate::{Result, ensure, error, files};
+
+fn keys_of(settings: &impl Serialize) -> Result<Map<String, Value>> {
+    match serde_json::to_value(settings) {
+        Ok(Value::Object(keys)) => Ok(keys),
+        _ => Err(error!(Settings, "settings must be a table of keys, and paths in them must be UTF-8")),
+    }
+}
+
+fn from_keys(keys: Value) -> Result<Config> {
+    serde_json::from_value(keys).map_err(|cause| {
+        let message = cause
+            .to_string()
+            .replace("expected u64", "expected a whole number from 0")
+            .replace("expected usize", "expected a whole number from 0");
+        error!(Settings, "{message}")
+    })
+}
+
+fn check_known(key: &str, known: &Map<String, Value>) -> Result<()> {
+    ensure!(
+        known.contains_key(key),
+        Settings,
+        "there is no key `{key}`{}",
+        suggestion(key, known.keys().map(String::as_str))
+    );
+    Ok(())
+}
+
+impl Config {
+    /// Reads a TOML file. Paths in it are relative to it.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let (path, folder) = (path.as_ref(), path.as_ref().parent().unwrap_or(Path::new("")));
+        let mut config = Self::from_toml(&files::read_text(path)?)
+            .map_err(|error| error!(Settings, "{}, {error}", path.display()))?;
+        let Self { inputs, sources, resume, save_state, out, .. } = &mut config;
+        let listed = inputs.iter_mut().chain(sources.iter_mut().flat_map(|source| &mut source.inputs));
+        for path in listed
+            .chain([resume, save_state, out].into_iter().flatten())
+            .filter(|path| **path != PathBuf::from("-"))
+        {
+            *path = folder.join(&*path);
+        }
+        Ok(config)
+    }
+
+    /// Parses TOML. Keys may be written with `_` or `-`. An unknown one is an error.
+    pub fn from_toml(text: &str) -> Result<Self> {
+        let line_of =
+            |at: usize| format!("line {}", 1 + text.bytes().take(at).filter(|&byte| byte == b'\n').count());
+        let table: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|cause| {
+            error!(Settings, "this is not valid TOML: {}", cause.message().trim_end())
+                .at(line_of(cause.span().map_or(0, |span| span.start)))
+        })?;
+        let (known, mut keys) = (keys_of(&Self::default())?, Map::new());
+        for (spanned, mut value) in table {
+            let key = spanned.get_ref().replace('-', "_");
+            let mut check = || {
+                check_known(&key, &known).map_err(|error| match value.is_object() {
+                    true => {
+                        error!(Settings, "there is no table `[{key}]`; keys stand at the top of the file")
+                    }
+                    false => error,
+                })?;
+                ensure!(!keys.contains_key(&key), Settings, "`{key}` is given twice");
+                // TOML's nan and inf arrive as null, which would pass for a key that is not set.
+                ensure!(!value.is_null(), Settings, "`{key}` must be a finite number");
+                if known[&key].is_array() && !value.is_array() {
+                    value = json!([value]);
+                }
+                let tables = value.as_array().into_iter().flatten().filter_map(Value::as_object);
+                let source_keys = keys_of(&SourceConfig::default())?;
+                tables.flat_map(Map::keys).try_for_each(|key| check_known(key, &source_keys))?;
+                from_keys(json!({&key: value})).map_err(|error| error.at(format_args!("in `{key}`")))
+            };
+            check().map_err(|error| error.at(line_of(spanned.span().start)))?;
+            keys.insert(key, value);
+        }
+        from_keys(keys.into())
+    }
+
+    /// These settings, with each that `later` sets in its place. `later` is a [`Config`], or anything
+    /// that serializes to some of its keys. New inputs replace the old ones' weights and sources too.
+    pub fn overlaid(&self, later: &impl Serialize) -> Result<Self> {
+        let (mut keys, mut later) = (keys_of(self)?, keys_of(later)?);
+        later.retain(|_, value| !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty()));
+        later.keys().try_for_each(|key| check_known(key, &keys))?;
+        for (key, replaced) in [
+            ("inputs", "weights"),
+            ("inputs", "sources"),
+            ("max_tokens", "batch_size"),
+            ("batch_size", "max_tokens"),
+        ] {
+            if later.contains_key(key) {
+                keys.remove(replaced);
+            }
+        }
+        keys.extend(later);
+        from_keys(keys.into())
+    }
+}

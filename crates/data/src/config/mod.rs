@@ -1,0 +1,169 @@
+//! A whole job as plain settings, which a TOML file and the command line spell alike.
+
+mod file;
+mod job;
+mod size;
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+pub use size::ByteSize;
+
+use crate::{
+    Documents, Dtype, InputFormat, LayoutKind, OnError, Order, Overlong, Packing, PositionIds, Special,
+    Split, Tail, TokenId,
+};
+
+/// Every setting of a job. One that is `None` or empty takes its default.
+///
+/// ```
+/// # use tokenloom_data::Config;
+/// let config = Config::from_toml("max_length = 16\nbatch_size = 2\nsteps = 3")?;
+/// let loader = config.loader()?;
+/// assert_eq!(config.batches(&loader)?.count(), 3);
+/// # Ok::<(), tokenloom_data::Error>(())
+/// ```
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Config {
+    /// Files, folders, globs, `-`, stores or token files. With none, the built-in sample is read.
+    pub inputs: Vec<PathBuf>,
+    /// One weight for each input, which makes them a mixture.
+    pub weights: Vec<f64>,
+    /// A mixture of named sources, in place of `inputs` and `weights`.
+    pub sources: Vec<SourceConfig>,
+    /// The field or column that holds a record's text. The default is `text`.
+    pub field: Option<String>,
+    /// The inputs' format, where their names and contents do not show it.
+    pub input_format: Option<InputFormat>,
+    /// What one document is, in plain text.
+    pub documents: Option<Documents>,
+    /// The encoding of inputs that are not UTF-8.
+    pub encoding: Option<String>,
+    /// Conditions that a record must meet, such as `lang=en`.
+    pub filter: Vec<String>,
+    /// Whether `"` in CSV and TSV is an ordinary character.
+    pub literal_quotes: Option<bool>,
+    /// What a bad record does to the job.
+    pub on_error: Option<OnError>,
+
+    /// The tokenizer. The default is a store's own, or else `gpt2`.
+    pub tokenizer: Option<String>,
+    /// What becomes of text that spells a special token.
+    pub special: Option<Special>,
+    /// Whether EOS follows each document.
+    pub eos: Option<bool>,
+    /// The width that ids are stored in, or that bare token files have.
+    pub dtype: Option<Dtype>,
+    /// The most that tokens may take in memory.
+    pub memory_limit: Option<ByteSize>,
+    /// Whether to tokenize while reading, in flat memory and with no shuffling.
+    pub stream: Option<bool>,
+    /// The side of a split to use.
+    pub split: Option<Split>,
+    /// The share that a split holds out. The default is 0.1.
+    pub validation_share: Option<f64>,
+
+    /// How tokens are cut into rows.
+    pub layout: Option<LayoutKind>,
+    /// The slots in a row. The default is 256.
+    pub max_length: Option<u64>,
+    /// The distance between windows. The default is half of `max_length`.
+    pub stride: Option<u64>,
+    /// How documents are fitted into packed rows.
+    pub packing: Option<Packing>,
+    /// What becomes of a document that is longer than a row.
+    pub overlong: Option<Overlong>,
+    /// Whether attention crosses the documents of a packed row.
+    pub attend_across: Option<bool>,
+    /// How positions are counted in a packed row.
+    pub position_ids: Option<PositionIds>,
+    /// Whether the EOS after a document counts in the loss.
+    pub special_loss: Option<bool>,
+    /// A budget of slots for each padded batch, in place of `batch_size`.
+    pub max_tokens: Option<u64>,
+    /// The id in slots that hold no token.
+    pub pad_id: Option<TokenId>,
+
+    /// The rows in a batch, on each rank. The default is 4.
+    pub batch_size: Option<u64>,
+    /// Whether rows are shuffled. By default they are.
+    pub shuffle: Option<bool>,
+    /// How rows are shuffled.
+    pub order: Option<Order>,
+    /// Whether documents are shuffled once, before rows are cut.
+    pub shuffle_documents: Option<bool>,
+    /// Whether documents are shuffled and rows cut anew each epoch.
+    pub repack: Option<bool>,
+    /// Whether an epoch's last step is left out unless it is full.
+    pub drop_last: Option<bool>,
+    /// How ranks are evened out in an epoch's last step.
+    pub tail: Option<Tail>,
+    /// The seed of weights and order. The default is 123.
+    pub seed: Option<u64>,
+    /// The epoch at whose start the run stops. The default is 1, or no limit if `steps` is given.
+    pub epochs: Option<u64>,
+    /// The most batches that this run gives, counted from where it starts or resumes.
+    pub steps: Option<u64>,
+    /// This process's rank, counted from 0.
+    pub rank: Option<u64>,
+    /// The number of ranks.
+    pub world_size: Option<u64>,
+    /// The number of threads. The default is one a core.
+    pub workers: Option<usize>,
+    /// How many hand-overs may wait for each worker.
+    pub prefetch: Option<usize>,
+    /// A saved state to go on from.
+    pub resume: Option<PathBuf>,
+    /// Where to save the state that follows the last batch.
+    pub save_state: Option<PathBuf>,
+
+    /// The width of the embeddings. The default is 256.
+    pub dim: Option<u64>,
+    /// The rows of the token table. The default is the tokenizer's vocabulary size.
+    pub vocab_size: Option<u64>,
+    /// `auto`, `cpu`, `cuda` or `cuda:N`.
+    pub device: Option<String>,
+
+    /// The folder that `prepare` writes.
+    pub out: Option<PathBuf>,
+    /// How much input goes into one shard.
+    pub shard_size: Option<ByteSize>,
+}
+
+/// One source of a mixture: a `[[sources]]` table.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SourceConfig {
+    /// What reports call it.
+    pub name: String,
+    /// Its files, folders, globs or stores.
+    pub inputs: Vec<PathBuf>,
+    /// Its share of rows, relative to the other weights.
+    pub weight: f64,
+    /// Its text's field, if that is not the job's.
+    pub field: Option<String>,
+}
+
+impl Config {
+    /// The seed, or its default.
+    pub fn seed(&self) -> u64 {
+        self.seed.unwrap_or(crate::DEFAULT_SEED)
+    }
+
+    /// The slots in a row, or the default.
+    pub fn max_length(&self) -> u64 {
+        self.max_length.unwrap_or(256)
+    }
+
+    /// The width of the embeddings, or the default.
+    pub fn dim(&self) -> u64 {
+        self.dim.unwrap_or(256)
+    }
+
+    /// The device's name, or the default.
+    pub fn device(&self) -> &str {
+        self.device.as_deref().unwrap_or("auto")
+    }
+}

@@ -1,0 +1,295 @@
+//! A loader's settings, and their checks.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use super::source::{DocumentOrder, Shuffling, Source};
+use super::state::Fingerprint;
+use super::step::{Recipe, Supply};
+use super::stream::Stream;
+use super::{Feed, Loader};
+use crate::machine::{MAX_WORKERS, available_workers, free_memory_bytes};
+use crate::order::{Dealer, Interleave, Order, Tail};
+use crate::permute::mix;
+use crate::pipeline::Crew;
+use crate::rows::{Layout, LayoutKind, Overlong, Packing};
+use crate::{Corpus, Result, Store, TokenizeOptions, Tokenizer, ensure};
+
+/// The seed of a job that names none.
+pub const DEFAULT_SEED: u64 = 123;
+
+/// The settings of a [`Loader`]. `L` is what it builds, so that a crate can wrap the loader.
+#[must_use]
+pub struct LoaderBuilder<L = Loader> {
+    layout: Layout,
+    batch_size: Option<u64>,
+    shuffle: Option<bool>,
+    order: Order,
+    shuffle_documents: bool,
+    repack: bool,
+    seed: u64,
+    dealer: Dealer,
+    crew: Crew,
+    builds: PhantomData<fn() -> L>,
+}
+
+impl<L> Clone for LoaderBuilder<L> {
+    fn clone(&self) -> Self {
+        Self { ..*self }
+    }
+}
+
+impl<L: From<Loader>> LoaderBuilder<L> {
+    /// The defaults: shuffled batches of 4 rows, seed 123, and one worker a core.
+    pub fn new(layout: Layout) -> Self {
+        Self {
+            layout,
+            batch_size: None,
+            shuffle: None,
+            order: Order::default(),
+            shuffle_documents: false,
+            repack: false,
+            seed: DEFAULT_SEED,
+            dealer: Dealer { rank: 0, world_size: 1, batch_size: 4, drop_last: false, tail: Tail::default() },
+            crew: Crew { name: "batch", workers: available_workers(), prefetch: 2, may_block: false },
+            builds: PhantomData,
+        }
+    }
+
+    /// The rows in a batch, on each rank.
+    pub fn batch_size(self, batch_size: u64) -> Self {
+        Self { batch_size: Some(batch_size), ..self }
+    }
+
+    /// Whether rows come in a new order each epoch. They do by default, except in a stream.
+    pub fn shuffle(self, shuffle: bool) -> Self {
+        Self { shuffle: Some(shuffle), ..self }
+    }
+
+    /// How rows are shuffled.
+    pub fn order(self, order: Order) -> Self {
+        Self { order, ..self }
+    }
+
+    /// Shuffles the documents once, before rows are cut from them.
+    pub fn shuffle_documents(self, shuffle_documents: bool) -> Self {
+        Self { shuffle_documents, ..self }
+    }
+
+    /// Shuffles the documents and cuts rows anew each epoch, so that documents meet new neighbours.
+    pub fn repack(self, repack: bool) -> Self {
+        Self { repack, ..self }
+    }
+
+    /// The seed of every random choice. The loader has a generator of its own.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Leaves out an epoch's last step unless it is full.
+    pub fn drop_last(self, drop_last: bool) -> Self {
+        Self { dealer: Dealer { drop_last, ..self.dealer }, ..self }
+    }
+
+    /// Gives this loader the share of rank `rank`, counted from 0, among `world_size`.
+    pub fn rank(self, rank: u64, world_size: u64) -> Self {
+        Self { dealer: Dealer { rank, world_size, ..self.dealer }, ..self }
+    }
+
+    /// How ranks are evened out in an epoch's last step.
+    pub fn tail(self, tail: Tail) -> Self {
+        Self { dealer: Dealer { tail, ..self.dealer }, ..self }
+    }
+
+    /// The number of threads that make batches. With 0, the caller's thread does.
+    pub fn workers(self, workers: usize) -> Self {
+        Self { crew: Crew { workers, ..self.crew }, ..self }
+    }
+
+    /// How many hand-overs may wait for each worker, by default 2. One is a batch, or a run of small ones.
+    pub fn prefetch(self, prefetch: usize) -> Self {
+        Self { crew: Crew { prefetch, ..self.crew }, ..self }
+    }
+
+    /// Finds the faults that need no data, so that they can be told before a corpus is read.
+    pub fn check(&self) -> Result<()> {
+        self.layout.check()?;
+        let Dealer { rank, world_size, batch_size, .. } = self.dealer();
+        ensure!(
+            (1..1 << 31).contains(&batch_size),
+            Settings,
+            "batch_size is {batch_size}, and must be from 1 to 2^31 - 1"
+        );
+        ensure!(
+            (1..1 << 31).contains(&world_size),
+            Settings,
+            "world_size is {world_size}, and must be from 1 to 2^31 - 1"
+        );
+        ensure!(
+            rank < world_size,
+            Settings,
+            "there is no rank {rank} in a world_size of {world_size}; ranks are counted from 0"
+        );
+        let Crew { workers, prefetch, .. } = self.crew;
+        ensure!(workers <= MAX_WORKERS, Settings, "workers is {workers}, and the limit is {MAX_WORKERS}");
+        ensure!(prefetch > 0, Settings, "prefetch is 0, and must be at least 1");
+        ensure!(
+            self.layout.max_tokens.and(self.batch_size).is_none(),
+            Settings,
+            "max_tokens takes the place of batch_size; give only one"
+        );
+        let shuffles_documents = self.repack || self.shuffle_documents;
+        ensure!(
+            !shuffles_documents || self.layout.kind != LayoutKind::Random,
+            Settings,
+            "random windows have no use for repack or shuffle_documents"
+        );
+        Ok(())
+    }
+
+    /// A loader of one store.
+    pub fn build(&self, store: Store) -> Result<L> {
+        self.check()?;
+        let source = Source::with_rows(store, self.layout, self.shuffling(self.seed))?;
+        check_has_batches(&self.dealer(), source.units)?;
+        self.finish(Supply::of(source))
+    }
+
+    /// An endless loader of several stores. Weights are shares of rows, and each store runs through
+    /// its own epochs.
+    pub fn build_mixture(&self, sources: impl IntoIterator<Item = (Store, f64)>) -> Result<L> {
+        self.check()?;
+        let (stores, weights): (Vec<_>, Vec<_>) = sources.into_iter().unzip();
+        ensure!(!stores.is_empty(), Settings, "a mixture needs at least one source");
+        let mixture = Some(Interleave::new(&weights)?);
+        Store::check_one_tokenizer(&stores)?;
+        let source =
+            |(index, store)| Source::with_rows(store, self.layout, self.shuffling(mix(self.seed, index)));
+        self.finish(Arc::new(Supply {
+            sources: (0..).zip(stores).map(source).collect::<Result<_>>()?,
+            mixture,
+        }))
+    }
+
+    /// A loader that tokenizes as it reads, in flat memory. Its batches are those of an unshuffled
+    /// loader. It cannot resume, and each epoch reads the corpus again.
+    pub fn build_stream(&self, corpus: &Corpus, options: &TokenizeOptions) -> Result<L> {
+        self.check()?;
+        let Layout { kind, packing, max_tokens, overlong, .. } = self.layout;
+        for (setting, given) in [
+            ("shuffle", self.shuffle == Some(true)),
+            ("shuffle_documents", self.shuffle_documents),
+            ("repack", self.repack),
+            ("the random layout", kind == LayoutKind::Random),
+            ("best-fit packing", packing == Packing::BestFit),
+            ("max_tokens", max_tokens.is_some()),
+            ("any overlong policy but split", overlong != Overlong::Split),
+        ] {
+            ensure!(
+                !given,
+                Settings,
+                "a stream cannot have {setting}; leave one of them out, or make a store with `tokenloom prepare`"
+            );
+        }
+        let job = options.settle(corpus)?;
+        let fingerprint = [("stream".to_owned(), json!(true))].into_iter().collect();
+        let recipe = self.recipe(Some(job.tokenizer()), fingerprint, u64::MAX)?;
+        let crew = Crew { may_block: corpus.size_bytes().is_none(), ..self.crew };
+        Ok(Loader::new(
+            Feed::Stream(Arc::new(Stream { job, report: Default::default() })),
+            recipe,
+            Shuffling::NONE,
+            crew,
+        )
+        .into())
+    }
+
+    fn dealer(&self) -> Dealer {
+        let batch_size = self.batch_size.or(self.layout.max_tokens.map(|_| 1));
+        Dealer { batch_size: batch_size.unwrap_or(self.dealer.batch_size), ..self.dealer }
+    }
+
+    fn shuffling(&self, seed: u64) -> Shuffling {
+        let documents = match (self.repack, self.shuffle_documents) {
+            (true, _) => DocumentOrder::ShuffledEachEpoch,
+            (false, true) => DocumentOrder::ShuffledOnce,
+            (false, false) => DocumentOrder::Stored,
+        };
+        let shuffles_rows = self.shuffle != Some(false) && self.layout.kind != LayoutKind::Random;
+        Shuffling { seed, rows: shuffles_rows.then_some(self.order), documents }
+    }
+
+    fn finish(&self, supply: Arc<Supply>) -> Result<L> {
+        let tokenizer = supply.sources.iter().find_map(|source| source.store.tokenizer());
+        let recipe = self.recipe(tokenizer, self.fingerprint(&supply), supply.end())?;
+        Ok(Loader::new(Feed::Stored(supply), recipe, self.shuffling(self.seed), self.crew).into())
+    }
+
+    fn recipe(&self, tokenizer: Option<&Tokenizer>, fingerprint: Fingerprint, units: u64) -> Result<Recipe> {
+        if let (Some(pad_id), Some(tokenizer)) = (self.layout.pad_id, tokenizer) {
+            tokenizer.token_bytes(pad_id).map_err(|error| error.at("pad_id"))?;
+        }
+        let recipe = Recipe {
+            layout: self.layout,
+            dealer: self.dealer(),
+            tokenizer: tokenizer.cloned(),
+            fingerprint: Arc::new(fingerprint),
+        };
+        let slots = self
+            .layout
+            .max_tokens
+            .unwrap_or(recipe.batch_slots().min(units.saturating_mul(self.layout.length)));
+        let in_flight =
+            (self.crew.workers as u64).saturating_mul(self.crew.prefetch as u64).saturating_add(2);
+        let bytes =
+            slots.saturating_mul(if self.layout.has_segments() { 32 } else { 16 }).saturating_mul(in_flight);
+        ensure!(
+            slots < 1 << 31 && (bytes < 1 << 26 || bytes < free_memory_bytes()),
+            Limit,
+            "{in_flight} batches of {slots} slots would take {} MB, which is too much; lower --batch-size, --max-length or --workers",
+            bytes / 1_000_000
+        );
+        Ok(recipe)
+    }
+
+    /// Settings come before the data, so that a mismatch names the cause and not its effect.
+    fn fingerprint(&self, supply: &Supply) -> Fingerprint {
+        let Shuffling { seed, rows, documents } = self.shuffling(self.seed);
+        let is_random =
+            rows.is_some() || documents != DocumentOrder::Stored || self.layout.kind == LayoutKind::Random;
+        let each = |value: fn(&Store) -> Value| {
+            Some(supply.sources.iter().map(|source| value(&source.store)).collect())
+        };
+        let entries = [
+            ("shuffle", Some(json!(rows.is_some()))),
+            ("order", rows.map(|order| json!(order))),
+            ("repack", (documents == DocumentOrder::ShuffledEachEpoch).then_some(json!(true))),
+            ("shuffle_documents", (documents == DocumentOrder::ShuffledOnce).then_some(json!(true))),
+            ("seed", is_random.then_some(json!(seed))),
+            ("weights", supply.mixture.as_ref().map(|mixture| json!(mixture.quotas))),
+            (
+                "data",
+                each(
+                    |store| json!({"documents": store.document_count(), "tokens": store.token_count(), "hash": format!("{:016x}", store.digest())}),
+                ),
+            ),
+        ];
+        let mut fingerprint = self.layout.fingerprint();
+        fingerprint.extend(entries.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
+        fingerprint
+    }
+}
+
+/// An epoch with no batch would make a run by steps go round for ever.
+pub(super) fn check_has_batches(dealer: &Dealer, rows: u64) -> Result<()> {
+    let (setting, needed) =
+        if dealer.drop_last { ("drop_last", dealer.stride()) } else { ("tail = drop", dealer.world_size) };
+    ensure!(
+        dealer.steps(rows) > 0,
+        Input,
+        "there are {rows} rows, and with {setting} a step needs {needed}, so an epoch would have no batch"
+    );
+    Ok(())
+}

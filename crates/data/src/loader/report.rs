@@ -1,0 +1,90 @@
+//! A loader's account of its input.
+
+use serde::Serialize;
+
+use super::{Feed, Loader, State};
+use crate::order::Tail;
+use crate::pipeline::lock;
+use crate::{Coverage, ReadReport};
+
+/// How much of one source of a mixture has been used. Under a token budget, a row here is a batch.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct SourceReport {
+    /// What the source's store is called.
+    pub name: String,
+    /// The share of rows that its weight asks for.
+    pub weight: f64,
+    /// The rows that it has given, to all ranks together.
+    pub rows: u64,
+    /// Their share of all rows so far.
+    pub share: f64,
+    /// How many times it has been gone through.
+    pub passes: f64,
+}
+
+/// What making the last step even does to an epoch, over all ranks.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct TailReport {
+    /// Rows that are left out.
+    pub dropped_rows: u64,
+    /// Rows that come a second time.
+    pub repeated_rows: u64,
+    /// Rows of padding.
+    pub filler_rows: u64,
+}
+
+impl<T> Loader<T> {
+    /// Where the tokens go in one epoch, or in one pass over each source of a mixture. A stream has
+    /// no plan, and so no such account.
+    pub fn coverage(&self) -> Option<Coverage> {
+        let mut coverage = Coverage::default();
+        self.supply()?.sources.iter().for_each(|source| coverage.add(&source.coverage));
+        Some(coverage)
+    }
+
+    /// What `drop_last` and the tail do to each epoch.
+    pub fn tail_report(&self) -> TailReport {
+        let Some(supply) = self.supply().filter(|supply| supply.mixture.is_none()) else {
+            return TailReport::default();
+        };
+        let (dealer, rows) = (self.recipe.dealer, supply.end());
+        let (dropped_rows, added) =
+            (rows.saturating_sub(dealer.dealt(rows)), dealer.dealt(rows).saturating_sub(rows));
+        let (repeated_rows, filler_rows) = if dealer.tail == Tail::Mask { (0, added) } else { (added, 0) };
+        TailReport { dropped_rows, repeated_rows, filler_rows }
+    }
+
+    /// What became of the records that were read. For a stream, it covers the latest pass so far.
+    pub fn read_report(&self) -> ReadReport {
+        let mut report = match &self.feed {
+            Feed::Stream(stream) => lock(&stream.report).clone(),
+            Feed::Stored(_) => ReadReport::default(),
+        };
+        self.stores().for_each(|store| report.add(store.report().clone()));
+        report
+    }
+
+    /// The real shares and passes of a mixture's sources, up to `state`. Other loaders report none.
+    pub fn mixture_report(&self, state: &State) -> Vec<SourceReport> {
+        let Some((sources, mixture)) =
+            self.supply().and_then(|supply| Some((&supply.sources, supply.mixture.as_ref()?)))
+        else {
+            return Vec::new();
+        };
+        let reports = sources.iter().enumerate().map(|(index, source)| {
+            let rows = mixture.count(index, state.position);
+            let (share, passes) =
+                (rows as f64 / state.position.max(1) as f64, rows as f64 / source.units as f64);
+            SourceReport {
+                name: source.store.name().into(),
+                weight: mixture.share(index),
+                rows,
+                share,
+                passes,
+            }
+        });
+        reports.collect()
+    }
+}

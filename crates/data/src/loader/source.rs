@@ -1,0 +1,233 @@
+//! One store under one layout: the unit at any position of any epoch.
+//!
+//! To shuffle documents in bounded memory, they are dealt into fixed seeded groups. A group has the
+//! same number of units in every epoch, so a position names its group by arithmetic, and only that
+//! group is planned.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+use crate::order::{Order, Shuffle};
+use crate::permute::{self, Feistel, mix};
+use crate::pipeline::lock;
+use crate::rows::{Coverage, Documents, Layout, LayoutKind, Plan, Rows};
+use crate::store::{Span, Store};
+use crate::{Error, Result, error};
+
+/// A group is made of runs of this many documents, which keeps reading the index sequential.
+const RUN_DOCUMENTS: u64 = 16;
+const GROUP_RUNS: u64 = (1 << 18) / RUN_DOCUMENTS;
+/// Workers run a little ahead of each other, and a tail goes back to the epoch's start.
+const KEPT_STRETCHES: usize = 2;
+
+/// Keeps the uses of one seed apart.
+#[derive(Clone, Copy)]
+enum Purpose {
+    Grouping = 1,
+    GroupOrder,
+    Documents,
+    Stirring,
+}
+
+fn key_for(purpose: Purpose, key: u64) -> u64 {
+    mix(key, u64::MAX - purpose as u64)
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum DocumentOrder {
+    Stored,
+    ShuffledOnce,
+    ShuffledEachEpoch,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Shuffling {
+    pub seed: u64,
+    pub rows: Option<Order>,
+    pub documents: DocumentOrder,
+}
+
+impl Shuffling {
+    pub const NONE: Self = Self { seed: 0, rows: None, documents: DocumentOrder::Stored };
+}
+
+pub(super) struct Source {
+    pub store: Store,
+    layout: Layout,
+    shuffling: Shuffling,
+    arrangement: Arrangement,
+    pub units: u64,
+    pub coverage: Coverage,
+    recent: Mutex<VecDeque<Arc<Stretch>>>,
+}
+
+enum Arrangement {
+    Whole(Arc<Plan>),
+    /// The units in each group.
+    Grouped(Vec<u64>),
+}
+
+/// The positions of one epoch that one plan serves.
+pub(super) struct Stretch {
+    key: u64,
+    positions: Range<u64>,
+    plan: Arc<Plan>,
+    listed: Option<Vec<Span>>,
+    shuffle: Shuffle,
+}
+
+impl Source {
+    pub fn new(store: Store, layout: Layout, mut shuffling: Shuffling) -> Result<Self> {
+        layout.check()?;
+        if layout.has_segments() {
+            store.require_boundaries(&format!("the {} layout", layout.kind))?;
+        }
+        if layout.kind == LayoutKind::Random {
+            shuffling.rows = None;
+        }
+        let (arrangement, coverage) = (Arrangement::Grouped(Vec::new()), Coverage::default());
+        let mut source =
+            Self { store, layout, shuffling, arrangement, units: 0, coverage, recent: Mutex::default() };
+        let mut group_units = Vec::new();
+        if shuffling.documents == DocumentOrder::Stored {
+            let plan = source.plan(None, None)?;
+            (source.units, source.coverage) = (plan.units, plan.coverage);
+            source.arrangement = Arrangement::Whole(Arc::new(plan));
+        } else {
+            source.store.require_boundaries("shuffling documents")?;
+            for group in 0..source.runs().div_ceil(GROUP_RUNS) {
+                let plan = source.plan(Some(&source.group(group)?), None)?;
+                source.coverage.add(&plan.coverage);
+                group_units.push(plan.units);
+            }
+            source.units = group_units.iter().sum();
+            source.arrangement = Arrangement::Grouped(group_units.clone());
+        }
+        if let Some(order) = shuffling.rows {
+            order.check_size(group_units.into_iter().max().unwrap_or(source.units))?;
+        }
+        Ok(source)
+    }
+
+    /// The same, where having no row is an error.
+    pub fn with_rows(store: Store, layout: Layout, shuffling: Shuffling) -> Result<Self> {
+        let source = Self::new(store, layout, shuffling)?;
+        if source.units > 0 { Ok(source) } else { Err(source.no_rows()) }
+    }
+
+    pub fn no_rows(&self) -> Error {
+        let (name, tokens, length) = (self.store.name(), self.store.token_count(), self.layout.length);
+        match self.layout.has_segments() {
+            true if tokens == 0 => error!(Input, "{name} is empty"),
+            true => error!(
+                Input,
+                "every document of {name} is longer than max_length {length}; raise it, or choose another --overlong"
+            ),
+            false => error!(
+                Input,
+                "{name} has {tokens} tokens, and a window of max_length {length} needs {}; add text or lower --max-length",
+                length + 1
+            ),
+        }
+    }
+
+    fn documents<'a>(&'a self, listed: Option<&'a [Span]>) -> Documents<'a> {
+        let store = &self.store;
+        let stored = || Documents::Stored {
+            cursor: store.cursor(),
+            count: store.document_count(),
+            tokens: store.token_count(),
+        };
+        listed.map_or_else(stored, Documents::Listed)
+    }
+
+    fn plan(&self, listed: Option<&[Span]>, stir: Option<u64>) -> Result<Plan> {
+        Plan::new(&self.layout, &mut self.documents(listed), self.store.added().after.len() as u64, stir)
+    }
+
+    fn runs(&self) -> u64 {
+        self.store.document_count().div_ceil(RUN_DOCUMENTS)
+    }
+
+    /// The documents of a group, in the store's order. Groups are as even as runs allow.
+    fn group(&self, group: u64) -> Result<Vec<Span>> {
+        let (runs, groups) = (self.runs(), self.runs().div_ceil(GROUP_RUNS));
+        let dealing = Feistel::new(runs, key_for(Purpose::Grouping, self.shuffling.seed));
+        let mut own: Vec<u64> =
+            (group..runs).step_by(groups as usize).map(|place| dealing.get(place)).collect();
+        own.sort_unstable();
+        let (mut spans, mut cursor) =
+            (Vec::with_capacity(own.len() * RUN_DOCUMENTS as usize), self.store.cursor());
+        for first in own.into_iter().map(|run| run * RUN_DOCUMENTS) {
+            cursor.each_span(first..self.store.document_count().min(first + RUN_DOCUMENTS), |span| {
+                spans.push(span)
+            })?;
+        }
+        Ok(spans)
+    }
+
+    /// Appends the rows at `position` of the epoch with this `key`. `held` saves a caller that comes
+    /// again from taking the lock.
+    #[inline]
+    pub fn push(
+        &self,
+        key: u64,
+        position: u64,
+        held: &mut Option<Arc<Stretch>>,
+        rows: &mut Rows,
+    ) -> Result<()> {
+        let stretch = match held.take().filter(|stretch| stretch.serves(key, position)) {
+            Some(stretch) => held.insert(stretch),
+            None => held.insert(self.stretch(key, position)?),
+        };
+        let unit = stretch.shuffle.get(position - stretch.positions.start);
+        stretch.plan.push(unit, key, &mut self.documents(stretch.listed.as_deref()), rows)
+    }
+
+    fn stretch(&self, key: u64, position: u64) -> Result<Arc<Stretch>> {
+        // The lock is held while planning, so that workers wait for one plan and do not each make it.
+        let mut recent = lock(&self.recent);
+        if let Some(stretch) = recent.iter().find(|stretch| stretch.serves(key, position)) {
+            return Ok(Arc::clone(stretch));
+        }
+        recent.truncate(KEPT_STRETCHES - 1);
+        let stretch = Arc::new(match &self.arrangement {
+            Arrangement::Whole(plan) => {
+                let shuffle = Shuffle::new(self.shuffling.rows, key, self.units);
+                Stretch { key, positions: 0..self.units, plan: Arc::clone(plan), listed: None, shuffle }
+            }
+            Arrangement::Grouped(units) => self.plan_group(units, key, position)?,
+        });
+        recent.push_front(Arc::clone(&stretch));
+        Ok(stretch)
+    }
+
+    fn plan_group(&self, units: &[u64], key: u64, position: u64) -> Result<Stretch> {
+        let Shuffling { seed, rows, documents } = self.shuffling;
+        let documents_key = if documents == DocumentOrder::ShuffledEachEpoch { key } else { seed };
+        let mut groups: Vec<usize> = (0..units.len()).collect();
+        permute::shuffle(
+            &mut groups,
+            key_for(Purpose::GroupOrder, if rows.is_some() { key } else { documents_key }),
+        );
+        let (mut groups, mut group, mut positions) = (groups.into_iter(), 0, 0..0);
+        while positions.end <= position
+            && let Some(next) = groups.next()
+        {
+            (group, positions) = (next as u64, positions.end..positions.end + units[next]);
+        }
+        let mut spans = self.group(group)?;
+        permute::shuffle(&mut spans, key_for(Purpose::Documents, mix(documents_key, group)));
+        let plan = self.plan(Some(&spans), Some(key_for(Purpose::Stirring, mix(documents_key, group))))?;
+        let shuffle = Shuffle::new(rows, if units.len() == 1 { key } else { mix(key, group) }, plan.units);
+        Ok(Stretch { key, positions, plan: Arc::new(plan), listed: Some(spans), shuffle })
+    }
+}
+
+impl Stretch {
+    #[inline]
+    fn serves(&self, key: u64, position: u64) -> bool {
+        self.key == key && self.positions.contains(&position)
+    }
+}

@@ -1,0 +1,134 @@
+//! One step of one rank, from its positions to its rows.
+
+use std::sync::Arc;
+
+use super::Draft;
+use super::source::{Source, Stretch};
+use super::state::{Fingerprint, State};
+use crate::order::{Dealer, Hand, Interleave, Tail};
+use crate::permute::mix;
+use crate::rows::{Layout, Rows};
+use crate::{Result, Tokenizer};
+
+/// Where a mixture's one epoch ends, which no run reaches.
+pub(super) const ENDLESS: u64 = 1 << 62;
+/// Handing over costs more than a small batch does, so batches travel in runs of about this many slots.
+const RUN_SLOTS: u64 = 1 << 17;
+const MAX_RUN_STEPS: u64 = 64;
+
+/// What every step of a loader has in common.
+pub(super) struct Recipe {
+    pub layout: Layout,
+    pub dealer: Dealer,
+    pub tokenizer: Option<Tokenizer>,
+    pub fingerprint: Arc<Fingerprint>,
+}
+
+/// The rows that positions refer to.
+pub(super) struct Supply {
+    pub sources: Vec<Source>,
+    pub mixture: Option<Interleave>,
+}
+
+impl Supply {
+    pub fn of(source: Source) -> Arc<Self> {
+        Arc::new(Self { sources: vec![source], mixture: None })
+    }
+
+    pub fn end(&self) -> u64 {
+        if self.mixture.is_some() { ENDLESS } else { self.sources[0].units }
+    }
+
+    /// The source at `position`, the key of the epoch that it is in, and its own position there.
+    #[inline]
+    fn locate(&self, key: u64, position: u64) -> (usize, u64, u64) {
+        let Some(mixture) = &self.mixture else { return (0, key, position) };
+        let (source, count) = mixture.locate(position);
+        let units = self.sources[source].units;
+        (source, mix(mix(key, source as u64), count / units), count % units)
+    }
+}
+
+pub(super) struct Step {
+    pub epoch: u64,
+    pub key: u64,
+    pub hand: Hand,
+    pub after: State,
+}
+
+/// Consecutive steps, which one worker makes.
+pub(super) struct Run {
+    pub steps: Vec<Step>,
+    pub supply: Arc<Supply>,
+    /// The supply that the epoch began with, from which a tail repeats.
+    pub first_supply: Arc<Supply>,
+}
+
+impl Recipe {
+    /// The most slots that a batch has.
+    pub fn batch_slots(&self) -> u64 {
+        self.layout.max_tokens.unwrap_or(self.dealer.batch_size.saturating_mul(self.layout.length))
+    }
+
+    pub fn run_steps(&self) -> usize {
+        (RUN_SLOTS / self.batch_slots()).clamp(1, MAX_RUN_STEPS) as usize
+    }
+
+    pub fn state(&self, epoch: u64, position: u64) -> State {
+        State { epoch, position, fingerprint: Arc::clone(&self.fingerprint) }
+    }
+
+    /// The steps of one epoch from `position`, where it ends at `end`.
+    pub fn steps(
+        self: &Arc<Self>,
+        epoch: u64,
+        key: u64,
+        mut position: u64,
+        end: u64,
+    ) -> impl Iterator<Item = Step> + Send + use<> {
+        let recipe = Arc::clone(self);
+        std::iter::from_fn(move || {
+            let hand = recipe.dealer.deal(position, end)?;
+            position += recipe.dealer.stride();
+            let goes_on = recipe.dealer.deal(position, end).is_some();
+            let after = if goes_on { recipe.state(epoch, position) } else { recipe.state(epoch + 1, 0) };
+            Some(Step { epoch, key, hand, after })
+        })
+    }
+
+    /// Chooses the rows of `step`. `held` has a place for each source, and lasts as long as the run.
+    pub fn draft<'a>(
+        &'a self,
+        run: &'a Run,
+        step: &'a Step,
+        held: &mut [Option<Arc<Stretch>>],
+    ) -> Result<Draft<'a>> {
+        let (mut rows, mut stores) = (Rows::default(), Vec::new());
+        for position in self.dealer.positions(step.hand) {
+            let source = match position.checked_sub(run.supply.end()) {
+                None => {
+                    let (source, key, position) = run.supply.locate(step.key, position);
+                    run.supply.sources[source].push(key, position, &mut held[source], &mut rows)?;
+                    &run.supply.sources[source]
+                }
+                Some(past_end) => {
+                    let source = &run.first_supply.sources[0];
+                    match self.dealer.tail {
+                        Tail::Mask => rows.end_row(),
+                        _ => source.push(step.key, past_end % source.units, &mut None, &mut rows)?,
+                    }
+                    source
+                }
+            };
+            stores.resize(rows.len(), &source.store);
+        }
+        Ok(Draft {
+            layout: &self.layout,
+            rows,
+            stores,
+            tokenizer: self.tokenizer.as_ref(),
+            epoch: step.epoch,
+            state: &step.after,
+        })
+    }
+}

@@ -1,0 +1,67 @@
+//! Deals an epoch's positions to ranks: at position p, rank r of W takes p + r + jW for j below B.
+
+use crate::choice::choice;
+
+choice! {
+    /// How ranks are evened out when the last step's rows do not divide among them.
+    #[derive(Default)]
+    pub enum Tail {
+        /// With rows from the epoch's start, as `DistributedSampler` does.
+        #[default]
+        Repeat = "repeat",
+        /// With rows that count in no loss, so that each real row is scored once.
+        Mask = "mask",
+        /// By leaving out the rows that do not divide.
+        Drop = "drop",
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Dealer {
+    pub rank: u64,
+    pub world_size: u64,
+    pub batch_size: u64,
+    pub drop_last: bool,
+    pub tail: Tail,
+}
+
+/// One step, which is the same size on every rank.
+#[derive(Clone, Copy)]
+pub(crate) struct Hand {
+    position: u64,
+    size: u64,
+}
+
+impl Dealer {
+    /// The positions in a full step, over all ranks.
+    pub fn stride(&self) -> u64 {
+        self.world_size * self.batch_size
+    }
+
+    /// The step at `position` of an epoch that ends at `end`, if there is one.
+    pub fn deal(&self, position: u64, end: u64) -> Option<Hand> {
+        let size = match end.saturating_sub(position) {
+            left if left >= self.stride() => self.batch_size,
+            _ if self.drop_last => 0,
+            left if self.tail == Tail::Drop => left / self.world_size,
+            left => left.div_ceil(self.world_size),
+        };
+        (size > 0).then_some(Hand { position, size })
+    }
+
+    /// This rank's positions. Those at or past the epoch's end are its tail.
+    pub fn positions(&self, hand: Hand) -> impl Iterator<Item = u64> + use<> {
+        let (first, step) = (hand.position + self.rank, self.world_size);
+        (0..hand.size).map(move |index| first + index * step)
+    }
+
+    pub fn steps(&self, end: u64) -> u64 {
+        end / self.stride() + u64::from(self.deal(end - end % self.stride(), end).is_some())
+    }
+
+    /// The positions that all ranks together take in an epoch, those of the tail included.
+    pub fn dealt(&self, end: u64) -> u64 {
+        let full = end - end % self.stride();
+        full + self.deal(full, end).map_or(0, |hand| hand.size * self.world_size)
+    }
+}

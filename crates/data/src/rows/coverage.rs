@@ -1,0 +1,74 @@
+//! The account of one epoch: where every token went, and every slot.
+
+use serde::Serialize;
+
+/// What one epoch of a layout makes of a store, before any rows are dropped to even out batches.
+///
+/// A pair is two neighbouring tokens, of which the first predicts the second. In `padded` and
+/// `packed`, pairs lie within documents. `random` draws anew each epoch, and reports no loss.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Coverage {
+    /// The rows.
+    pub rows: u64,
+    /// Their slots.
+    pub slots: u64,
+    /// The slots that hold no token.
+    pub padding: u64,
+    /// The slots that hold a token which an earlier, overlapping window holds too.
+    pub repeated: u64,
+    /// The tokens in the store.
+    pub tokens: u64,
+    /// The tokens that are in no row.
+    pub lost_tokens: u64,
+    /// The pairs in the store.
+    pub pairs: u64,
+    /// The pairs that no row trains.
+    pub untrained_pairs: u64,
+    /// Of those, the ones that lie between windows, because the stride is longer than a window.
+    pub skipped_pairs: u64,
+    /// The documents that are longer than a row.
+    pub overlong_documents: u64,
+}
+
+impl Coverage {
+    /// The account of `rows` windows over a stream of `tokens`.
+    pub(super) fn of_windows(tokens: u64, rows: u64, length: u64, stride: u64) -> Self {
+        let (gaps, pairs) = (rows.saturating_sub(1), tokens.saturating_sub(1));
+        let covered = |reach: u64| if rows == 0 { 0 } else { gaps * stride.min(reach) + reach };
+        Self {
+            rows,
+            slots: rows.saturating_mul(length),
+            repeated: rows.saturating_mul(length) - covered(length),
+            tokens,
+            lost_tokens: tokens - covered(length + 1),
+            pairs,
+            untrained_pairs: pairs - covered(length),
+            skipped_pairs: gaps * stride.saturating_sub(length),
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn add(&mut self, other: &Self) {
+        self.rows += other.rows;
+        self.slots += other.slots;
+        self.padding += other.padding;
+        self.repeated += other.repeated;
+        self.tokens += other.tokens;
+        self.lost_tokens += other.lost_tokens;
+        self.pairs += other.pairs;
+        self.untrained_pairs += other.untrained_pairs;
+        self.skipped_pairs += other.skipped_pairs;
+        self.overlong_documents += other.overlong_documents;
+    }
+
+    /// The share of slots that are padding.
+    pub fn padding_share(&self) -> f64 {
+        self.padding as f64 / self.slots.max(1) as f64
+    }
+
+    /// The share of tokens that are in no row.
+    pub fn lost_share(&self) -> f64 {
+        self.lost_tokens as f64 / self.tokens.max(1) as f64
+    }
+}

@@ -1,0 +1,242 @@
+//! The settings that shape rows.
+
+use serde_json::{Map, Value, json};
+
+use crate::choice::choice;
+use crate::{Result, TokenId, ensure};
+
+/// `cu_seqlens` is 32 bits wide, and a row this long already takes 128 MB a tensor.
+const MAX_LENGTH: u64 = 1 << 24;
+
+choice! {
+    /// The ways to cut tokens into rows.
+    #[derive(Default)]
+    pub enum LayoutKind {
+        /// See [`Layout::windows`].
+        #[default]
+        Windows = "windows",
+        /// See [`Layout::blocks`].
+        Blocks = "blocks",
+        /// See [`Layout::random`].
+        Random = "random",
+        /// See [`Layout::padded`].
+        Padded = "padded",
+        /// See [`Layout::packed`].
+        Packed = "packed",
+    }
+}
+
+choice! {
+    /// How documents are fitted into packed rows.
+    #[derive(Default)]
+    pub enum Packing {
+        /// In order, cutting a document wherever a row ends. Only the last row has padding.
+        #[default]
+        Cut = "cut",
+        /// Longest first, each into the fullest row with room. Only what is longer than a row is cut.
+        BestFit = "best-fit",
+    }
+}
+
+choice! {
+    /// What becomes of a document that is longer than a row.
+    #[derive(Default)]
+    pub enum Overlong {
+        /// It goes on in other rows, and nothing is lost.
+        #[default]
+        Split = "split",
+        /// Its first row's worth is kept.
+        Truncate = "truncate",
+        /// It is left out.
+        Drop = "drop",
+        /// It is an error.
+        Error = "error",
+    }
+}
+
+choice! {
+    /// How positions are counted in a row of several documents.
+    #[derive(Default)]
+    pub enum PositionIds {
+        /// From 0 in each piece of a document.
+        #[default]
+        Restart = "restart",
+        /// From 0 at the row's start.
+        Continue = "continue",
+    }
+}
+
+/// How tokens are cut into rows. Its settings are checked when a loader or dataset is built.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Layout {
+    pub(crate) kind: LayoutKind,
+    pub(crate) length: u64,
+    pub(crate) stride: u64,
+    pub(crate) packing: Packing,
+    pub(crate) overlong: Overlong,
+    pub(crate) attend_across: bool,
+    pub(crate) position_ids: PositionIds,
+    pub(crate) special_loss: bool,
+    pub(crate) max_tokens: Option<u64>,
+    pub(crate) pad_id: Option<TokenId>,
+}
+
+impl Layout {
+    pub(crate) fn new(kind: LayoutKind, max_length: u64) -> Self {
+        Self {
+            kind,
+            length: max_length,
+            stride: max_length,
+            packing: Packing::default(),
+            overlong: Overlong::default(),
+            attend_across: false,
+            position_ids: PositionIds::default(),
+            special_loss: true,
+            max_tokens: None,
+            pad_id: None,
+        }
+    }
+
+    /// Over the joined stream of n tokens, a row at each start in `range(0, n - max_length, stride)`.
+    /// Attention and targets cross documents.
+    pub fn windows(max_length: u64, stride: u64) -> Self {
+        Self { stride, ..Self::new(LayoutKind::Windows, max_length) }
+    }
+
+    /// Windows that touch and do not overlap.
+    pub fn blocks(max_length: u64) -> Self {
+        Self::new(LayoutKind::Blocks, max_length)
+    }
+
+    /// Windows at seeded random starts, drawn with replacement. An epoch has as many as blocks would.
+    pub fn random(max_length: u64) -> Self {
+        Self::new(LayoutKind::Random, max_length)
+    }
+
+    /// One document a row, padded on the right.
+    pub fn padded(max_length: u64) -> Self {
+        Self::new(LayoutKind::Padded, max_length)
+    }
+
+    /// Several documents a row, kept apart by their segments.
+    pub fn packed(max_length: u64) -> Self {
+        Self::new(LayoutKind::Packed, max_length)
+    }
+
+    /// For `packed`: how documents are fitted into rows.
+    pub fn packing(self, packing: Packing) -> Self {
+        Self { packing, ..self }
+    }
+
+    /// For `padded` and `packed`: what becomes of a document that is longer than a row.
+    pub fn overlong(self, overlong: Overlong) -> Self {
+        Self { overlong, ..self }
+    }
+
+    /// For `packed`: makes all of a row's documents one segment, so that attention crosses them.
+    pub fn attend_across(self, attend_across: bool) -> Self {
+        Self { attend_across, ..self }
+    }
+
+    /// For `packed`: how positions are counted.
+    pub fn position_ids(self, position_ids: PositionIds) -> Self {
+        Self { position_ids, ..self }
+    }
+
+    /// For `padded` and `packed`: whether predicting the EOS that was put after a document counts
+    /// in the loss. By default it does.
+    pub fn special_loss(self, special_loss: bool) -> Self {
+        Self { special_loss, ..self }
+    }
+
+    /// For `padded`: a batch is as many rows of like length as fit this many slots, and is only as
+    /// wide as its longest. It takes the place of the batch size.
+    pub fn max_tokens(self, max_tokens: u64) -> Self {
+        Self { max_tokens: Some(max_tokens), ..self }
+    }
+
+    /// The id in slots that hold no token. By default it is EOS, or 0 where there is none.
+    pub fn pad_id(self, pad_id: TokenId) -> Self {
+        Self { pad_id: Some(pad_id), ..self }
+    }
+
+    /// Which layout this is.
+    pub fn kind(&self) -> LayoutKind {
+        self.kind
+    }
+
+    /// The slots in a row.
+    pub fn max_length(&self) -> u64 {
+        self.length
+    }
+
+    /// The distance from one window's start to the next.
+    pub fn stride(&self) -> u64 {
+        self.stride
+    }
+
+    /// Whether rows keep documents apart, and so batches have positions and segments.
+    pub fn has_segments(&self) -> bool {
+        matches!(self.kind, LayoutKind::Padded | LayoutKind::Packed)
+    }
+
+    pub(crate) fn check(&self) -> Result<()> {
+        let Self { kind, length, stride, .. } = *self;
+        ensure!(
+            (1..=MAX_LENGTH).contains(&length),
+            Settings,
+            "max_length is {length}, and must be from 1 to {MAX_LENGTH}"
+        );
+        ensure!(stride > 0, Settings, "stride is 0, and must be at least 1");
+        for (key, _, layouts) in self.changed() {
+            let names: Vec<_> = layouts.iter().map(|layout| layout.name()).collect();
+            ensure!(
+                layouts.contains(&kind),
+                Settings,
+                "{key} has no meaning in the {kind} layout; it is for {}",
+                names.join(" and ")
+            );
+        }
+        if let Some(budget) = self.max_tokens {
+            ensure!(
+                budget >= length,
+                Settings,
+                "max_tokens is {budget}, which a row of max_length {length} does not fit"
+            );
+        }
+        Ok(())
+    }
+
+    /// The settings that are not at their defaults, and the layouts that each is for.
+    fn changed(&self) -> impl Iterator<Item = (&'static str, Value, &'static [LayoutKind])> {
+        use LayoutKind::{Packed, Padded, Windows};
+        let settings = |layout: &Self| -> [(_, _, &'static [_]); 7] {
+            [
+                ("stride", json!(layout.stride), &[Windows]),
+                ("packing", json!(layout.packing), &[Packed]),
+                ("overlong", json!(layout.overlong), &[Padded, Packed]),
+                ("attend_across", json!(layout.attend_across), &[Packed]),
+                ("position_ids", json!(layout.position_ids), &[Packed]),
+                ("special_loss", json!(layout.special_loss), &[Padded, Packed]),
+                ("max_tokens", json!(layout.max_tokens), &[Padded]),
+            ]
+        };
+        let defaults = settings(&Self::new(self.kind, self.length));
+        settings(self)
+            .into_iter()
+            .zip(defaults)
+            .filter(|(own, default)| own.1 != default.1)
+            .map(|(own, _)| own)
+    }
+
+    /// What a saved state records. Defaults are left out, so that a later release can add settings.
+    pub(crate) fn fingerprint(&self) -> Map<String, Value> {
+        let always = [("layout", json!(self.kind)), ("max_length", json!(self.length))];
+        let changed = self
+            .changed()
+            .map(|(key, value, _)| (key, value))
+            .chain(self.pad_id.map(|id| ("pad_id", json!(id))));
+        always.into_iter().chain(changed).map(|(key, value)| (key.to_owned(), value)).collect()
+    }
+}

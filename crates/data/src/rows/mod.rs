@@ -1,0 +1,97 @@
+//! Which tokens go in which row. It is arithmetic on lengths, and never looks at an id.
+//!
+//! A [`Plan`] numbers the rows of some documents and gives any of them, as a list of [`Piece`]s, at
+//! once. It holds a quarter of a byte a document, or four bytes more where it sorts by length.
+
+mod best_fit;
+mod budget;
+mod by_length;
+mod coverage;
+mod layout;
+mod plan;
+mod tally;
+
+pub use coverage::Coverage;
+pub use layout::{Layout, LayoutKind, Overlong, Packing, PositionIds};
+pub(crate) use plan::Plan;
+
+use std::ops::Range;
+
+use crate::Result;
+use crate::store::{Cursor, Span};
+
+/// Consecutive tokens that take consecutive slots of a row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Piece {
+    pub start: u64,
+    pub length: u64,
+    /// How many of the slots, from the first, have a target that counts.
+    pub trained: u64,
+    /// Where the target of the last slot is. Every other slot's is the next token.
+    pub last_target: u64,
+}
+
+/// Rows, one after another.
+#[derive(Default)]
+pub(crate) struct Rows {
+    pieces: Vec<Piece>,
+    ends: Vec<usize>,
+}
+
+impl Rows {
+    pub fn end_row(&mut self) {
+        self.ends.push(self.pieces.len());
+    }
+
+    pub fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &[Piece]> {
+        let starts = [0].into_iter().chain(self.ends.iter().copied());
+        starts.zip(&self.ends).map(|(start, &end)| &self.pieces[start..end])
+    }
+}
+
+/// The documents that a plan is made of: a store's in their own order, or a list of them.
+pub(crate) enum Documents<'a> {
+    Stored { cursor: Cursor<'a>, count: u64, tokens: u64 },
+    Listed(&'a [Span]),
+}
+
+impl Documents<'_> {
+    fn count(&self) -> u64 {
+        match self {
+            Self::Stored { count, .. } => *count,
+            Self::Listed(spans) => spans.len() as u64,
+        }
+    }
+
+    /// Calls `visit` with each document in `range` in turn, for as long as it returns true.
+    #[inline]
+    fn scan(&mut self, range: Range<u64>, mut visit: impl FnMut(Span) -> bool) -> Result<()> {
+        match self {
+            Self::Stored { cursor, .. } => cursor.spans(range, visit),
+            Self::Listed(spans) => {
+                spans[range.start as usize..range.end as usize].iter().all(|&span| visit(span));
+                Ok(())
+            }
+        }
+    }
+
+    #[inline]
+    fn for_each(&mut self, mut visit: impl FnMut(Span)) -> Result<()> {
+        self.scan(0..self.count(), |span| {
+            visit(span);
+            true
+        })
+    }
+
+    #[inline]
+    fn get(&mut self, index: u64) -> Result<Span> {
+        match self {
+            Self::Stored { cursor, .. } => cursor.span(index),
+            Self::Listed(spans) => Ok(spans[index as usize]),
+        }
+    }
+}
