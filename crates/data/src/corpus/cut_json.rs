@@ -2,6 +2,7 @@
 
 use super::chunk::{Body, Item};
 use super::reader::{Cut, count_lines};
+use super::record::stray_line;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 enum Place {
@@ -31,6 +32,7 @@ impl JsonCutter {
                 (place, b' ' | b'\t' | b'\r' | b'\n') => place,
                 (Place::Outside, b'[') | (Place::AfterRecord, b',') => Place::BeforeRecord,
                 (Place::BeforeRecord | Place::AfterRecord, b']') => Place::Outside,
+                (_, b'`' | b'#' | b'/') if let Some(reason) = stray_line(&held[at..]) => break Some(reason),
                 (Place::AfterRecord, _) => break Some("expected a comma or ] after a record"),
                 (Place::Outside, _) if byte != b'{' => break Some("expected a JSON array or object"),
                 (place, _) => {

@@ -24,8 +24,8 @@ pub(super) struct TableCutter {
 
 struct Table {
     parser: RowParser,
-    /// The header's cells, and those up to its last name.
-    width: usize,
+    header: Vec<Vec<u8>>,
+    /// The header's cells up to its last name.
     named: usize,
     text_column: usize,
     filter_columns: Vec<usize>,
@@ -108,8 +108,9 @@ impl TableCutter {
         match std::iter::once(column(&names, &rules.field)).chain(filtered).collect::<Result<Vec<_>, _>>() {
             Ok(mut filter_columns) => {
                 let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
+                let header = names.into_iter().map(String::into_bytes).collect();
                 let text_column = filter_columns.remove(0);
-                self.table = Some(Table { parser, width: names.len(), named, text_column, filter_columns });
+                self.table = Some(Table { parser, header, named, text_column, filter_columns });
                 Cut::Ready(end, Body::Items(Vec::new()))
             }
             Err(reason) => Cut::Broken(0, reason),
@@ -124,30 +125,44 @@ fn column(names: &[String], field: &FieldPath) -> Result<usize, String> {
 }
 
 impl Table {
-    /// What the row just parsed gives. Empty rows, which spreadsheets leave behind, give nothing.
+    /// What the row just parsed gives. Empty rows, which spreadsheets leave behind, give nothing, and
+    /// nor does the header where joining files has repeated it.
     fn item(&self, row: &Row, rules: &Rules, texts: &mut Vec<u8>) -> Option<Item> {
         let parser = &self.parser;
         let filled = parser.cells().rposition(|cell| !cell.trim_ascii().is_empty())? + 1;
         let count = parser.cells.len();
+        if self.named > 1 && parser.cells().map(<[u8]>::trim_ascii).eq(self.header.iter().map(Vec::as_slice))
+        {
+            return None;
+        }
         Some(if row.stray_quote {
             Item::Bad(
                 "text follows a closing quote; if this file quotes no cells, pass --literal-quotes".into(),
             )
-        } else if filled > self.width || count < self.named {
+        } else if count < self.named
+            && let Some(reason) = record::stray_line(parser.cell(0))
+        {
+            Item::Bad(reason.into())
+        } else if filled > self.header.len() || count < self.named {
             let separator = char::from(parser.separator);
             Item::Bad(format!(
                 "expected {} cells and found {count}; a cell that holds {separator:?} or a line break needs quotes",
                 self.named
             ))
-        } else if rules.filters.iter().zip(&self.filter_columns).all(|(filter, &column)| {
-            filter.accepts(Some(String::from_utf8_lossy(parser.cell(column)).trim()))
-        }) {
-            let start = texts.len();
-            texts.extend_from_slice(parser.cell(self.text_column));
-            Item::Text(start..texts.len())
         } else {
-            Item::Filtered
+            self.text(rules, texts).unwrap_or_else(Item::Bad)
         })
+    }
+
+    fn text(&self, rules: &Rules, texts: &mut Vec<u8>) -> Result<Item, String> {
+        for (filter, &column) in rules.filters.iter().zip(&self.filter_columns) {
+            if !filter.accepts(Some(String::from_utf8_lossy(self.parser.cell(column)).trim()))? {
+                return Ok(Item::Filtered);
+            }
+        }
+        let start = texts.len();
+        texts.extend_from_slice(self.parser.cell(self.text_column));
+        Ok(Item::Text(start..texts.len()))
     }
 }
 

@@ -113,8 +113,12 @@ impl ParquetRows {
 }
 
 fn item(row: Row, rules: &Rules, texts: &mut Vec<u8>) -> Result<Item, String> {
-    let record = to_json(Field::Group(row));
-    let Some(text) = record::text_of(&record, rules)? else { return Ok(Item::Filtered) };
+    let mut binary = false;
+    let record = to_json(Field::Group(row), &mut binary);
+    let note = if binary { "; this row has bytes that are not UTF-8, which count as an array" } else { "" };
+    let Some(text) = record::text_of(&record, rules).map_err(|reason| reason + note)? else {
+        return Ok(Item::Filtered);
+    };
     if text.len() > MAX_RECORD_BYTES {
         return Err(format!("a record is over the limit of {} MiB", MAX_RECORD_BYTES >> 20));
     }
@@ -122,24 +126,30 @@ fn item(row: Row, rules: &Rules, texts: &mut Vec<u8>) -> Result<Item, String> {
     Ok(Item::Text(texts.len() - text.len()..texts.len()))
 }
 
-/// The library's own conversion would turn text that is stored as bytes into Base64.
-fn to_json(field: Field) -> Value {
+/// The library's own conversion would turn text that is stored as bytes into Base64. Bytes that are
+/// not text become an empty array and set `binary`, since they matter only if they are asked for.
+fn to_json(field: Field, binary: &mut bool) -> Value {
     match field {
         Field::Str(text) => text.into(),
-        // Older writers do not mark their text columns as text. Other bytes become no string.
-        Field::Bytes(bytes) => bytes.as_utf8().map_or(Value::Array(Vec::new()), Value::from),
+        // Older writers do not mark their text columns as text.
+        Field::Bytes(bytes) => bytes.as_utf8().map(Value::from).unwrap_or_else(|_| {
+            *binary = true;
+            Value::Array(Vec::new())
+        }),
         // Widened, 0.9 would be 0.8999999762 and fail the filter `score>=0.9`.
         Field::Float(number) => number.to_string().parse::<f64>().map_or(Value::Null, Value::from),
         Field::Group(row) => {
-            row.into_columns().into_iter().map(|(name, field)| (name, to_json(field))).collect()
+            row.into_columns().into_iter().map(|(name, field)| (name, to_json(field, binary))).collect()
         }
-        Field::ListInternal(list) => list.elements().iter().cloned().map(to_json).collect(),
+        Field::ListInternal(list) => {
+            list.elements().iter().map(|item| to_json(item.clone(), binary)).collect()
+        }
         Field::MapInternal(map) => {
-            let name = |key: &Field| match to_json(key.clone()) {
-                Value::String(name) => name,
-                other => other.to_string(),
+            let entry = |(key, value): &(Field, Field)| match to_json(key.clone(), binary) {
+                Value::String(name) => (name, to_json(value.clone(), binary)),
+                other => (other.to_string(), to_json(value.clone(), binary)),
             };
-            map.entries().iter().map(|(key, value)| (name(key), to_json(value.clone()))).collect()
+            map.entries().iter().map(entry).collect()
         }
         other => other.to_json_value(),
     }

@@ -99,7 +99,7 @@ pub(super) fn text_of<'a>(record: &'a Value, rules: &Rules) -> Result<Option<&'a
             Value::String(text) => Some(text.clone()),
             other => Some(other.to_string()),
         };
-        if !filter.accepts(spelling.as_deref()) {
+        if !filter.accepts(spelling.as_deref())? {
             return Ok(None);
         }
     }
@@ -109,6 +109,17 @@ pub(super) fn text_of<'a>(record: &'a Value, rules: &Rules) -> Result<Option<&'a
         other => {
             Err(format!("the field `{}` should be a string, and is {}", rules.field.as_str(), kind(other)))
         }
+    }
+}
+
+/// Names what pasting and editing by hand leave in a file of records, if `line` starts with it.
+pub(super) fn stray_line(line: &[u8]) -> Option<&'static str> {
+    match line.trim_ascii_start() {
+        [b'`', b'`', b'`', ..] => Some("this is a Markdown code fence and no record; remove it"),
+        [b'#', ..] | [b'/', b'/' | b'*', ..] => {
+            Some("this is a comment, which the format does not allow; remove it")
+        }
+        _ => None,
     }
 }
 
@@ -126,6 +137,7 @@ pub(super) fn parse_json(text: &str) -> Result<Value, (u64, String)> {
                 format!("a record is nested deeper than the limit of {MAX_NESTING} levels")
             }
             _ if fault.is_eof() => "bad JSON: the record stops before it is closed".to_owned(),
+            _ if let Some(reason) = stray_line(text.as_bytes()) => reason.to_owned(),
             reason => format!("bad JSON at column {}: {reason}", fault.column()),
         };
         Err((fault.line().saturating_sub(1) as u64, reason))
@@ -188,7 +200,7 @@ impl Filter {
             source: source.into(),
             passes,
             value: value.into(),
-            number: number(value),
+            number: value.parse().ok().filter(|number: &f64| number.is_finite()),
         })
     }
 
@@ -198,13 +210,21 @@ impl Filter {
     }
 
     /// Numbers compare as numbers, `true` and `false` in any letter case, and the rest as text.
-    pub fn accepts(&self, found: Option<&str>) -> bool {
+    pub fn accepts(&self, found: Option<&str>) -> Result<bool, String> {
         let is_equality = self.passes[0] == self.passes[2];
         let ordering = match (found, self.number) {
             (Some(found), Some(wanted)) => match (found.parse::<i128>(), self.value.parse::<i128>()) {
                 // Long ids lose digits as floats.
                 (Ok(found), Ok(wanted)) => Some(found.cmp(&wanted)),
-                _ => number(found).and_then(|found| found.partial_cmp(&wanted)),
+                _ => match found.parse::<f64>() {
+                    Ok(found) => found.partial_cmp(&wanted),
+                    Err(_) if is_equality || found.is_empty() => None,
+                    // Such as `0,7`, which would otherwise fail both `>0.5` and `<=0.5`.
+                    Err(_) => {
+                        let reason = format!("expected a number such as 1234.5, and found `{found:.40}`");
+                        return Err(self.explain(&reason));
+                    }
+                },
             },
             (Some(found), None) if ["true", "false"].iter().any(|word| word.eq_ignore_ascii_case(found)) => {
                 Some(found.to_ascii_lowercase().cmp(&self.value.to_ascii_lowercase()))
@@ -213,10 +233,7 @@ impl Filter {
             (None, _) => (self.value == "null").then_some(std::cmp::Ordering::Equal),
         };
         // What cannot be compared is unequal, and neither less nor greater.
-        ordering.map_or(is_equality && self.passes[0], |ordering| self.passes[(ordering as i8 + 1) as usize])
+        Ok(ordering
+            .map_or(is_equality && self.passes[0], |ordering| self.passes[(ordering as i8 + 1) as usize]))
     }
-}
-
-fn number(text: &str) -> Option<f64> {
-    text.parse().ok().filter(|number: &f64| number.is_finite())
 }

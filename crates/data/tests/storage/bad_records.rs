@@ -8,7 +8,7 @@ const LIMIT_BYTES: usize = 128 << 20;
 
 #[test]
 fn each_kind_of_bad_record_names_its_line_and_can_be_skipped() {
-    let cases: [(&str, &[u8], &str, &str); 12] = [
+    let cases: [(&str, &[u8], &str, &str); 15] = [
         ("a.jsonl", b"{\"text\":\"a\"}\n\n{\"text\": oops}\n{\"text\":\"b\"}", "bad JSON", "ab"),
         ("a.jsonl", b"{\"text\":\"a\"}\r\n\r\n{\"body\":\"x\"}\r\n{\"text\":\"b\"}", "`body`", "ab"),
         ("a.jsonl", b"{\"text\":\"a\"}\n\n[1]\n{\"text\":\"b\"}", "an array", "ab"),
@@ -19,6 +19,9 @@ fn each_kind_of_bad_record_names_its_line_and_can_be_skipped() {
         ("a.json", b"[{\"text\":\"a\"},\n{\"text\":\"b\"},\n{\"text\":\"c", "cut short", "ab"),
         ("a.json", b"[\n{\"text\":\"a\"},\n{\"text\":\"b\"}", "never closes", "ab"),
         ("a.csv", b"id,text\n1,a\n2,one, two\n3,b", "expected 2 cells and found 3", "ab"),
+        ("a.jsonl", b"{\"text\":\"a\"}\n\n// note\n{\"text\":\"b\"}", "a comment", "ab"),
+        ("a.json", b"[{\"text\":\"a\"},\n{\"text\":\"b\"}]\n```\n", "Markdown code fence", "ab"),
+        ("a.csv", b"id,text\n1,a\n```\n3,b", "Markdown code fence", "ab"),
         ("a.csv", b"id,text\r\n1,a\r\n2\r\n3,b", "expected 2 cells and found 1", "ab"),
         ("a.csv", b"id,text\n1,a\n2,\"open\n3,b", "quote never closes", "a"),
     ];
@@ -28,6 +31,35 @@ fn each_kind_of_bad_record_names_its_line_and_can_be_skipped() {
         let (texts, report) = read(name, contents, &skipping()).unwrap();
         assert_eq!((&*texts.concat(), report.skipped), (kept, 1), "{reason}");
         assert!(report.first_skipped[0].starts_with(&place), "{report:?}");
+    }
+}
+
+#[test]
+fn random_damage_stops_the_job_exactly_when_it_would_be_skipped() {
+    let (good, mut rng, scratch) = (awkward_documents(11, 4), fastrand::Rng::with_seed(11), Scratch::new());
+    let array = format!("[{}]", jsonl(&good).replacen('\n', ",\n", 3));
+    for (name, clean) in [("a.jsonl", jsonl(&good)), ("a.json", array), ("a.csv", csv(&good, ','))] {
+        let mut stopped = 0;
+        for _ in 0..3000 {
+            let mut bytes = clean.clone().into_bytes();
+            for _ in 0..rng.usize(1..4) {
+                let at = rng.usize(..=bytes.len());
+                let removed = rng.choice([0, 1, 1, 20, 5000]).unwrap();
+                let stray =
+                    rng.choice(["", "\"", "\\", ",", "\r", "\n", "{", "}", "[", "]", "\0", "\u{feff}", " "]);
+                bytes.splice(at..bytes.len().min(at + removed), stray.unwrap().bytes());
+            }
+            let path = [scratch.write(name, &bytes)];
+            let lenient = read_paths(&path, &skipping()).unwrap();
+            match read_paths(&path, &options()) {
+                Ok(strict) => assert_eq!(strict, lenient),
+                Err(error) => {
+                    assert!(error.to_string().ends_with(&lenient.1.first_skipped[0]), "{error}");
+                    stopped += 1;
+                }
+            }
+        }
+        assert!((1000..3000).contains(&stopped), "{name}: {stopped}");
     }
 }
 

@@ -126,6 +126,12 @@ fn filters_compare_text_numbers_and_booleans_and_count_what_they_drop() {
 }
 
 #[test]
+fn a_decimal_comma_is_not_silently_filtered_out() {
+    let outcome = read("a.csv", "text;score\na;1\nb;0,7\n", &options().filter("score>0.5"));
+    fails(outcome, ErrorKind::Input, &["line 3", "`score>0.5`", "`0,7`"]);
+}
+
+#[test]
 fn a_filter_on_plain_text_is_refused_and_not_ignored() {
     fails(read("a.txt", "words", &options().filter("lang=en")), ErrorKind::Settings, &["a.txt", "no fields"]);
 }

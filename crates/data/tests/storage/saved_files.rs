@@ -56,6 +56,7 @@ fn tables_are_read_as_spreadsheets_save_them() {
         "\"id\",\" TEXT \"\n\"1\",\"one, two\"\n\"2\",\"three\"\n",
         "Export of March\n\nid,text\n1,\"one, two\"\n2,three\n",
         "Export of March,,\n,,\nid,text,\n1,\"one, two\",\n,,\n2,three,\n,,\n",
+        "id,text\n1,\"one, two\"\n\u{feff}id,text\n2,three\n",
         ",text\n0,\"one, two\"\n1,three\n",
         "text\n\"one, two\"\nthree",
     ];
