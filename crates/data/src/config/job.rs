@@ -60,6 +60,11 @@ impl Config {
         }
     }
 
+    /// Whether the inputs are stores or token files, and not text.
+    pub fn is_tokenized(&self) -> Result<bool> {
+        Ok(matches!(self.open_inputs()?, Opened::Tokens(_)))
+    }
+
     /// The inputs as one store, and of that the side that `split` names. Text is tokenized into memory.
     pub fn store(&self) -> Result<Store> {
         self.store_watched(&|_, options| options)

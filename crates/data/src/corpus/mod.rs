@@ -77,16 +77,30 @@ impl Corpus {
 
     /// Calls `visit` with the text of each document, on this thread.
     pub fn for_each(&self, mut visit: impl FnMut(&str)) -> Result<ReadReport> {
+        self.try_for_each(|text| {
+            visit(text);
+            Ok(())
+        })
+    }
+
+    /// Like [`for_each`](Self::for_each), where an error from `visit` stops the reading.
+    pub fn try_for_each<E: From<crate::Error>>(
+        &self,
+        mut visit: impl FnMut(&str) -> Result<(), E>,
+    ) -> Result<ReadReport, E> {
         let (mut visitor, mut report, mut joined) = (self.visitor(), ReadReport::default(), String::new());
         for chunk in self.chunks(self.whole(), Arc::new(|text| text.char_indices().last().map(|last| last.0)))
         {
-            report.add(visitor.visit(&chunk?, |text, ends| {
+            let mut outcome = Ok(());
+            let visited = visitor.visit(&chunk?, |text, ends| {
                 joined.push_str(text);
-                if ends {
-                    visit(&joined);
+                if ends && outcome.is_ok() {
+                    outcome = visit(&joined);
                     joined.clear();
                 }
-            })?);
+            });
+            outcome?;
+            report.add(visited?);
         }
         Ok(report)
     }

@@ -1,0 +1,68 @@
+//! `tokenloom decode`.
+
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use tokenloom_data::{Corpus, Documents, InputFormat, ReadOptions, Result, TokenId, Tokenizer, error};
+
+use crate::{Failure, Outcome, output};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Files with one JSON array of ids a line
+    #[arg(value_name = "INPUT", default_value = "-")]
+    inputs: Vec<PathBuf>,
+    /// The tokenizer
+    #[arg(long, value_name = "NAME", default_value = "gpt2")]
+    tokenizer: String,
+    /// Write U+FFFD for part of a character, which is otherwise an error
+    #[arg(long, conflicts_with = "bytes")]
+    lossy: bool,
+    /// Write the tokens' bytes as they are
+    #[arg(long, conflicts_with = "json")]
+    bytes: bool,
+    /// Write each document as one JSON string a line
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    fn decode(&self, line: &str, tokenizer: &Tokenizer) -> Result<Vec<u8>> {
+        let ids: Vec<TokenId> = serde_json::from_str(line).map_err(|cause| {
+            let reason = cause.to_string();
+            error!(
+                Input,
+                "expected a JSON array of ids, such as [15496, 11]: {}",
+                reason.split(" at line ").next().unwrap_or_default()
+            )
+        })?;
+        if self.bytes {
+            return tokenizer.decode_bytes(&ids);
+        }
+        let text = if self.lossy { tokenizer.decode_lossy(&ids)? } else { tokenizer.decode(&ids)? };
+        Ok(if self.json { serde_json::Value::from(text).to_string() } else { text }.into_bytes())
+    }
+}
+
+pub fn run(args: &Args) -> Outcome {
+    let tokenizer = Tokenizer::load(&args.tokenizer)?;
+    let options = ReadOptions::default().format(InputFormat::Text).documents(Documents::Line);
+    let (mut out, mut count) = (output::stdout(), 0);
+    Corpus::open(&args.inputs, &options)?.try_for_each(|line| -> Result<(), Failure> {
+        count += 1;
+        let text =
+            args.decode(line, &tokenizer).map_err(|error| error.at(format_args!("line {count} of ids")))?;
+        out.write_all(if count > 1 { b"\n" } else { b"" })?;
+        Ok(out.write_all(&text)?)
+    })?;
+    if count == 0 {
+        return Err(error!(Input, "there are no ids to decode: the input is empty").into());
+    }
+    // A lone document comes out byte for byte, so that `encode FILE | decode` gives the file back.
+    if count > 1 || args.json || std::io::stdout().is_terminal() {
+        out.write_all(b"\n")?;
+    }
+    out.flush()?;
+    Ok(ExitCode::SUCCESS)
+}

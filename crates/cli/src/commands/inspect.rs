@@ -1,0 +1,95 @@
+//! `tokenloom inspect`.
+
+use serde_json::{Value, json};
+use tokenloom_data::{ReadReport, Store, Tokenizer};
+
+use crate::flags::{self, InputFlags, SplitFlags};
+use crate::output::{self, grouped, inert};
+use crate::{Outcome, progress};
+
+/// Unless a document is asked for, only this much of the first is shown.
+const PREVIEW_TOKENS: u64 = 100;
+const BAR_COLUMNS: u64 = 40;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show this document whole, counted from 0 [default: the start of the first]
+    #[arg(long, value_name = "N")]
+    document: Option<u64>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    input: InputFlags,
+    #[command(flatten)]
+    split: SplitFlags,
+}
+
+/// A store's counts and settings, as JSON and as labelled lines.
+pub fn describe(store: &Store) -> (Value, Vec<(&'static str, String)>) {
+    let info = store.info();
+    let tokenizer = info
+        .tokenizer
+        .as_ref()
+        .zip(info.vocab_size)
+        .map(|(name, size)| format!("{name}, {} ids", grouped(size)));
+    let added = if info.added_after.is_empty() {
+        String::new()
+    } else {
+        format!(", with {:?} after each document", info.added_after)
+    };
+    let mut lines = vec![
+        ("format", format!("{}, {}", info.format, info.dtype)),
+        ("shards", grouped(info.shards)),
+        ("tokenizer", tokenizer.unwrap_or_else(|| "not recorded".into())),
+        ("documents", info.documents.map_or_else(|| "not recorded".into(), grouped)),
+        ("tokens", format!("{}{added}", grouped(info.tokens))),
+    ];
+    let ReadReport { text_bytes, empty, filtered, skipped, .. } = info.report;
+    if text_bytes > 0 {
+        let [text_bytes, empty, filtered, skipped] = [text_bytes, empty, filtered, skipped].map(grouped);
+        lines.push((
+            "read",
+            format!(
+                "{text_bytes} bytes of text; left out: {empty} empty, {filtered} filtered, {skipped} bad"
+            ),
+        ));
+    }
+    (json!(info), lines)
+}
+
+pub fn run(args: &Args) -> Outcome {
+    let store =
+        flags::require_input(args.input.config()?.overlaid(&args.split)?)?.store_watched(&progress::watch)?;
+    let (mut object, mut lines) = describe(&store);
+
+    let histogram = store.length_histogram()?;
+    let tallest = histogram.iter().map(|bucket| bucket.documents).max().unwrap_or(1);
+    for (index, bucket) in histogram.iter().enumerate() {
+        let bar = "#".repeat((bucket.documents * BAR_COLUMNS).div_ceil(tallest) as usize);
+        let line = format!(
+            "{:>9} to {:<9} {:>11} {bar}",
+            grouped(bucket.from),
+            grouped(bucket.to),
+            grouped(bucket.documents)
+        );
+        lines.push((if index == 0 { "lengths" } else { "" }, line.trim_end().into()));
+    }
+
+    let range = match args.document {
+        None if store.document_count() == 0 => 0..store.token_count(),
+        index => store.document_range(index.unwrap_or(0))?,
+    };
+    let end = if args.document.is_some() { range.end } else { range.end.min(range.start + PREVIEW_TOKENS) };
+    let ids = store.tokens(range.start..end)?;
+    let text = match store.tokenizer() {
+        Some(tokenizer) => Some(tokenizer.decode_lossy(&ids)?),
+        None => Tokenizer::gpt2().decode_lossy(&ids).ok(),
+    };
+    let shown = text.as_deref().map_or_else(|| format!("{ids:?}"), inert);
+    let guessed = if store.tokenizer().is_none() && text.is_some() { "(as gpt2) " } else { "" };
+    lines.push(("document", format!("{guessed}{shown}{}", if end < range.end { " …" } else { "" })));
+    object["histogram"] = json!(histogram);
+    object["document"] = json!({"index": args.document.unwrap_or(0), "tokens": range.end - range.start, "ids": ids, "text": text});
+    output::summary(args.json, &object, &lines)
+}

@@ -1,0 +1,11 @@
+//! The commands that need no libtorch.
+
+pub mod batches;
+pub mod convert;
+pub mod decode;
+pub mod encode;
+pub mod inspect;
+pub mod prepare;
+mod show;
+mod stats;
+pub mod verify;

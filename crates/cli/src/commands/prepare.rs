@@ -1,0 +1,82 @@
+//! `tokenloom prepare`.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use serde::Serialize;
+use serde_json::json;
+use tokenloom_data::{ByteSize, TaskReport};
+
+use super::inspect;
+use crate::flags::{self, InputFlags};
+use crate::{Outcome, notes, output, progress};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    output: OutputFlags,
+    /// Replace a store, or another job's unfinished work, in the folder
+    #[arg(long)]
+    overwrite: bool,
+    /// Run only share I of N, counted from 0, and do not commit
+    #[arg(long, value_name = "I/N", value_parser = share, conflicts_with = "commit")]
+    task: Option<(u64, u64)>,
+    /// Commit what the shares have finished, and run no task
+    #[arg(long)]
+    commit: bool,
+    /// Print the summary as one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    input: InputFlags,
+}
+
+#[derive(clap::Args, Serialize)]
+struct OutputFlags {
+    /// The folder to write
+    #[arg(long, short, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// How much input goes into one task, and so one shard [default: 256M]
+    #[arg(long, value_name = "SIZE")]
+    shard_size: Option<ByteSize>,
+}
+
+fn share(text: &str) -> Result<(u64, u64), String> {
+    let numbers =
+        text.split_once('/').and_then(|(index, shares)| Some((index.parse().ok()?, shares.parse().ok()?)));
+    numbers.ok_or_else(|| "expected two whole numbers, such as 0/8".into())
+}
+
+fn tasks_line(TaskReport { planned, ran, kept, .. }: TaskReport) -> (&'static str, String) {
+    ("tasks", format!("{ran} run and {kept} found finished, of {planned} planned"))
+}
+
+pub fn run(args: &Args) -> Outcome {
+    let started = Instant::now();
+    let config = flags::require_input(args.input.config()?.overlaid(&args.output)?)?;
+    let corpus = config.corpus()?;
+    let prepare = config
+        .prepare(&corpus, &progress::watch(&corpus, config.tokenize_options()?))?
+        .overwrite(args.overwrite);
+    if let Some((index, shares)) = args.task {
+        let tasks = prepare.run_share(index, shares)?;
+        drop(prepare);
+        let next = (
+            "next",
+            "when every share is done, run the same command with --commit in place of --task".into(),
+        );
+        return output::summary(args.json, &json!({"tasks": tasks}), &[tasks_line(tasks), next]);
+    }
+    let (store, tasks) = match args.commit {
+        true => (prepare.commit()?, None),
+        false => prepare.run_reporting().map(|(store, tasks)| (store, Some(tasks)))?,
+    };
+    drop(prepare);
+    notes::reading(store.report());
+    let (mut object, mut lines) = inspect::describe(&store);
+    let seconds = started.elapsed().as_secs_f64();
+    (object["tasks"], object["seconds"]) = (json!(tasks), json!(seconds));
+    lines.extend(tasks.map(tasks_line));
+    lines.push(("time", format!("{seconds:.3} s")));
+    output::summary(args.json, &object, &lines)
+}

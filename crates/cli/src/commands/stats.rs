@@ -1,0 +1,132 @@
+//! `tokenloom batches --stats`.
+
+use std::time::Instant;
+
+use serde_json::json;
+use tokenloom_data::{BatchInfo, Config, Loader, Result, SourceReport, State, Store, TailReport};
+
+use crate::Outcome;
+use crate::output::{self, grouped, percent};
+
+/// What this rank has been given.
+pub struct Stats {
+    started: Instant,
+    first_batch_seconds: Option<f64>,
+    pub batches: u64,
+    rows: u64,
+    slots: u64,
+    padding: u64,
+    loss_tokens: u64,
+    pub state: State,
+}
+
+impl Stats {
+    pub fn new(started: Instant, state: State) -> Self {
+        Self {
+            started,
+            first_batch_seconds: None,
+            batches: 0,
+            rows: 0,
+            slots: 0,
+            padding: 0,
+            loss_tokens: 0,
+            state,
+        }
+    }
+
+    pub fn add(&mut self, info: BatchInfo) {
+        self.first_batch_seconds.get_or_insert_with(|| self.started.elapsed().as_secs_f64());
+        self.batches += 1;
+        self.rows += info.rows as u64;
+        self.slots += (info.rows * info.width) as u64;
+        self.padding += info.padding;
+        self.loss_tokens += info.loss_tokens;
+        self.state = info.state;
+    }
+
+    fn sources(&self, config: &Config, loader: &Loader) -> Result<Vec<SourceReport>> {
+        let mut reports = loader.mixture_report(&self.state);
+        reports.iter_mut().zip(config.mixture()?).for_each(|(report, source)| report.name = source.name);
+        Ok(reports)
+    }
+
+    pub fn mixture_lines(&self, config: &Config, loader: &Loader) -> Result<Vec<String>> {
+        let line = |SourceReport { name, weight, rows, share, passes, .. }| {
+            format!(
+                "{name}: {} rows, a share of {} for a weight of {}, {passes:.3} passes",
+                grouped(rows),
+                percent(share),
+                percent(weight)
+            )
+        };
+        Ok(self.sources(config, loader)?.into_iter().map(line).collect())
+    }
+
+    pub fn print(&self, config: &Config, loader: &Loader, json: bool) -> Outcome {
+        let (seconds, tokens) = (self.started.elapsed().as_secs_f64(), self.slots - self.padding);
+        let (padding_share, tokens_per_second) =
+            (self.padding as f64 / self.slots.max(1) as f64, (tokens as f64 / seconds) as u64);
+        let (coverage, tail, read) = (loader.coverage(), loader.tail_report(), loader.read_report());
+        let [documents, stored_tokens] =
+            [Store::document_count, Store::token_count].map(|count| loader.stores().map(count).sum::<u64>());
+        let object = json!({
+            "batches": self.batches,
+            "rows": self.rows,
+            "tokens": tokens,
+            "loss_tokens": self.loss_tokens,
+            "padding": self.padding,
+            "padding_share": padding_share,
+            "lost_share": coverage.map(|coverage| coverage.lost_share()),
+            "seconds": seconds,
+            "first_batch_seconds": self.first_batch_seconds,
+            "tokens_per_second": tokens_per_second,
+            "data": coverage.map(|_| json!({"split": config.split, "documents": documents, "tokens": stored_tokens})),
+            "epoch": coverage,
+            "tail": tail,
+            "sources": self.sources(config, loader)?,
+            "read": read,
+        });
+
+        let mut lines = vec![
+            ("batches", grouped(self.batches)),
+            ("rows", grouped(self.rows)),
+            ("tokens", format!("{}, with {} in the loss", grouped(tokens), grouped(self.loss_tokens))),
+            ("padding", format!("{} slots ({})", grouped(self.padding), percent(padding_share))),
+        ];
+        if let Some(epoch) = coverage {
+            let [lost, untrained, pairs] =
+                [epoch.lost_tokens, epoch.untrained_pairs, epoch.pairs].map(grouped);
+            lines.push((
+                "data",
+                format!(
+                    "{} documents, {} tokens, {} rows an epoch",
+                    grouped(documents),
+                    grouped(stored_tokens),
+                    grouped(epoch.rows)
+                ),
+            ));
+            lines.push((
+                "lost",
+                format!(
+                    "{lost} tokens an epoch ({}); {untrained} of {pairs} pairs untrained",
+                    percent(epoch.lost_share())
+                ),
+            ));
+        }
+        if tail != TailReport::default() {
+            lines.push((
+                "tail",
+                format!(
+                    "rows an epoch: {} dropped, {} repeated, {} filler",
+                    tail.dropped_rows, tail.repeated_rows, tail.filler_rows
+                ),
+            ));
+        }
+        lines.extend(self.mixture_lines(config, loader)?.into_iter().map(|line| ("source", line)));
+        lines.push((
+            "speed",
+            format!("{} tokens a second, {seconds:.3} s in all", grouped(tokens_per_second)),
+        ));
+        output::summary(json, &object, &lines)
+    }
+}

@@ -1,0 +1,298 @@
+//! The flags that mirror config keys. Each group serializes to the keys that it sets.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use clap::builder::PossibleValuesParser as OneOf;
+use serde::Serialize;
+use serde_json::{Map, Value};
+use tokenloom_data::{
+    ByteSize, Config, Documents, Dtype, InputFormat, LayoutKind, OnError, Order, Overlong, Packing,
+    PositionIds, Result, Special, Split, Tail, error,
+};
+
+/// Lays `flags` over `config`. A switch `x` sets its key, `no_x` clears it, and one that is off says nothing.
+pub fn overlay(config: &Config, flags: &impl Serialize) -> Result<Config> {
+    let Ok(Value::Object(flags)) = serde_json::to_value(flags) else {
+        return Err(error!(Settings, "paths must be UTF-8"));
+    };
+    let given = flags.into_iter().filter(|(_, value)| *value != false);
+    let keys = given.map(|(key, value)| {
+        key.strip_prefix("no_").map_or((key.clone(), value), |key| (key.into(), false.into()))
+    });
+    config.overlaid(&keys.collect::<Map<_, _>>())
+}
+
+/// Takes the rank from the variables that torchrun sets, where nothing else gives it.
+pub fn with_rank_from_environment(mut config: Config) -> Result<Config> {
+    for (name, setting) in [("RANK", &mut config.rank), ("WORLD_SIZE", &mut config.world_size)] {
+        if let (None, Some(text)) = (&setting, std::env::var(name).ok().filter(|text| !text.is_empty())) {
+            *setting = Some(text.trim().parse().map_err(|_| {
+                error!(Settings, "the variable {name} is `{text}`, and should be a whole number")
+            })?);
+        }
+    }
+    Ok(config)
+}
+
+fn finite(text: &str) -> Result<f64, String> {
+    text.trim()
+        .parse()
+        .ok()
+        .filter(|number: &f64| number.is_finite())
+        .ok_or_else(|| "expected a number".into())
+}
+
+// Where documents come from, and how they become ids.
+#[derive(Args, Serialize)]
+pub struct InputFlags {
+    /// Files, folders, globs, stores, token files, or - for stdin
+    #[arg(value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+    /// A TOML file of settings, which flags override
+    #[arg(long, short, value_name = "FILE")]
+    #[serde(skip)]
+    config: Option<PathBuf>,
+    /// Threads; with 0 the main thread does the work [default: the cores]
+    #[arg(long, value_name = "N")]
+    workers: Option<usize>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    reading: ReadFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    tokens: TokenFlags,
+}
+
+impl InputFlags {
+    pub fn config(&self) -> Result<Config> {
+        overlay(&self.config.as_ref().map(Config::load).transpose()?.unwrap_or_default(), self)
+    }
+}
+
+/// Commands that would have no use for the built-in sample refuse to go without an input.
+pub fn require_input(config: Config) -> Result<Config> {
+    match config.inputs.is_empty() && config.sources.is_empty() {
+        true => Err(error!(
+            Settings,
+            "no input was named; give a file, a folder, a glob, a store, or - for stdin"
+        )),
+        false => Ok(config),
+    }
+}
+
+#[derive(Args, Serialize)]
+#[command(next_help_heading = "Reading")]
+struct ReadFlags {
+    /// The field or column that holds the text; dots go down a level [default: text]
+    #[arg(long, value_name = "PATH")]
+    field: Option<String>,
+    /// Keep only records that meet a condition, such as lang=en or 'meta.score>=0.5'; may be repeated
+    #[arg(long, value_name = "CONDITION")]
+    filter: Vec<String>,
+    /// What one document is, in plain text [default: file]
+    #[arg(long, value_name = "UNIT", value_parser = OneOf::new(Documents::NAMES))]
+    documents: Option<String>,
+    /// The inputs' format [default: by name and content]
+    #[arg(long, value_name = "FORMAT", value_parser = OneOf::new(InputFormat::NAMES))]
+    input_format: Option<String>,
+    /// The encoding of inputs that are not UTF-8 or UTF-16, such as gb18030 or windows-1252
+    #[arg(long, value_name = "NAME")]
+    encoding: Option<String>,
+    /// Take " in CSV and TSV as an ordinary character
+    #[arg(long)]
+    literal_quotes: bool,
+    /// Whether a bad record stops the job, or is skipped and counted [default: stop]
+    #[arg(long, value_name = "POLICY", value_parser = OneOf::new(OnError::NAMES))]
+    on_error: Option<String>,
+}
+
+#[derive(Args, Serialize)]
+#[command(next_help_heading = "Tokens")]
+struct TokenFlags {
+    /// The tokenizer [default: a store's own, else gpt2]
+    #[arg(long, value_name = "NAME")]
+    tokenizer: Option<String>,
+    /// Put EOS after each document [default: yes, except for one plain-text file and in encode]
+    #[arg(long, overrides_with = "no_eos")]
+    eos: bool,
+    /// Put no EOS after documents
+    #[arg(long)]
+    no_eos: bool,
+    /// Whether text that spells a special token stays text, or becomes that token [default: text]
+    #[arg(long, value_name = "POLICY", value_parser = OneOf::new(Special::NAMES))]
+    special: Option<String>,
+    /// The width of stored ids, or of those in a bare token file [default: the narrowest]
+    #[arg(long, value_name = "TYPE", value_parser = OneOf::new(Dtype::NAMES))]
+    dtype: Option<String>,
+}
+
+#[derive(Args, Serialize)]
+#[command(next_help_heading = "Split")]
+pub struct SplitFlags {
+    /// Use one side of a split by a hash of each document
+    #[arg(long, value_name = "SIDE", value_parser = OneOf::new(Split::NAMES))]
+    split: Option<String>,
+    /// The share of documents that is held out [default: 0.1]
+    #[arg(long, value_name = "SHARE", value_parser = finite)]
+    validation_share: Option<f64>,
+}
+
+// Everything that a loader is made from.
+#[derive(Args)]
+pub struct JobFlags {
+    #[command(flatten)]
+    input: InputFlags,
+    #[command(flatten)]
+    loader: LoaderFlags,
+}
+
+impl JobFlags {
+    pub fn config(&self) -> Result<Config> {
+        overlay(&self.input.config()?, &self.loader)
+    }
+}
+
+#[derive(Args, Serialize)]
+struct LoaderFlags {
+    #[command(flatten)]
+    #[serde(flatten)]
+    rows: RowFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    order: OrderFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    split: SplitFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    run: RunFlags,
+}
+
+#[derive(Args, Serialize)]
+#[command(next_help_heading = "Rows")]
+struct RowFlags {
+    /// How tokens are cut into rows [default: windows]
+    #[arg(long, value_parser = OneOf::new(LayoutKind::NAMES))]
+    layout: Option<String>,
+    /// The slots in a row [default: 256]
+    #[arg(long, value_name = "N")]
+    max_length: Option<u64>,
+    /// windows: the distance from one to the next [default: half of max-length]
+    #[arg(long, value_name = "N")]
+    stride: Option<u64>,
+    /// packed: fill rows in order, or fit whole documents [default: cut]
+    #[arg(long, value_parser = OneOf::new(Packing::NAMES))]
+    packing: Option<String>,
+    /// padded, packed: what becomes of a document that is longer than a row [default: split]
+    #[arg(long, value_name = "POLICY", value_parser = OneOf::new(Overlong::NAMES))]
+    overlong: Option<String>,
+    /// packed: let attention cross the documents of a row
+    #[arg(long, overrides_with = "no_attend_across")]
+    attend_across: bool,
+    #[arg(long, hide = true)]
+    no_attend_across: bool,
+    /// packed: count positions from each document's start, or from the row's [default: restart]
+    #[arg(long, value_name = "COUNTING", value_parser = OneOf::new(PositionIds::NAMES))]
+    position_ids: Option<String>,
+    /// padded, packed: leave the EOS after each document out of the loss
+    #[arg(long, overrides_with = "special_loss")]
+    no_special_loss: bool,
+    #[arg(long, hide = true)]
+    special_loss: bool,
+    /// padded: batch rows of like length, up to this many slots, in place of --batch-size
+    #[arg(long, value_name = "N")]
+    max_tokens: Option<u64>,
+    /// The id in slots that hold no token [default: EOS]
+    #[arg(long, value_name = "ID")]
+    pad_id: Option<u32>,
+}
+
+#[derive(Args, Serialize)]
+#[command(next_help_heading = "Order")]
+struct OrderFlags {
+    /// The rows in a batch, on each rank [default: 4]
+    #[arg(long, value_name = "N")]
+    batch_size: Option<u64>,
+    /// Shuffle the rows each epoch [default]
+    #[arg(long, overrides_with = "no_shuffle")]
+    shuffle: bool,
+    /// Keep the rows in order
+    #[arg(long)]
+    no_shuffle: bool,
+    /// Shuffle as DataLoader does, as DistributedSampler does, or in constant memory [default: torch]
+    #[arg(long, value_parser = OneOf::new(Order::NAMES))]
+    order: Option<String>,
+    /// Shuffle the documents once, before rows are cut
+    #[arg(long, overrides_with = "no_shuffle_documents")]
+    shuffle_documents: bool,
+    #[arg(long, hide = true)]
+    no_shuffle_documents: bool,
+    /// Shuffle the documents and cut rows anew each epoch
+    #[arg(long, overrides_with = "no_repack")]
+    repack: bool,
+    #[arg(long, hide = true)]
+    no_repack: bool,
+    /// Leave out an epoch's last step unless it is full
+    #[arg(long, overrides_with = "no_drop_last")]
+    drop_last: bool,
+    #[arg(long, hide = true)]
+    no_drop_last: bool,
+    /// The seed of weights and order [default: 123]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// Mix the inputs, each with its share of rows, such as 0.7,0.3
+    #[arg(long, value_name = "W,...", value_delimiter = ',', value_parser = finite)]
+    weights: Vec<f64>,
+    /// This process's rank, from 0 [default: $RANK, else 0]
+    #[arg(long, value_name = "N")]
+    rank: Option<u64>,
+    /// The number of ranks [default: $WORLD_SIZE, else 1]
+    #[arg(long, value_name = "N")]
+    world_size: Option<u64>,
+    /// How ranks are evened out in an epoch's last step [default: repeat]
+    #[arg(long, value_parser = OneOf::new(Tail::NAMES))]
+    tail: Option<String>,
+}
+
+#[derive(Args, Serialize)]
+#[command(next_help_heading = "Running")]
+struct RunFlags {
+    /// Stop when this many epochs are complete [default: 1, or no limit with --steps]
+    #[arg(long, value_name = "N")]
+    epochs: Option<u64>,
+    /// Stop after this many batches, counted from where this run starts
+    #[arg(long, value_name = "N")]
+    steps: Option<u64>,
+    /// Save the state that follows the last batch
+    #[arg(long, value_name = "FILE")]
+    save_state: Option<PathBuf>,
+    /// Go on from a saved state
+    #[arg(long, value_name = "FILE")]
+    resume: Option<PathBuf>,
+    /// Tokenize while reading, in flat memory and with no shuffling
+    #[arg(long, overrides_with = "no_stream")]
+    stream: bool,
+    #[arg(long, hide = true)]
+    no_stream: bool,
+    /// The most that tokens may take in memory, such as 4G [default: half of what is free]
+    #[arg(long, value_name = "SIZE")]
+    memory_limit: Option<ByteSize>,
+    /// Hand-overs that may wait for each worker [default: 2]
+    #[arg(long, value_name = "N")]
+    prefetch: Option<usize>,
+}
+
+#[derive(Args, Serialize)]
+#[command(next_help_heading = "Embeddings")]
+pub struct ModelFlags {
+    /// The width of the embeddings [default: 256]
+    #[arg(long, value_name = "N")]
+    dim: Option<u64>,
+    /// The rows of the token table [default: the tokenizer's]
+    #[arg(long, value_name = "N")]
+    vocab_size: Option<u64>,
+    /// auto, cpu, cuda or cuda:N [default: auto]
+    #[arg(long)]
+    device: Option<String>,
+}

@@ -1,0 +1,92 @@
+//! What a user should know besides the result, on stderr: nothing is dropped without a word.
+
+use std::fmt::Display;
+use std::io::Write;
+
+use tokenloom_data::{Config, Loader, ReadReport, Result, Store};
+
+use crate::output::{grouped, inert, percent};
+use crate::progress;
+
+fn tell(label: &str, text: impl Display) {
+    let lines: Vec<_> = text.to_string().lines().map(inert).collect();
+    let _ = writeln!(std::io::stderr(), "{label}: {}", lines.join("\n"));
+}
+
+/// Tells of a choice that was made for the user.
+pub fn note(text: impl Display) {
+    tell("note", text);
+}
+
+/// Tells of something that the user may not have wanted.
+pub fn warn(text: impl Display) {
+    tell("warning", text);
+}
+
+pub(crate) fn error(text: impl Display) {
+    tell("error", text);
+}
+
+/// Builds the job's loader behind a progress bar, and tells what it leaves out.
+pub fn load(config: &Config) -> Result<Loader> {
+    let is_set = |name: &str, value: Option<u64>| {
+        std::env::var(name).is_ok_and(|text| text.trim().parse().ok() == value && value.is_some())
+    };
+    if is_set("RANK", config.rank) || is_set("WORLD_SIZE", config.world_size) {
+        note(format_args!(
+            "this is rank {} of {}, as RANK and WORLD_SIZE say",
+            config.rank.unwrap_or(0),
+            config.world_size.unwrap_or(1)
+        ));
+    }
+    let loader = config.loader_watched(&progress::watch)?;
+    for store in loader.stores() {
+        split(config, store);
+        if store.info().format == "memory" {
+            reading(store.report());
+        }
+    }
+    let Some(coverage) = loader.coverage() else { return Ok(loader) };
+    let layout = loader.layout();
+    if coverage.skipped_pairs > 0 {
+        warn(format_args!(
+            "a stride of {} is longer than max_length {}, so {} of {} next-token pairs are never trained",
+            layout.stride(),
+            layout.max_length(),
+            grouped(coverage.untrained_pairs),
+            grouped(coverage.pairs)
+        ));
+    }
+    if layout.has_segments() && coverage.lost_tokens > 0 {
+        warn(format_args!(
+            "{} documents are longer than a row, and --overlong {} loses {} of {} tokens ({})",
+            grouped(coverage.overlong_documents),
+            config.overlong.unwrap_or_default(),
+            grouped(coverage.lost_tokens),
+            grouped(coverage.tokens),
+            percent(coverage.lost_share())
+        ));
+    }
+    Ok(loader)
+}
+
+pub(crate) fn split(config: &Config, store: &Store) {
+    if let Some(side) = config.split {
+        note(format_args!(
+            "the {side} split has {} documents and {} tokens",
+            grouped(store.document_count()),
+            grouped(store.token_count())
+        ));
+    }
+}
+
+pub(crate) fn reading(report: &ReadReport) {
+    if report.empty + report.filtered > 0 {
+        let [documents, empty, filtered] = [report.documents, report.empty, report.filtered].map(grouped);
+        note(format_args!("documents: {documents} kept, {empty} empty, {filtered} filtered out"));
+    }
+    if report.skipped > 0 {
+        let first: String = report.first_skipped.iter().map(|reason| format!("\n  {reason}")).collect();
+        warn(format_args!("bad records skipped: {}, starting with{first}", grouped(report.skipped)));
+    }
+}

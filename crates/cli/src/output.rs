@@ -1,0 +1,81 @@
+//! Results on stdout, where a reader that has gone away is no error.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, StdoutLock, Write};
+use std::process::ExitCode;
+
+use tokenloom_data::{Error, error};
+
+/// Why a command stopped early.
+pub enum Failure {
+    /// Bad usage or input, which gives exit status 2.
+    Error(Error),
+    /// Whoever read the output has had enough.
+    ClosedPipe,
+}
+
+/// How a command ended: with 0, with 1 for a failed comparison or check, or early.
+pub type Outcome = Result<ExitCode, Failure>;
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self::Error(error)
+    }
+}
+
+/// Commands touch other files only through the library, so a bare I/O error is stdout's.
+impl From<io::Error> for Failure {
+    fn from(cause: io::Error) -> Self {
+        match cause.kind() {
+            io::ErrorKind::BrokenPipe => Self::ClosedPipe,
+            _ => Self::Error(error!(Io, "cannot write the output: {cause}")),
+        }
+    }
+}
+
+impl From<serde_json::Error> for Failure {
+    fn from(cause: serde_json::Error) -> Self {
+        io::Error::from(cause).into()
+    }
+}
+
+pub(crate) fn stdout() -> BufWriter<StdoutLock<'static>> {
+    BufWriter::with_capacity(64 << 10, io::stdout().lock())
+}
+
+/// Prints `text` and a line break to stdout.
+pub fn print(text: impl Display) -> Result<(), Failure> {
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+/// Prints a summary as one JSON object, or as labelled lines.
+pub(crate) fn summary(json: bool, object: &serde_json::Value, lines: &[(&str, String)]) -> Outcome {
+    match json {
+        true => print(object)?,
+        false => lines.iter().try_for_each(|(label, text)| print(format_args!("{label:<12}{text}")))?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// A count with commas between its thousands.
+pub fn grouped(count: u64) -> String {
+    indicatif::HumanCount(count).to_string()
+}
+
+pub(crate) fn percent(share: f64) -> String {
+    format!("{:.3}%", share * 100.0)
+}
+
+/// Spells out the characters that a terminal would act on, so that users' text stays text.
+pub(crate) fn inert(text: &str) -> String {
+    let acts = |character: char| {
+        character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    text.chars()
+        .map(
+            |character| {
+                if acts(character) { character.escape_default().to_string() } else { character.into() }
+            },
+        )
+        .collect()
+}
