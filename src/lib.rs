@@ -1,21 +1,66 @@
 //! Text in, training tensors out, with the same numbers as PyTorch.
+//!
+//! Worker threads tokenize text into a [`Store`], and then cut batches from it straight into
+//! tensors. The main thread owns the device and the embedding layers.
+//!
+//! ```
+//! # #[cfg(feature = "torch")] {
+//! use tokenloom::tch::{Device, nn};
+//! use tokenloom::{InputEmbedding, Layout, Loader, Store, Tokenizer};
+//!
+//! # let text = tokenloom::SAMPLE_TEXT.to_owned();
+//! let store = Store::from_text(&text, &Tokenizer::gpt2())?;
+//! let loader = Loader::builder(Layout::windows(4, 5)).batch_size(8).shuffle(false).build(store)?.tensors();
+//! let vs = nn::VarStore::new(Device::cuda_if_available());
+//! let embed = InputEmbedding::builder().vocab_size(50_257).max_length(4).dim(256).build(vs.root())?;
+//! for batch in loader.epoch(0) {
+//!     let x = embed.forward(&batch?.to_device(vs.device())?)?; // [8, 4, 256]
+//! #   assert_eq!(x.size()[1..], [4, 256]);
+//! }
+//! # }
+//! # Ok::<(), tokenloom::Error>(())
+//! ```
+//!
+//! This crate is the libtorch binding, and the only one that names `tch`. It re-exports `tch` and all
+//! of `tokenloom-data`, so it is the one dependency that a user needs. Without the `torch` feature
+//! it is `tokenloom-data` alone.
 
+#[cfg(feature = "torch")]
+mod batch;
+#[cfg(feature = "torch")]
+mod bounds;
+#[cfg(feature = "torch")]
+mod dataloader;
 #[cfg(feature = "torch")]
 mod device;
 #[cfg(feature = "torch")]
+mod embedding;
+#[cfg(feature = "torch")]
 mod error;
+#[cfg(feature = "torch")]
+mod fill;
 #[cfg(feature = "torch")]
 mod link;
 #[cfg(feature = "torch")]
+mod loader;
+#[cfg(feature = "torch")]
 mod mask;
+#[cfg(feature = "torch")]
+mod parity;
 
 #[cfg(feature = "torch")]
 pub use tch;
 pub use tokenloom_data::*;
 
+// `Loader` and `LoaderBuilder` take the places of the data crate's.
 #[cfg(feature = "torch")]
 pub use crate::{
+    batch::TensorBatch,
+    dataloader::{CreateDataloader, create_dataloader},
     device::{DeviceChoice, choose_device, cuda_devices},
+    embedding::{InputEmbedding, InputEmbeddingBuilder, PositionEmbedding, TokenEmbedding},
     link::Libtorch,
+    loader::{Loader, LoaderBuilder},
     mask::{additive_mask, block_diagonal_mask, causal_mask},
+    parity::{Difference, Parity, ParityReport, ParityStage},
 };

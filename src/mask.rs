@@ -9,7 +9,7 @@ use tokenloom_data::{Result, ensure, error};
 use crate::error::Doing;
 
 /// `[length, length]` booleans: each slot sees itself and those before it.
-pub fn causal_mask(length: usize, device: Device) -> Result<Tensor> {
+pub fn causal_mask(length: u64, device: Device) -> Result<Tensor> {
     let length = i64::try_from(length).map_err(|_| error!(Limit, "a mask cannot be {length} long"))?;
     lower_triangle(length, device).doing("make a causal mask")
 }

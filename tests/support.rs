@@ -39,8 +39,7 @@ pub fn python(source: &str) -> Command {
 /// A file of the outside data, or `None` and a note if `TOKENLOOM_TEST_DATA` is unset.
 pub fn test_data(name: &str) -> Option<PathBuf> {
     let Some(folder) = env::var_os("TOKENLOOM_TEST_DATA") else {
-        // Written directly, since the harness hides what `eprintln!` prints in a test that passes.
-        let _ = writeln!(std::io::stderr(), "skipped: TOKENLOOM_TEST_DATA is unset, so there is no {name}");
+        eprintln!("skipped: TOKENLOOM_TEST_DATA is unset, so there is no {name}");
         return None;
     };
     let path = Path::new(&folder).join(name);

@@ -1,3 +1,31 @@
-//! The commands of `tokenloom` that need libtorch.
+//! The commands that need libtorch. `tokenloom` hands them over to this program.
 
-fn main() {}
+mod doctor;
+mod dump;
+mod run;
+
+use std::process::ExitCode;
+
+use tokenloom::{Config, Parity};
+use tokenloom_cli::{Failure, Outcome, TorchCommand, print};
+
+fn main() -> ExitCode {
+    tokenloom_cli::main_with_torch(|command| match command {
+        TorchCommand::Run { config, json, dump } => run::run(&config, json, dump.as_deref()),
+        TorchCommand::Parity { config, json } => parity(&config, json),
+        TorchCommand::Doctor { json } => doctor::doctor(json),
+    })
+}
+
+fn parity(config: &Config, json: bool) -> Outcome {
+    let report = Parity::new().compare(config)?;
+    match if json { print(serde_json::to_string(&report)?) } else { print(&report) } {
+        // A reader that has gone away must not turn a difference into success.
+        Ok(()) | Err(Failure::ClosedPipe) => Ok(ExitCode::from(u8::from(report.difference.is_some()))),
+        Err(failure) => Err(failure),
+    }
+}
+
+fn print_lines(lines: &[(&str, String)]) -> Result<(), Failure> {
+    lines.iter().try_for_each(|(label, text)| print(format_args!("{label:<12}{text}")))
+}

@@ -1,0 +1,13 @@
+//! Token and position embeddings, each usable alone, and their sum.
+//!
+//! Under one seed their weights equal those of PyTorch's `nn.Embedding`, on every device, because
+//! they are drawn on the CPU and then moved. They are ordinary trainable variables of a `VarStore`.
+
+mod input;
+mod position;
+mod table;
+mod token;
+
+pub use input::{InputEmbedding, InputEmbeddingBuilder};
+pub use position::PositionEmbedding;
+pub use token::TokenEmbedding;

@@ -1,0 +1,156 @@
+//! A job as the reference program takes it, and the jobs that PyTorch has no counterpart of.
+
+use serde::Serialize;
+use tokenloom_data::{
+    Config, Corpus, InputFormat, LayoutKind, Order, Result, Special, Store, Tail, TokenId, ensure,
+};
+
+/// An embedding is `dim / 2` times the size of its ids, so only this many batches' are compared.
+pub(super) const EMBEDDED_BATCHES: usize = 64;
+pub(super) const LEARNING_RATE: f64 = 0.1;
+
+/// Python holds every token as an object of its own while it reads them.
+const MAX_TOKENS: u64 = 1 << 28;
+
+/// The fields of `Job` in `reference.py`.
+#[derive(Serialize)]
+pub(super) struct Job<'a> {
+    #[serde(flatten)]
+    pub input: Input,
+    field: &'a str,
+    parse_special: bool,
+    max_length: u64,
+    stride: u64,
+    batch_size: u64,
+    shuffle: bool,
+    drop_last: bool,
+    sampler: Option<(u64, u64, bool)>,
+    seed: u64,
+    epochs: Option<u64>,
+    steps: Option<u64>,
+    vocab_size: Option<u64>,
+    dim: u64,
+    device: String,
+    embedded_batches: usize,
+    learning_rate: f64,
+}
+
+/// The earliest form of the input that the reference program can start from.
+#[derive(Default, Serialize)]
+pub(super) struct Input {
+    files: Vec<(String, InputFormat)>,
+    documents: Vec<String>,
+    pub ids: Option<Vec<TokenId>>,
+    eos: bool,
+    #[serde(skip)]
+    pub note: Option<&'static str>,
+}
+
+/// Refuses a job that the reference program cannot run. It reads nothing.
+pub(super) fn check(config: &Config) -> Result<()> {
+    let (kind, order) = (config.layout().kind(), config.order.unwrap_or_default());
+    let shuffles = config.shuffle != Some(false);
+    for (given, setting, instead) in [
+        (
+            !matches!(kind, LayoutKind::Windows | LayoutKind::Blocks),
+            &*format!("the {kind} layout"),
+            "use windows or blocks",
+        ),
+        (shuffles && order == Order::Feistel, "the feistel order", "use torch or torch-distributed"),
+        (
+            shuffles && order == Order::Torch && config.world_size > Some(1),
+            "ranks in the torch order",
+            "use --order torch-distributed",
+        ),
+        (config.tail == Some(Tail::Mask), "a masked tail", "use repeat or drop"),
+        (!config.mixture()?.is_empty(), "a mixture", "compare one source at a time"),
+        (config.repack == Some(true), "repack", "leave it out"),
+        (config.shuffle_documents == Some(true), "shuffle_documents", "leave it out"),
+        (config.stream == Some(true), "a stream", "use --no-shuffle, which gives the same batches"),
+        (config.resume.is_some() || config.save_state.is_some(), "a saved state", "leave it out"),
+    ] {
+        ensure!(
+            !given,
+            Settings,
+            "PyTorch's DataLoader has no counterpart of {setting} to compare with; {instead}"
+        );
+    }
+    ensure!(
+        config.steps != Some(0) && config.epochs != Some(0),
+        Settings,
+        "a job with no batch has nothing to compare"
+    );
+    Ok(())
+}
+
+impl<'a> Job<'a> {
+    /// The defaults are spelt out again here, so that the loader's are compared too.
+    pub fn new(config: &'a Config, store: &Store, device: String) -> Result<Self> {
+        let tokens = store.token_count();
+        ensure!(
+            tokens <= MAX_TOKENS,
+            Limit,
+            "the input has {tokens} tokens, and parity takes {MAX_TOKENS}; use a part of it"
+        );
+        let (field, drop_last) =
+            (config.field.as_deref().unwrap_or("text"), config.drop_last.unwrap_or(false));
+        let (input, world_size) = (Input::new(config, store, field)?, config.world_size.unwrap_or(1));
+        let distributed = world_size > 1 || config.order == Some(Order::TorchDistributed);
+        let drops_tail = drop_last || config.tail == Some(Tail::Drop);
+        let stored_vocabulary =
+            input.ids.as_ref().and(store.tokenizer()).map(|tokenizer| tokenizer.vocab_size());
+        Ok(Self {
+            input,
+            field,
+            parse_special: config.special == Some(Special::Parse),
+            max_length: config.max_length(),
+            stride: config.layout().stride(),
+            batch_size: config.batch_size.unwrap_or(4),
+            shuffle: config.shuffle.unwrap_or(true),
+            drop_last,
+            sampler: distributed.then_some((world_size, config.rank.unwrap_or(0), drops_tail)),
+            seed: config.seed(),
+            epochs: config.epochs.or(config.steps.is_none().then_some(1)),
+            steps: config.steps,
+            vocab_size: config.vocab_size.or(stored_vocabulary),
+            dim: config.dim(),
+            device,
+            embedded_batches: EMBEDDED_BATCHES,
+            learning_rate: LEARNING_RATE,
+        })
+    }
+}
+
+impl Input {
+    fn new(config: &Config, store: &Store, field: &str) -> Result<Self> {
+        // The inputs have just been loaded, so they fail as a corpus only by being tokens.
+        let corpus =
+            config.corpus().ok().filter(|corpus| corpus.size_bytes().is_some() && config.split.is_none());
+        let Some(corpus) = corpus else {
+            let note = "a store, a split or a pipe has no text to read again, so PyTorch was handed the ids";
+            return Ok(Self {
+                ids: Some(store.tokens(0..store.token_count())?),
+                note: Some(note),
+                ..Self::default()
+            });
+        };
+        if let Some(files) = readable_files(&corpus, field) {
+            let one_text = matches!((&config.inputs[..], &files[..]), ([input], [(path, InputFormat::Text)]) if input == path);
+            return Ok(Self { files, eos: config.eos.unwrap_or(!one_text), ..Self::default() });
+        }
+        let mut documents = Vec::new();
+        corpus.for_each(|document| documents.push(document.to_owned()))?;
+        let note = "PyTorch reads only plain UTF-8 text and JSONL here, so it was handed the documents";
+        let (eos, note) = (!store.info().added_after.is_empty(), (!config.inputs.is_empty()).then_some(note));
+        Ok(Self { documents, eos, note, ..Self::default() })
+    }
+}
+
+fn readable_files(corpus: &Corpus, field: &str) -> Option<Vec<(String, InputFormat)>> {
+    let readable =
+        |format| format == InputFormat::Text || (format == InputFormat::JsonLines && !field.contains('.'));
+    let files = corpus.plain_files()?.into_iter();
+    files
+        .map(|(path, format)| Some((path.to_str()?.to_owned(), format)).filter(|_| readable(format)))
+        .collect()
+}

@@ -1,0 +1,206 @@
+//! Each example runs on the built-in sample, and on the tutorial's text it prints the tutorial's values.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::sync::LazyLock;
+
+use serde_json::Value;
+use tokenloom::create_dataloader;
+
+use crate::support::{Finish, Finished, ROOT, Scratch, assert_mentions, program, test_data};
+
+fn example(name: &str, text: Option<PathBuf>) -> Finished {
+    // Selecting one test binary makes cargo skip the examples, which would leave stale ones to be run.
+    static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| super::cargo_build(["--examples"]));
+    program(PROGRAMS.join("examples").join(name), text).finish()
+}
+
+/// What an example prints for the tutorial's text, and the values that PyTorch gave for it.
+fn on_the_tutorial(name: &str) -> Option<(String, Value)> {
+    let values = serde_json::from_slice(&std::fs::read(test_data("tutorial_values.json")?).unwrap()).unwrap();
+    Some((example(name, Some(test_data("the-verdict.txt")?)).exits(0).stdout, values))
+}
+
+fn items(list: &Value) -> std::slice::Iter<'_, Value> {
+    list.as_array().unwrap().iter()
+}
+
+fn ids(list: &Value) -> String {
+    format!("{:?}", items(list).map(|id| id.as_i64().unwrap()).collect::<Vec<_>>())
+}
+
+#[test]
+fn every_example_runs_on_the_sample_and_fails_plainly_on_bad_input() {
+    let scratch = Scratch::new();
+    let files =
+        std::fs::read_dir(PathBuf::from(ROOT).join("examples")).unwrap().map(|entry| entry.unwrap().path());
+    let sources: Vec<_> =
+        files.filter(|path| path.extension().is_some_and(|ending| ending == "rs")).collect();
+    assert!(sources.len() >= 8);
+    for name in sources.iter().map(|path| path.file_stem().unwrap().to_str().unwrap()) {
+        assert!(example(name, None).exits(0).stdout.lines().count() > 5, "{name}");
+        assert_mentions(&example(name, Some(scratch.path("gone.txt").into())).exits(1).stderr, &["gone.txt"]);
+        let tiny = example(name, Some(scratch.write("tiny.txt", "Hi").into()));
+        assert!(matches!(tiny.status, Some(0 | 1)), "{name}: {tiny:?}");
+    }
+}
+
+#[test]
+fn word_tokens() {
+    let text = Scratch::new();
+    let printed =
+        example("word_tokens", Some(text.write("text.txt", "it was, the it.").into())).exits(0).stdout;
+    assert_mentions(
+        &printed,
+        &[
+            "words: 6 tokens, a vocabulary of 7",
+            "ids      [2, 4, 0, 3, 2, 1]",
+            "new text [2, 4, 3, 5, 6, 6]",
+            "it was the <|endoftext|> <|unk|> <|unk|>",
+            "characters: 15 tokens, a vocabulary of 12",
+        ],
+    );
+}
+
+#[test]
+fn gpt2_tokens() {
+    let Some((printed, values)) = on_the_tutorial("gpt2_tokens") else { return };
+    let Value::Object(text) = &values["verdict"] else { panic!("no values for the text") };
+    let counts =
+        format!("vocabulary: {}\nbytes: {}\ntokens: {}\n", text["vocab_size"], text["bytes"], text["tokens"]);
+    assert_mentions(&printed, &[&counts, "the same text: true", "parsed: [50256]"]);
+}
+
+#[test]
+fn next_token_pairs() {
+    let Some((printed, values)) = on_the_tutorial("next_token_pairs") else { return };
+    let text = &values["verdict"];
+    assert_mentions(&printed, &[&format!("x: {}\ny: {}\n", ids(&text["x"]), ids(&text["y"]))]);
+    for pair in items(&text["pairs"]) {
+        let as_ids = format!("\n{} -> {}\n", ids(&pair["context"]), pair["target"]);
+        assert_mentions(
+            &printed,
+            &[&as_ids, &format!("\n{} -> {}\n", pair["context_text"], pair["target_text"])],
+        );
+    }
+}
+
+#[test]
+fn sliding_windows() {
+    let Some((printed, values)) = on_the_tutorial("sliding_windows") else { return };
+    let rows = |batch: &Value| -> String {
+        let pairs = items(&batch["inputs"]).zip(items(&batch["targets"]));
+        pairs.map(|(inputs, targets)| format!("  {} -> {}\n", ids(inputs), ids(targets))).collect()
+    };
+    assert_mentions(
+        &printed,
+        &[
+            &format!("batches of 1:\n{}", items(&values["stride1_batches"]).map(rows).collect::<String>()),
+            &format!("a batch of 8:\n{}", rows(&values["stride5_batch"])),
+            &format!("seed 123:\n{}", rows(&values["stride5_batch_shuffled_seed123"])),
+        ],
+    );
+    for (stride, second) in [
+        (1, &values["stride1_batches"][1]["inputs"][0]),
+        (4, &values["stride4_first_rows"][1]),
+        (5, &values["stride5_batch"]["inputs"][1]),
+    ] {
+        let counts = &values["window_coverage"][format!("len4_stride{stride}")];
+        let (windows, untrained, pairs) =
+            (&counts["windows"], &counts["pairs_untrained"], &counts["pairs_total"]);
+        let line = format!(
+            "stride {stride}: {windows} windows, window 1 is {}, {untrained} of {pairs} pairs",
+            ids(second)
+        );
+        assert_mentions(&printed, &[&line]);
+    }
+}
+
+#[test]
+fn the_defaults_of_create_dataloader_are_the_tutorials() {
+    let Some((_, values)) = on_the_tutorial("gpt2_tokens") else { return };
+    let text = std::fs::read_to_string(test_data("the-verdict.txt").unwrap()).unwrap();
+    let (loader, expected) = (create_dataloader(&text).build().unwrap(), &values["default_loader"]);
+    let batches = |loader: tokenloom::Loader<_>| {
+        loader.epoch(0).map(Result::unwrap).collect::<Vec<tokenloom::TensorBatch>>()
+    };
+    let (coverage, shuffled) = (loader.coverage().unwrap(), batches(loader));
+    assert_eq!(expected["batches"], shuffled.len());
+    assert_eq!(
+        ids(&[&expected["batch_size"], &expected["max_length"]].map(Value::clone).into()),
+        format!("{:?}", shuffled[0].inputs().size())
+    );
+    assert_eq!(expected["last_batch_rows"], shuffled.last().unwrap().info().rows);
+    assert_ne!(
+        shuffled[0].inputs(),
+        batches(create_dataloader(&text).shuffle(false).build().unwrap())[0].inputs()
+    );
+    let counts = &values["window_coverage"]["len256_stride128"];
+    assert_eq!(counts["windows"], coverage.rows);
+    assert_eq!(counts["in_neither"], coverage.lost_tokens);
+    assert_eq!(counts["input_overlap"], coverage.repeated);
+}
+
+#[test]
+fn token_embeddings() {
+    let Some((printed, values)) = on_the_tutorial("token_embeddings") else { return };
+    let table = |title: &str, key: &str| {
+        let cells =
+            |row| items(row).map(|cell| format!(" {:7.4}", cell.as_f64().unwrap())).collect::<String>();
+        let rows: String =
+            items(&values["embedding_6x3"][key]).map(|row| format!(" {}\n", cells(row))).collect();
+        format!("{title}:\n{rows}")
+    };
+    let tables = [table("each", "weight_4dp"), table("id 3", "lookup_3"), table("ids 5, 1, 3, 2", "lookup")];
+    assert_mentions(&printed, &[&tables.concat(), "one-hot times the table: true"]);
+}
+
+#[test]
+fn position_embeddings() {
+    let Some((printed, values)) = on_the_tutorial("position_embeddings") else { return };
+    let shapes = &values["shapes"];
+    for key in ["inputs", "token_embeddings", "position_embeddings", "input_embeddings", "positions"] {
+        assert_mentions(&printed, &[&format!("{}: {}\n", key.replace('_', " "), ids(&shapes[key]))]);
+    }
+    let start: String =
+        items(&shapes["seed123_sum_first4"]).map(|x| format!(" {:.4}", x.as_f64().unwrap())).collect();
+    let spread = format!("token table: {}\n", shapes["token_weight_std"]);
+    let waves = format!("fixed, position 1: {:.4} {:.4}", 1_f64.sin(), 1_f64.cos());
+    assert_mentions(&printed, &[&format!("starts:{start}\n"), &spread, &waves, "same positions: true"]);
+}
+
+/// These values do not depend on the text.
+#[test]
+fn packing() {
+    assert_mentions(
+        &example("packing", None).exits(0).stdout,
+        &[
+            "padded: 28 of 48 slots are padding (58.33%)\n  1111111111......\n  1111............\n  111111..........\n",
+            "4 tokens are left over",
+            "packed, cut: 12 of 32 slots are padding (37.50%)\n  1111111111222233\n  1111............\n",
+            "packed, best fit: 12 of 32 slots are padding (37.50%)\n  1111111111222222\n  1111............\n",
+            "with EOS, cut: 9 of 32 slots are padding (28.12%)\n  1111111111122222\n  1111111.........\n",
+            "with EOS, best fit: 9 of 32 slots are padding (28.12%)\n  1111111111122222\n  1111111.........\n",
+            "positions: [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 0, 1, 2, 3, 0, 1]",
+            "allows 68 of the 136 causal pairs",
+            "\n    . . . . . . . . . . # # . . . .\n",
+        ],
+    );
+}
+
+#[test]
+fn shuffling() {
+    let printed = example("shuffling", None).exits(0).stdout;
+    let lines: Vec<&str> = printed.lines().collect();
+    // For each way of shuffling: how many orders, and how many sets of rows, its three epochs have.
+    let variety: Vec<_> = lines
+        .chunks(4)
+        .map(|way| {
+            let orders: BTreeSet<_> = way[1..].iter().map(|line| line.split_once(": ").unwrap().1).collect();
+            assert!(orders.iter().all(|order| ('A'..='L').all(|letter| order.matches(letter).count() == 1)));
+            let rows: BTreeSet<BTreeSet<_>> = orders.iter().map(|order| order.split(' ').collect()).collect();
+            (orders.len() > 1, rows.len(), way[1].contains("ABC"))
+        })
+        .collect();
+    assert_eq!(variety, [(false, 1, true), (true, 1, true), (true, 1, false), (true, 3, false)], "{printed}");
+}
