@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from tools import packages, skips
+from tools import bundle, packages, skips, toolchain
 from tools.environment import set_up
 from tools.shell import CARGO_FLAGS, RELEASE, ROOT, SetupError, run, say
 
@@ -65,6 +65,24 @@ def lint(arguments: list[str]) -> int:
     return 0
 
 
+def bench(arguments: list[str]) -> int:
+    """CORPUS...  time tokenloom beside its peers; `./x bench --help` has the options"""
+    set_up("bench")
+    _build()
+    programs = ["--tokenloom", str(RELEASE / "tokenloom"), "--tensors", str(toolchain.build_bench("tensors"))]
+    os.environ["PYTHONPATH"] = str(ROOT)
+    return subprocess.call([packages.python(), "-P", "-m", "benches", *programs, *arguments])
+
+
+def gpu_bundle(arguments: list[str]) -> int:
+    """gather the GPU checks in target/gpu-bundle, for a machine with no Rust"""
+    _refuse(arguments)
+    set_up("run")
+    _build()
+    bundle.make()
+    return 0
+
+
 def setup(arguments: list[str]) -> int:
     """install what the tests need and build nothing; plain cargo works afterwards"""
     _refuse(arguments)
@@ -78,6 +96,8 @@ COMMANDS: dict[str, Callable[[list[str]], int]] = {
     "build": build,
     "test": test,
     "lint": lint,
+    "bench": bench,
+    "gpu-bundle": gpu_bundle,
     "setup": setup,
 }
 

@@ -1,0 +1,1 @@
+"""`./x bench`: tokenloom beside its peers, in one run, with the outputs checked to agree."""

@@ -1,0 +1,32 @@
+"""The folder that is carried to a GPU machine which has PyTorch but no Rust."""
+
+import os
+import shutil
+from pathlib import Path
+
+from tools import libtorch, toolchain
+from tools.shell import RELEASE, ROOT, SetupError, cache, run, say
+
+LIMIT_MB = 60
+
+
+def make() -> None:
+    folder, linked = RELEASE.parent / "gpu-bundle", Path(os.environ["LIBTORCH"])
+    if not shutil.which("strip"):
+        raise SetupError("`strip` is not on PATH. Install binutils.")
+    if not (linked / "lib/libtorch_cuda.so").exists():
+        say(f"{linked} has no CUDA, so this bundle will pass only with --device cpu")
+    programs = {name: RELEASE / name for name in ("tokenloom", "tokenloom-torch")}
+    programs["device-check"] = toolchain.build_bench("device-check")
+
+    shutil.rmtree(folder, ignore_errors=True)
+    shutil.copytree(cache() / "tiktoken", folder / "tiktoken")
+    shutil.copy(ROOT / "gpu/check.py", folder)
+    (folder / "torch-version").write_text(f"{libtorch.version(linked)}\n")
+    for name, program in programs.items():
+        run("strip", "-o", folder / name, program)
+
+    size_mb = sum(file.stat().st_size for file in folder.rglob("*")) / 1e6
+    if size_mb >= LIMIT_MB:
+        raise SetupError(f"{folder} takes {size_mb:.0f} MB, and should stay under {LIMIT_MB} MB.")
+    say(f"{folder} is ready ({size_mb:.0f} MB). Copy it to the GPU machine and run `python3 check.py` in it.")
