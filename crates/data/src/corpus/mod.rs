@@ -159,6 +159,7 @@ impl Corpus {
         let first =
             report.first_skipped.first().map(|first| format!("; the first was {first}")).unwrap_or_default();
         match filtered + skipped {
+            0 if *empty > 1 => crate::error!(Input, "no text in {place}: all {empty} documents are empty"),
             0 => crate::error!(Input, "no text in {place}: the input is empty"),
             _ => crate::error!(
                 Input,

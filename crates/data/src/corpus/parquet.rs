@@ -55,8 +55,15 @@ impl ParquetRows {
         let groups = whole.metadata().row_groups();
         let rows_before: i64 =
             groups.iter().filter(|group| start_of(group) < range.start).map(RowGroupMetaData::num_rows).sum();
-        let all_rows = whole.metadata().file_metadata().num_rows().max(1);
-        let stored_bytes_a_row = file.metadata().map_err(damaged)?.len() as f64 / all_rows as f64;
+        let all_rows = whole.metadata().file_metadata().num_rows();
+        let in_groups: i128 = groups.iter().map(|group| i128::from(group.num_rows())).sum();
+        // Only too few would lose rows in silence.
+        if in_groups < all_rows.into() {
+            return Err(damaged(format!(
+                "it should have {all_rows} rows, and its row groups have {in_groups}"
+            )));
+        }
+        let stored_bytes_a_row = file.metadata().map_err(damaged)?.len() as f64 / in_groups.max(1) as f64;
 
         let schema = whole.metadata().file_metadata().schema();
         let names = || schema.get_fields().iter().map(|field| field.name());

@@ -74,7 +74,7 @@ impl Chunks {
         ensure!(
             format != InputFormat::Text || opened.refusal.is_some() || self.rules.filters.is_empty(),
             Settings,
-            "{} is plain text, which has no fields to filter on; leave it out, or name its --format",
+            "{} is plain text, which has no fields to filter on; leave it out, or name its --input-format",
             input.name
         );
         let mut start_byte = 0;

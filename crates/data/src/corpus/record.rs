@@ -44,7 +44,7 @@ impl FieldPath {
                 other if parent.is_empty() => {
                     format!("expected an object with a field `{step}`, and found {}", kind(other))
                 }
-                other => format!("`{parent}` is {}, which has no `{step}`", kind(other)),
+                other => format!("`{parent}` is {}, which has no field `{step}`", kind(other)),
             })?;
             rest = deeper;
         }

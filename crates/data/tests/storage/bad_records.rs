@@ -142,6 +142,11 @@ fn a_corpus_with_nothing_left_says_why() {
         &parts,
     );
     assert!(!scratch.path("out").exists());
+    fails(
+        read_for_tokens("a.csv", b"id,text\n1,\n2,\n".into()),
+        ErrorKind::Input,
+        &["all 2 documents are empty"],
+    );
 }
 
 #[test]
