@@ -1,0 +1,118 @@
+//! Parquet, against pyarrow. Each file has a JSONL twin that holds what pyarrow reads from it.
+
+use std::fs;
+
+use tokenloom::{Corpus, ReadOptions, Store};
+
+use super::{encode, stored_documents};
+use crate::support::{Finish, Scratch, python, test_data, tokenloom};
+
+const WRITE: &str = r#"
+import json, pathlib, sys
+import pyarrow as pa, pyarrow.parquet as pq
+
+folder = sys.argv[1]
+texts = [None if i % 50 == 7 else f"Row {i}: Größe 织布 🙂\n" + "loom " * (i % 90) for i in range(3000)]
+with open(f"{folder}/twin.jsonl", "w") as twin:
+    for i, text in enumerate(texts):
+        print(json.dumps({"text": text, "meta": {"score": i % 10 / 10}, "lang": ["en", "de"][i % 2]}), file=twin)
+table = pa.table({
+    "id": range(3000),
+    "text": texts,
+    "large": pa.array(texts, pa.large_string()),
+    "bytes": pa.array(texts, pa.binary()),
+    "lang": pa.array(["en", "de"] * 1500).dictionary_encode(),
+    "meta": pa.array(
+        [{"score": i % 10 / 10, "seen": 0, "body": text} for i, text in enumerate(texts)],
+        pa.struct([("score", pa.float32()), ("seen", pa.timestamp("ns")), ("body", pa.binary())]),
+    ),
+    "turns": [[{"say": "first"}, {"say": text}] for text in texts],
+    "by_name": pa.array([[("body", text)] for text in texts], pa.map_(pa.string(), pa.string())),
+})
+for codec in ["none", "snappy", "gzip", "brotli", "lz4", "zstd"]:
+    pq.write_table(table, f"{folder}/{codec}.parquet", compression=codec, row_group_size=400)
+pq.write_table(table, f"{folder}/v2.parquet", data_page_version="2.0", use_dictionary=False, data_page_size=2000)
+pq.write_table(table.slice(0, 0), f"{folder}/empty.parquet")
+short = pathlib.Path(folder, "short.parquet")
+pq.write_table(pa.table({"text": ["a"] * 51}), short, row_group_size=50)
+# The last 50 in the footer, in Thrift's encoding, is the first group's row count. It becomes 6.
+short.write_bytes(b"\x16\x0c".join(short.read_bytes().rsplit(b"\x16\x64", 1)))
+assert pq.ParquetFile(short).metadata.row_group(0).num_rows == 6
+pq.write_table(pa.table({"text": [b"fine"] * 999 + [b"\xff"]}), f"{folder}/bad.parquet", row_group_size=100)
+"#;
+
+fn written() -> Scratch {
+    let scratch = Scratch::new();
+    python(WRITE).arg(scratch.root()).finish().exits(0);
+    scratch
+}
+
+#[test]
+fn every_codec_and_kind_of_column_gives_the_documents_of_the_twin() {
+    let scratch = written();
+    let (twin, file) = (scratch.path("twin.jsonl"), scratch.path("zstd.parquet"));
+    let expected = encode(&[&twin]);
+    assert_eq!(expected.len(), 2940);
+    for name in ["none", "snappy", "gzip", "brotli", "lz4", "zstd", "v2"] {
+        let with_empty = [scratch.path("empty.parquet"), scratch.path(&format!("{name}.parquet"))];
+        assert!(encode(&[&with_empty[0], &with_empty[1]]) == expected, "{name}");
+    }
+    for field in ["large", "bytes", "meta.body", "turns.1.say", "by_name.body"] {
+        assert!(encode(&[&file, "--field", field]) == expected, "{field}");
+    }
+    let filtered = |path| encode(&[path, "--filter", "meta.score>=0.9", "--filter", "lang=de"]);
+    assert!(filtered(&file).len() == 300 && filtered(&file) == filtered(&twin));
+    assert!(tokenloom(["encode", "-"]).finish_with(&fs::read(&file).unwrap()).json_lines() == expected);
+
+    tokenloom(["prepare", &file, "--out", &scratch.path("out"), "--shard-size", "20000"]).finish().exits(0);
+    let store = Store::open(scratch.path("out")).unwrap();
+    assert!(store.info().shards > 3 && stored_documents(&store) == encode(&[&twin, "--eos"]));
+    assert_eq!(store.report().empty, 60);
+}
+
+#[test]
+fn a_bad_row_a_missing_column_and_a_damaged_file_are_named() {
+    let scratch = written();
+    let (bad, file) = (scratch.path("bad.parquet"), scratch.path("snappy.parquet"));
+    let in_tasks = ["prepare", &bad, "--out", &scratch.path("out"), "--shard-size", "300"];
+    tokenloom(in_tasks).finish().refuses(&["bad.parquet, row 1000", "not UTF-8"]);
+    assert_eq!(encode(&[&bad, "--on-error", "skip"]).len(), 999);
+    tokenloom(["encode", &file, "--field", "body"]).finish().refuses(&["`id`, `text`, `large`"]);
+
+    tokenloom(["encode", &scratch.path("short.parquet")]).finish().refuses(&["should have 51 rows"]);
+    let whole = fs::read(&file).unwrap();
+    tokenloom(["encode", &scratch.write("cut.parquet", &whole[..whole.len() - 1])])
+        .finish()
+        .refuses(&["cut.parquet", "cut short"]);
+    // Parquet need hold no checksum, so damage may pass unseen. It must never crash the reader.
+    let (mut rng, mut refused) = (fastrand::Rng::with_seed(3), 0);
+    for round in 0..200 {
+        let mut bytes = whole.clone();
+        let start =
+            if round % 2 == 0 { rng.usize(..whole.len() - 8) } else { whole.len() - rng.usize(8..8000) };
+        rng.fill(&mut bytes[start..start + 8]);
+        let corpus = Corpus::open([scratch.write("damaged.parquet", bytes)], &ReadOptions::default());
+        if let Err(error) = corpus.unwrap().for_each(|_| ()) {
+            assert!(error.to_string().contains("damaged.parquet"), "{error}");
+            refused += 1;
+        }
+    }
+    assert!(refused > 20, "{refused}");
+}
+
+#[test]
+fn files_from_other_writers_give_what_pyarrow_reads() {
+    const TO_JSONL: &str = "
+import json, sys, pyarrow.parquet as pq
+for text in pq.read_table(sys.argv[1])[sys.argv[2]].to_pylist():
+    print(json.dumps({'text': text}))";
+    let Some(folder) = test_data("web/parquet") else { return };
+    for (name, field) in
+        [("text_snappy", "text"), ("text_zstd", "text"), ("delta_length_byte_array", "FRUIT")]
+    {
+        let file = format!("{}/{name}.parquet", folder.display());
+        let twin = python(TO_JSONL).args([&file, field]).finish().exits(0).stdout;
+        let expected = tokenloom(["encode", "-"]).finish_with(twin.as_bytes()).json_lines();
+        assert!(expected.len() >= 200 && encode(&[&file, "--field", field]) == expected, "{name}");
+    }
+}
