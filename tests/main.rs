@@ -1,5 +1,6 @@
 //! The integration tests, as one binary, so that libtorch is linked and loaded once.
 
+mod cli;
 mod stores;
 mod support;
 #[cfg(feature = "torch")]

@@ -177,6 +177,9 @@ mod tests {
         let first = |size, key| [0, 1, 2, 3].map(|index| Feistel::new(size, key).get(index));
         let mut items = [0, 1, 2, 3, 4, 5];
         shuffle(&mut items, 9);
-        assert_eq!((first(10, 123), first(1_000_000_007, 0), items), ([0; 4], [0; 4], [0; 6]));
+        assert_eq!(
+            (first(10, 123), first(1_000_000_007, 0), items),
+            ([3, 9, 7, 8], [385_268_131, 749_659_781, 962_918_018, 38_895_598], [1, 0, 4, 2, 5, 3])
+        );
     }
 }

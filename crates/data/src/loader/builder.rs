@@ -262,6 +262,7 @@ impl<L: From<Loader>> LoaderBuilder<L> {
         let each = |value: fn(&Store) -> Value| {
             Some(supply.sources.iter().map(|source| value(&source.store)).collect())
         };
+        let is_split = supply.sources.iter().any(|source| source.store.split_taken().is_some());
         let entries = [
             ("shuffle", Some(json!(rows.is_some()))),
             ("order", rows.map(|order| json!(order))),
@@ -269,6 +270,8 @@ impl<L: From<Loader>> LoaderBuilder<L> {
             ("shuffle_documents", (documents == DocumentOrder::ShuffledOnce).then_some(json!(true))),
             ("seed", is_random.then_some(json!(seed))),
             ("weights", supply.mixture.as_ref().map(|mixture| json!(mixture.quotas))),
+            ("split", each(|store| json!(store.split_taken())).filter(|_| is_split)),
+            ("eos", each(|store| json!(!store.added().after.is_empty()))),
             (
                 "data",
                 each(

@@ -70,6 +70,7 @@ struct About {
     added: Added,
     digest: Digest,
     report: ReadReport,
+    split: Option<(Split, f64)>,
 }
 
 impl Store {
@@ -107,7 +108,15 @@ impl Store {
         let shards = shards.collect::<Result<_>>()?;
         Ok(Self::new(
             shards,
-            About { name, format: "tokenloom", tokenizer, added: description.added, digest, report },
+            About {
+                name,
+                format: "tokenloom",
+                tokenizer,
+                added: description.added,
+                digest,
+                report,
+                split: None,
+            },
         ))
     }
 
@@ -233,6 +242,11 @@ impl Store {
 
     pub(crate) fn name(&self) -> &str {
         &self.about.name
+    }
+
+    /// The side and the held-out share, if this is one side of a split.
+    pub(crate) fn split_taken(&self) -> Option<(Split, f64)> {
+        self.about.split
     }
 
     pub(crate) fn added(&self) -> &Added {

@@ -37,6 +37,7 @@ impl Store {
             _ => self.select_by_key(|key| (u64::from(key) < threshold) == (side == Split::Validation))?,
         };
         let mut about = (*self.about).clone();
+        about.split = Some((side, validation_share));
         about.name = format!("the {side} split of {}", self.name());
         about.digest = about.digest.then(Digest { value: threshold << 1 | side as u64, documents: 1 });
         if selection.partial && side == Split::Train {
