@@ -2,6 +2,7 @@
 //!
 //! torch-sys finds libtorch and says where. This script checks its version, adds the run path for
 //! this package's binaries, and passes the linker argument on to dependents as `DEP_TOKENLOOM_RPATH`.
+//! It also compiles the one C++ function that the binding needs beyond tch's.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -30,6 +31,8 @@ fn main() -> ExitCode {
         println!("cargo::rustc-env=TOKENLOOM_LIBTORCH_VERSION={found}");
     }
 
+    compile_shim(&lib);
+
     let rpath = format!("-Wl,-rpath,{}", lib.display());
     println!("cargo::rustc-link-arg={rpath}");
     println!("cargo::metadata=rpath={rpath}");
@@ -42,6 +45,21 @@ fn main() -> ExitCode {
         println!("cargo::rustc-cfg=libtorch_cuda");
     }
     ExitCode::SUCCESS
+}
+
+/// Compiles `src/pool.cpp` with the settings that torch-sys compiles its own C++ with.
+fn compile_shim(lib: &Path) {
+    println!("cargo::rerun-if-changed=src/pool.cpp");
+    let setting = |name: &str| {
+        println!("cargo::rerun-if-env-changed={name}");
+        env::var(name).ok()
+    };
+    let root = setting("LIBTORCH_INCLUDE").map_or_else(|| lib.join(".."), PathBuf::from);
+    let abi = setting("LIBTORCH_CXX11_ABI").unwrap_or_else(|| "1".into());
+    let mut build = cc::Build::new();
+    build.cpp(true).std("c++20").warnings(false).debug(false).include(root.join("include"));
+    build.define("_GLIBCXX_USE_CXX11_ABI", &*abi).define("GLOG_USE_GLOG_EXPORT", None);
+    build.file("src/pool.cpp").compile("tokenloom_pool");
 }
 
 fn version_in(header: &Path) -> Option<String> {

@@ -47,6 +47,8 @@ mod loader;
 mod mask;
 #[cfg(feature = "torch")]
 mod parity;
+#[cfg(feature = "torch")]
+mod pool;
 
 #[cfg(feature = "torch")]
 pub use tch;

@@ -4,6 +4,7 @@
 //! import. So this is a wrapper, and it dereferences to the loader inside.
 
 use std::ops::Deref;
+use std::sync::Arc;
 
 use tch::{Device, Tensor, kind::INT64_CPU};
 use tokenloom_data::{Batch, Batches, Layout, Result};
@@ -28,7 +29,8 @@ impl Loader {
 
     /// The same loader, whose workers write each batch into tensors on the CPU.
     pub fn tensors(&self) -> Loader<TensorBatch> {
-        Loader(self.0.map_drafts(fill))
+        let pool = Arc::default();
+        Loader(self.0.map_drafts(move |draft| fill(draft, &pool)))
     }
 
     /// The same as [`tensors`](Self::tensors), but if `device` is a GPU the workers also pin each
@@ -37,8 +39,8 @@ impl Loader {
         if !device.is_cuda() {
             return self.tensors();
         }
-        let usable = cuda_devices();
-        Loader(self.0.map_drafts(move |draft| usable.clone().and_then(|_| fill(draft)?.pinned_for(device))))
+        let (usable, pool) = (cuda_devices(), Arc::default());
+        Loader(self.0.map_drafts(move |draft| usable.clone().and_then(|_| fill(draft, &pool)?.pinned_for(device))))
     }
 }
 

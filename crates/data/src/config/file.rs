@@ -1,7 +1,7 @@
 //! Reads a [`Config`] from TOML, and lays one over another.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -44,11 +44,17 @@ impl Config {
         let (path, folder) = (path.as_ref(), path.as_ref().parent().unwrap_or(Path::new("")));
         let mut config = Self::from_toml(&files::read_text(path)?)
             .map_err(|error| error!(Settings, "{}, {error}", path.display()))?;
+        ensure!(
+            config != Self::default(),
+            Settings,
+            "{} sets nothing; it may have been saved empty",
+            path.display()
+        );
         let Self { inputs, sources, resume, save_state, out, .. } = &mut config;
         let listed = inputs.iter_mut().chain(sources.iter_mut().flat_map(|source| &mut source.inputs));
         for path in listed
             .chain([resume, save_state, out].into_iter().flatten())
-            .filter(|path| **path != PathBuf::from("-"))
+            .filter(|path| path.as_os_str() != "-")
         {
             *path = folder.join(&*path);
         }
@@ -60,8 +66,13 @@ impl Config {
         let line_of =
             |at: usize| format!("line {}", 1 + text.bytes().take(at).filter(|&byte| byte == b'\n').count());
         let table: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|cause| {
-            error!(Settings, "this is not valid TOML: {}", cause.message().trim_end())
-                .at(line_of(cause.span().map_or(0, |span| span.start)))
+            let at = text.floor_char_boundary(cause.span().map_or(0, |span| span.start));
+            let line =
+                text[text[..at].rfind('\n').map_or(0, |end| end + 1)..].lines().next().unwrap_or_default();
+            // Escaped, the line shows what an editor hides, such as a no-break space.
+            let shown = format!("{line:?}");
+            error!(Settings, "this is not valid TOML ({}): {shown:.80}", cause.message().trim_end())
+                .at(line_of(at))
         })?;
         let (known, mut keys) = (keys_of(&Self::default())?, Map::new());
         for (spanned, mut value) in table {

@@ -11,6 +11,7 @@ fn a_fault_in_a_config_names_its_line_and_key() {
     refused(Config::from_toml("\n\nlayout = 'packd'"), &["line 3", "`layout`", "did you mean `packed`"]);
     refused(Config::from_toml("stride = -1"), &["`stride`", "whole number"]);
     refused(Config::from_toml("seed = "), &["line 1", "not valid TOML"]);
+    refused(Config::from_toml("seed =\u{a0}1"), &["line 1", r"\u{a0}"]);
     refused(Config::from_toml("[loader]\nseed = 1"), &["no table `[loader]`"]);
     refused(Config::from_toml("validation_share = nan"), &["finite"]);
     refused(Config::from_toml("max-length = 1\nmax_length = 2"), &["twice"]);

@@ -1,0 +1,124 @@
+//! Memory for batches, which comes back to its loader when libtorch frees a tensor's storage.
+//!
+//! With `Tensor::empty`, malloc gives a batch's pages back to the system as the consumer drops it, and
+//! a worker then faults them in again, which costs several times what filling them does. A block is
+//! reused only once every view and every autograd record of it is gone, so batches stay independent.
+
+#![allow(unsafe_code)]
+
+use std::ffi::c_void;
+use std::mem::MaybeUninit;
+use std::sync::{Arc, Mutex, Weak};
+
+use tch::Tensor;
+use tokenloom_data::{Result, error};
+
+/// A pool keeps no more idle memory than this.
+const MAX_IDLE_BYTES: usize = 128 << 20;
+const LINE_SLOTS: usize = 8;
+
+/// Aligned as libtorch aligns its own tensors.
+#[repr(C, align(64))]
+struct Line([i64; LINE_SLOTS]);
+
+unsafe extern "C" {
+    fn tokenloom_int64_tensor(
+        data: *mut c_void,
+        rows: i64,
+        width: i64,
+        owner: *mut c_void,
+        release: unsafe extern "C" fn(*mut c_void),
+    ) -> *mut c_void;
+}
+
+#[derive(Default)]
+pub(crate) struct Pool {
+    /// The most recently returned is last, and likeliest to be in a cache.
+    idle: Mutex<Vec<Vec<Line>>>,
+}
+
+/// Memory for one int64 tensor of `[rows, width]`.
+pub(crate) struct Block {
+    /// Only its capacity is used.
+    memory: Vec<Line>,
+    rows: usize,
+    width: usize,
+    pool: Weak<Pool>,
+}
+
+impl Pool {
+    pub fn take(self: &Arc<Self>, rows: usize, width: usize) -> Result<Block> {
+        let lines = (rows * width).div_ceil(LINE_SLOTS);
+        let mut memory = self.idle.lock().ok().and_then(|mut idle| idle.pop()).unwrap_or_default();
+        let too_large =
+            |_| error!(Limit, "there is no memory for a batch of {rows} × {width}; lower the batch size");
+        memory.try_reserve_exact(lines).map_err(too_large)?;
+        Ok(Block { memory, rows, width, pool: Arc::downgrade(self) })
+    }
+}
+
+impl Block {
+    pub fn slots(&mut self) -> &mut [MaybeUninit<i64>] {
+        // SAFETY: `take` reserved this many slots, a line is nothing but slots, and `&mut self` is the
+        // only way to them.
+        unsafe { std::slice::from_raw_parts_mut(self.memory.as_mut_ptr().cast(), self.rows * self.width) }
+    }
+
+    /// A tensor that owns the block. Its values are whatever [`slots`](Self::slots) was given.
+    pub fn into_tensor(mut self) -> Result<Tensor> {
+        unsafe extern "C" fn release(owner: *mut c_void) {
+            // SAFETY: `owner` is the box that was leaked below, and libtorch releases it once.
+            drop(unsafe { Box::from_raw(owner.cast::<Block>()) });
+        }
+        let (data, rows, width) = (self.memory.as_mut_ptr().cast(), self.rows as i64, self.width as i64);
+        // SAFETY: `data` has `rows × width` slots, and lives until `release` drops the block.
+        let tensor = unsafe {
+            tokenloom_int64_tensor(data, rows, width, Box::into_raw(Box::new(self)).cast(), release)
+        };
+        if tensor.is_null() {
+            return Err(error!(Torch, "libtorch cannot make a tensor of {rows} × {width}"));
+        }
+        // SAFETY: it is a new `at::Tensor` on the heap, which is what tch owns and deletes.
+        Ok(unsafe { Tensor::from_ptr(tensor.cast()) })
+    }
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        if let Some(pool) = self.pool.upgrade()
+            && let Ok(mut idle) = pool.idle.lock()
+            && idle.len() * self.memory.capacity() * size_of::<Line>() < MAX_IDLE_BYTES
+        {
+            idle.push(std::mem::take(&mut self.memory));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn filled(pool: &Arc<Pool>, value: i64) -> Tensor {
+        let mut block = pool.take(2, 3).unwrap();
+        block.slots().fill(MaybeUninit::new(value));
+        block.into_tensor().unwrap()
+    }
+
+    #[test]
+    fn a_block_comes_back_only_when_its_last_view_is_gone() {
+        let pool = Arc::default();
+        let row = filled(&pool, 1).get(1);
+        let address = row.data_ptr().wrapping_byte_sub(3 * 8);
+        let second = filled(&pool, 2);
+        assert_eq!(Vec::<i64>::try_from(&row).unwrap(), [1, 1, 1]);
+        drop(row);
+        assert_eq!(filled(&pool, 3).data_ptr(), address);
+        assert_ne!(second.data_ptr(), address);
+    }
+
+    #[test]
+    fn a_tensor_outlives_its_pool_and_can_grow() {
+        let mut tensor = filled(&Arc::default(), 7);
+        assert_eq!(tensor.resize_([100, 3]).int64_value(&[1, 2]), 7);
+    }
+}
