@@ -7,7 +7,7 @@
 mod common;
 
 use tokenloom::tch::{self, Device, Kind, Tensor, nn};
-use tokenloom::{InputEmbedding, Result, create_dataloader};
+use tokenloom::{InputEmbedding, Positions, Result, create_dataloader};
 
 const LENGTH: i64 = 4;
 const DIM: i64 = 256;
@@ -16,13 +16,6 @@ const DIM: i64 = 256;
 fn start(tensor: &Tensor) -> String {
     let flat = tensor.flatten(0, -1);
     (0..4).map(|at| format!("{:.4}", flat.double_value(&[at]))).collect::<Vec<_>>().join(" ")
-}
-
-/// A sine and a cosine for each of `DIM / 2` wavelengths, from 2π to nearly 10,000 times that.
-fn waves(positions: &Tensor) -> Tensor {
-    let exponents = Tensor::arange_start_step(0, DIM, 2, (Kind::Float, Device::Cpu)) / DIM as f64;
-    let angles = positions.unsqueeze(1) / Tensor::pow_scalar(10_000, &exponents);
-    Tensor::stack(&[angles.sin(), angles.cos()], 2).flatten(1, 2)
 }
 
 fn main() -> Result<()> {
@@ -35,7 +28,8 @@ fn main() -> Result<()> {
     let variables = nn::VarStore::new(Device::Cpu);
     let sizes = InputEmbedding::builder().vocab_size(50_257).max_length(LENGTH as u64).dim(DIM as u64);
     let embed = sizes.build(variables.root())?;
-    let (tokens, places) = (embed.token().forward(&batch)?, embed.position().forward(&batch)?);
+    let learned = embed.position().expect("learned positions have a table");
+    let (tokens, places) = (embed.token().forward(&batch)?, learned.forward(&batch)?);
     let sum = embed.forward(&batch)?;
     println!("inputs: {:?}", batch.inputs().size());
     println!("token embeddings: {:?}", tokens.size());
@@ -49,11 +43,12 @@ fn main() -> Result<()> {
     let list = |row: &Tensor| row.iter::<i64>().into_iter().flatten().collect::<Vec<_>>();
     println!("positions: {:?}", list(&positions));
     println!("learned, position 1: {}", start(&places.get(1)));
-    if let Err(refusal) = embed.position().first(LENGTH as u64 + 1) {
+    if let Err(refusal) = learned.first(LENGTH as u64 + 1) {
         println!("learned, position {LENGTH}: {refusal}");
     }
-    println!("fixed, position 1: {}", start(&waves(&positions).get(1)));
-    println!("fixed, position 1000: {}", start(&waves(&Tensor::from_slice(&[1000_i64]))));
+    let fixed = sizes.positions(Positions::Sinusoidal).max_length(1001).build_position(variables.root())?;
+    println!("fixed, position 1: {}", start(&fixed.weight().get(1)));
+    println!("fixed, position 1000: {}", start(&fixed.weight().get(1000)));
     println!("relative, from each token back to those it sees:");
     for (row, distances) in (positions.unsqueeze(1) - &positions).unbind(0).iter().enumerate() {
         println!("  {:?}", &list(distances)[..=row]);

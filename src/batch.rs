@@ -69,6 +69,14 @@ impl TensorBatch {
         self.segments.as_ref().map(|segments| &segments.cu_seqlens)
     }
 
+    /// Each tensor that it has, under the name of its method.
+    pub fn named_tensors(&self) -> impl Iterator<Item = (&'static str, &Tensor)> {
+        let segments = self.segments.iter().flat_map(|Segments { position_ids, segment_ids, cu_seqlens }| {
+            [("position_ids", position_ids), ("segment_ids", segment_ids), ("cu_seqlens", cu_seqlens)]
+        });
+        [("inputs", &self.inputs), ("targets", &self.targets)].into_iter().chain(segments)
+    }
+
     /// Its shape and its counts, which stay on the host.
     pub fn info(&self) -> &BatchInfo {
         &self.info
@@ -124,6 +132,13 @@ impl TensorBatch {
     /// block. tch has no CUDA events, so buffers of our own could not safely be used again.
     pub(crate) fn pinned_for(&self, device: Device) -> Result<Self> {
         self.map(|tensor| tensor.f_internal_pin_memory(device)).doing("pin a batch")
+    }
+
+    /// Its own positions, or else `[1, width]` counted from 0.
+    pub(crate) fn positions(&self) -> Result<Tensor> {
+        let counted =
+            || Tensor::f_arange(self.info.width as i64, (Kind::Int64, self.device()))?.f_unsqueeze(0);
+        self.position_ids().map_or_else(counted, |own| Ok(own.shallow_clone())).doing("count positions")
     }
 
     pub(crate) fn input_bounds(&self) -> Result<Bounds> {

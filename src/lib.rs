@@ -26,6 +26,8 @@
 //! it is `tokenloom-data` alone.
 
 #[cfg(feature = "torch")]
+mod alibi;
+#[cfg(feature = "torch")]
 mod batch;
 #[cfg(feature = "torch")]
 mod bounds;
@@ -35,6 +37,8 @@ mod dataloader;
 mod device;
 #[cfg(feature = "torch")]
 mod embedding;
+#[cfg(feature = "torch")]
+mod environment;
 #[cfg(feature = "torch")]
 mod error;
 #[cfg(feature = "torch")]
@@ -49,6 +53,8 @@ mod mask;
 mod parity;
 #[cfg(feature = "torch")]
 mod pool;
+#[cfg(feature = "torch")]
+mod rotary;
 
 #[cfg(feature = "torch")]
 pub use tch;
@@ -57,6 +63,7 @@ pub use tokenloom_data::*;
 // `Loader` and `LoaderBuilder` take the places of the data crate's.
 #[cfg(feature = "torch")]
 pub use crate::{
+    alibi::Alibi,
     batch::TensorBatch,
     dataloader::{CreateDataloader, create_dataloader},
     device::{DeviceChoice, choose_device, cuda_devices},
@@ -65,4 +72,5 @@ pub use crate::{
     loader::{Loader, LoaderBuilder},
     mask::{additive_mask, block_diagonal_mask, causal_mask},
     parity::{Difference, Parity, ParityReport, ParityStage},
+    rotary::{Rotary, Rotation},
 };

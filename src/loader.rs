@@ -40,7 +40,10 @@ impl Loader {
             return self.tensors();
         }
         let (usable, pool) = (cuda_devices(), Arc::default());
-        Loader(self.0.map_drafts(move |draft| usable.clone().and_then(|_| fill(draft, &pool)?.pinned_for(device))))
+        Loader(
+            self.0
+                .map_drafts(move |draft| usable.clone().and_then(|_| fill(draft, &pool)?.pinned_for(device))),
+        )
     }
 }
 

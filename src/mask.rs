@@ -40,14 +40,16 @@ pub fn block_diagonal_mask(segment_ids: &Tensor) -> Result<Tensor> {
 pub fn additive_mask(mask: &Tensor, kind: Kind) -> Result<Tensor> {
     let found = mask.f_kind().doing("read a mask")?;
     ensure!(found == Kind::Bool, Input, "expected a mask of booleans, found {found:?}");
-    ensure!(
-        matches!(kind, Kind::Half | Kind::BFloat16 | Kind::Float | Kind::Double),
-        Settings,
-        "an additive mask must be Half, BFloat16, Float or Double, not {kind:?}"
-    );
+    check_float("an additive mask", kind)?;
     Tensor::f_full(mask.size(), f64::NEG_INFINITY, (kind, mask.device()))
         .and_then(|mut scores| scores.f_masked_fill_(mask, 0.0))
         .doing("make an additive mask")
+}
+
+pub(crate) fn check_float(what: &str, kind: Kind) -> Result<()> {
+    let is_float = matches!(kind, Kind::Half | Kind::BFloat16 | Kind::Float | Kind::Double);
+    ensure!(is_float, Settings, "{what} must be Half, BFloat16, Float or Double, not {kind:?}");
+    Ok(())
 }
 
 fn lower_triangle(length: i64, device: Device) -> Result<Tensor, TchError> {

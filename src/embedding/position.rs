@@ -1,25 +1,46 @@
-//! One learned vector for each place in a row, as in GPT-2.
+//! One vector for each place in a row: learned as in GPT-2, or fixed as in the first Transformer.
 
 use std::borrow::Borrow;
 
-use tch::{Kind, Tensor, nn};
-use tokenloom_data::{Result, error};
+use tch::{Kind, Tensor, kind::DOUBLE_CPU, nn};
+use tokenloom_data::{Result, ensure, error};
 
-use super::table::Table;
+use super::table::{Spec, Table};
 use crate::TensorBatch;
 use crate::bounds::Bounds;
 use crate::error::Doing;
 
-/// PyTorch's `nn.Embedding(max_length, dim)` over positions, which are checked on the host.
+/// A vector for each position, which is checked on the host: PyTorch's `nn.Embedding(max_length, dim)`,
+/// or the fixed waves of [`Positions::Sinusoidal`](crate::Positions::Sinusoidal).
 #[derive(Debug)]
 pub struct PositionEmbedding {
-    table: Table,
+    pub(super) table: Table,
+    pub(super) learned: bool,
 }
 
 impl PositionEmbedding {
     /// Draws the table from libtorch's global generator, and adds it to `path` as `weight`.
+    /// [`InputEmbedding::builder`](crate::InputEmbedding::builder) has more settings.
     pub fn new<'a>(path: impl Borrow<nn::Path<'a>>, max_length: u64, dim: u64) -> Result<Self> {
-        Ok(Self { table: Table::new(path.borrow(), "position", max_length, dim)? })
+        Table::variable(path.borrow(), Spec::new("position", max_length, dim), Spec::draw).map(Self::learned)
+    }
+
+    pub(super) fn learned(table: Table) -> Self {
+        Self { table, learned: true }
+    }
+
+    /// Columns 2i and 2i + 1 are the sine and the cosine of position / 10000^(2i / dim). They are found in
+    /// f64, since an f32 angle loses a digit for each digit of the position.
+    pub(super) fn sinusoidal(path: &nn::Path, spec: Spec) -> Result<Self> {
+        let waves = |&Spec { rows, dim, .. }: &Spec| {
+            let exponents =
+                Tensor::f_arange_start_step(0, dim as i64, 2, DOUBLE_CPU)?.f_div_scalar(dim as f64)?;
+            let positions = Tensor::f_arange(rows as i64, DOUBLE_CPU)?.f_unsqueeze(1)?;
+            let angles = positions.f_div(&Tensor::f_pow_scalar(10_000.0, &exponents)?)?;
+            let pair = [angles.f_sin()?.f_to_kind(Kind::Float)?, angles.f_cos()?.f_to_kind(Kind::Float)?];
+            Tensor::f_stack(&pair, 2)?.f_flatten(1, 2)?.f_narrow(1, 0, dim as i64)?.f_contiguous()
+        };
+        Ok(Self { table: Table::fixed(path, spec, waves)?, learned: false })
     }
 
     /// The table, `[max_length, dim]`.
@@ -56,8 +77,19 @@ impl PositionEmbedding {
         self.table.look_up(&positions)
     }
 
+    /// Draws a learned table again, as `nn.init.normal_(weight, std=std)` does.
+    pub fn redraw(&self, std: f64) -> Result<()> {
+        ensure!(self.learned, Settings, "sinusoidal positions are fixed, and cannot be drawn");
+        self.table.redraw(std)
+    }
+
+    /// Freezes a learned table, or thaws it. A sinusoidal one stays fixed.
+    pub fn set_trainable(&self, trainable: bool) {
+        self.table.set_trainable(trainable && self.learned);
+    }
+
     fn check(&self, bounds: Bounds) -> Result<()> {
-        let rows = self.table.rows;
+        let rows = self.table.rows();
         bounds.outside(rows).map_or(Ok(()), |position| {
             Err(error!(
                 OutOfRange,

@@ -3,7 +3,7 @@
 use tch::{Device, Kind, Tensor};
 use tokenloom_data::{Result, error};
 
-use super::python::{Header, Python};
+use super::python::Python;
 use crate::error::Doing;
 
 /// The values that are read and compared at a time.
@@ -17,13 +17,13 @@ pub(super) struct Mismatch {
     pub theirs: String,
 }
 
-/// After a mismatch, `python` is in the middle of a job and is of no further use.
 pub(super) fn next_mismatch(python: &mut Python, name: &str, ours: &Tensor) -> Result<Option<Mismatch>> {
     let whole = |ours, theirs| Ok(Some(Mismatch { index: Vec::new(), ours, theirs }));
-    let theirs: Header = python.line()?;
+    let theirs = python.header()?;
     let (kind, shape) = (ours.f_kind().doing("read a tensor")?, ours.size());
     let (dtype, show): (_, fn(&[u8]) -> String) = match kind {
-        Kind::Int64 => ("torch.int64", show_integer),
+        Kind::Int64 => ("torch.int64", |bytes| i64::from_ne_bytes(array(bytes)).to_string()),
+        Kind::Int => ("torch.int32", |bytes| i32::from_ne_bytes(array(bytes)).to_string()),
         Kind::Float => ("torch.float32", show_float),
         other => return Err(error!(Torch, "cannot compare {name}, which is {other:?}")),
     };
@@ -61,13 +61,13 @@ pub(super) fn next_mismatch(python: &mut Python, name: &str, ours: &Tensor) -> R
     if shape == theirs.shape { Ok(None) } else { shapes() }
 }
 
-fn show_integer(bytes: &[u8]) -> String {
-    i64::from_ne_bytes(std::array::from_fn(|at| bytes[at])).to_string()
+fn array<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    std::array::from_fn(|at| bytes[at])
 }
 
 /// With its bits, since 0 and -0, or two NaNs, look alike.
 fn show_float(bytes: &[u8]) -> String {
-    let value = f32::from_ne_bytes(std::array::from_fn(|at| bytes[at]));
+    let value = f32::from_ne_bytes(array(bytes));
     format!("{value:?} ({:#010x})", value.to_bits())
 }
 

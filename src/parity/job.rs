@@ -2,11 +2,15 @@
 
 use serde::Serialize;
 use tokenloom_data::{
-    Config, Corpus, InputFormat, LayoutKind, Order, Result, Special, Store, Tail, TokenId, ensure,
+    Config, Corpus, InputFormat, LayoutKind, Order, Overlong, Packing, PositionIds, Positions, Result,
+    Special, Store, Tail, TokenId, ensure,
 };
 
 /// An embedding is `dim / 2` times the size of its ids, so only this many batches' are compared.
 pub(super) const EMBEDDED_BATCHES: usize = 64;
+/// Not a power of two, so that both rules for slopes are used.
+pub(super) const ALIBI_HEADS: u64 = 3;
+pub(super) const ROTARY_BASE: f64 = 10_000.0;
 pub(super) const LEARNING_RATE: f64 = 0.1;
 
 /// Python holds every token as an object of its own while it reads them.
@@ -19,8 +23,15 @@ pub(super) struct Job<'a> {
     pub input: Input,
     field: &'a str,
     parse_special: bool,
+    layout: LayoutKind,
     max_length: u64,
     stride: u64,
+    packing: Packing,
+    overlong: Overlong,
+    attend_across: bool,
+    position_ids: PositionIds,
+    special_loss: bool,
+    pad_id: Option<TokenId>,
     batch_size: u64,
     shuffle: bool,
     drop_last: bool,
@@ -30,8 +41,11 @@ pub(super) struct Job<'a> {
     steps: Option<u64>,
     vocab_size: Option<u64>,
     dim: u64,
+    positions: Positions,
     device: String,
     embedded_batches: usize,
+    alibi_heads: u64,
+    rotary_base: f64,
     learning_rate: f64,
 }
 
@@ -40,7 +54,7 @@ pub(super) struct Job<'a> {
 pub(super) struct Input {
     files: Vec<(String, InputFormat)>,
     documents: Vec<String>,
-    pub ids: Option<Vec<TokenId>>,
+    pub ids: Option<Vec<Vec<TokenId>>>,
     eos: bool,
     #[serde(skip)]
     pub note: Option<&'static str>,
@@ -51,11 +65,8 @@ pub(super) fn check(config: &Config) -> Result<()> {
     let (kind, order) = (config.layout().kind(), config.order.unwrap_or_default());
     let shuffles = config.shuffle != Some(false);
     for (given, setting, instead) in [
-        (
-            !matches!(kind, LayoutKind::Windows | LayoutKind::Blocks),
-            &*format!("the {kind} layout"),
-            "use windows or blocks",
-        ),
+        (kind == LayoutKind::Random, "the random layout", "use windows"),
+        (config.max_tokens.is_some(), "max_tokens", "use --batch-size"),
         (shuffles && order == Order::Feistel, "the feistel order", "use torch or torch-distributed"),
         (
             shuffles && order == Order::Torch && config.world_size > Some(1),
@@ -97,14 +108,20 @@ impl<'a> Job<'a> {
         let (input, world_size) = (Input::new(config, store, field)?, config.world_size.unwrap_or(1));
         let distributed = world_size > 1 || config.order == Some(Order::TorchDistributed);
         let drops_tail = drop_last || config.tail == Some(Tail::Drop);
-        let stored_vocabulary =
-            input.ids.as_ref().and(store.tokenizer()).map(|tokenizer| tokenizer.vocab_size());
+        let stored_tokenizer = input.ids.as_ref().and(store.tokenizer());
         Ok(Self {
             input,
             field,
             parse_special: config.special == Some(Special::Parse),
+            layout: config.layout().kind(),
             max_length: config.max_length(),
             stride: config.layout().stride(),
+            packing: config.packing.unwrap_or(Packing::Cut),
+            overlong: config.overlong.unwrap_or(Overlong::Split),
+            attend_across: config.attend_across.unwrap_or(false),
+            position_ids: config.position_ids.unwrap_or(PositionIds::Restart),
+            special_loss: config.special_loss.unwrap_or(true),
+            pad_id: config.pad_id.or_else(|| stored_tokenizer?.eos_id()),
             batch_size: config.batch_size.unwrap_or(4),
             shuffle: config.shuffle.unwrap_or(true),
             drop_last,
@@ -112,10 +129,13 @@ impl<'a> Job<'a> {
             seed: config.seed(),
             epochs: config.epochs.or(config.steps.is_none().then_some(1)),
             steps: config.steps,
-            vocab_size: config.vocab_size.or(stored_vocabulary),
+            vocab_size: config.vocab_size.or_else(|| Some(stored_tokenizer?.vocab_size())),
             dim: config.dim(),
+            positions: config.positions.unwrap_or(Positions::Learned),
             device,
             embedded_batches: EMBEDDED_BATCHES,
+            alibi_heads: ALIBI_HEADS,
+            rotary_base: ROTARY_BASE,
             learning_rate: LEARNING_RATE,
         })
     }
@@ -123,16 +143,17 @@ impl<'a> Job<'a> {
 
 impl Input {
     fn new(config: &Config, store: &Store, field: &str) -> Result<Self> {
+        let stored_eos = !store.info().added_after.is_empty();
         // The inputs have just been loaded, so they fail as a corpus only by being tokens.
         let corpus =
             config.corpus().ok().filter(|corpus| corpus.size_bytes().is_some() && config.split.is_none());
         let Some(corpus) = corpus else {
             let note = "a store, a split or a pipe has no text to read again, so PyTorch was handed the ids";
-            return Ok(Self {
-                ids: Some(store.tokens(0..store.token_count())?),
-                note: Some(note),
-                ..Self::default()
-            });
+            let ids = match store.document_count() {
+                0 => vec![store.tokens(0..store.token_count())?],
+                count => (0..count).map(|index| store.document(index)).collect::<Result<_>>()?,
+            };
+            return Ok(Self { ids: Some(ids), eos: stored_eos, note: Some(note), ..Self::default() });
         };
         if let Some(files) = readable_files(&corpus, field) {
             let one_text = matches!((&config.inputs[..], &files[..]), ([input], [(path, InputFormat::Text)]) if input == path);
@@ -141,8 +162,8 @@ impl Input {
         let mut documents = Vec::new();
         corpus.for_each(|document| documents.push(document.to_owned()))?;
         let note = "PyTorch reads only plain UTF-8 text and JSONL here, so it was handed the documents";
-        let (eos, note) = (!store.info().added_after.is_empty(), (!config.inputs.is_empty()).then_some(note));
-        Ok(Self { documents, eos, note, ..Self::default() })
+        let note = (!config.inputs.is_empty()).then_some(note);
+        Ok(Self { documents, eos: stored_eos, note, ..Self::default() })
     }
 }
 

@@ -1,4 +1,4 @@
-//! The Python process that runs `reference.py`: finding it, giving it a job, and reading its tensors.
+//! The Python process that runs `reference.py`: starting it, giving it a job, and reading its tensors.
 
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek, Write};
@@ -9,7 +9,7 @@ use std::{env, fmt};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokenloom_data::{Error, Result, error};
 
-use crate::Libtorch;
+use crate::environment::{user_cache, variable};
 
 const PROGRAM: &str = include_str!("reference.py");
 
@@ -29,6 +29,7 @@ pub(super) struct Header {
     pub name: String,
     pub dtype: String,
     pub shape: Vec<i64>,
+    size: u64,
 }
 
 /// The running reference program. Dropping it ends the process.
@@ -39,19 +40,13 @@ pub(super) struct Python {
     answers: BufReader<ChildStdout>,
     /// A file and not a pipe, so that warnings neither block the process nor clutter the table.
     stderr: File,
+    /// Whether the last job has tensors still to come, as it has after a difference.
+    in_job: bool,
+    /// What is left of the last tensor.
+    unread_bytes: u64,
 }
 
 impl Python {
-    /// `TOKENLOOM_PYTHON`, else the interpreter of the environment that holds libtorch, else `python3`.
-    pub fn default_path() -> PathBuf {
-        let beside_libtorch = || {
-            // The folder is ENVIRONMENT/lib/python3.N/site-packages/torch/lib.
-            let environment = Libtorch::loaded().ok()?.folder()?.ancestors().nth(5)?;
-            environment.join("pyvenv.cfg").exists().then(|| environment.join("bin/python"))
-        };
-        variable("TOKENLOOM_PYTHON").or_else(beside_libtorch).unwrap_or_else(|| "python3".into())
-    }
-
     pub fn start(path: &Path) -> Result<(Self, Versions)> {
         let failed = |cause| {
             error!(
@@ -68,20 +63,38 @@ impl Python {
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr.try_clone().map_err(failed)?);
         let mut child = command.spawn().map_err(failed)?;
         let answers = BufReader::with_capacity(64 << 10, child.stdout.take().expect("stdout is piped"));
-        let mut python = Self { path: path.to_owned(), child, answers, stderr };
+        let mut python =
+            Self { path: path.to_owned(), child, answers, stderr, in_job: false, unread_bytes: 0 };
         let versions = python.line()?;
         Ok((python, versions))
     }
 
     pub fn send(&mut self, job: &impl Serialize) -> Result<()> {
+        while self.in_job {
+            self.header()?;
+        }
+        self.skip()?;
+        self.in_job = true;
         let mut line = serde_json::to_vec(job).map_err(|cause| self.failure(cause))?;
         line.push(b'\n');
         let sent = self.child.stdin.as_mut().expect("stdin is piped").write_all(&line);
         sent.map_err(|_| self.stopped())
     }
 
-    /// The next line, as `T`.
-    pub fn line<T: DeserializeOwned>(&mut self) -> Result<T> {
+    /// The header of the job's next tensor.
+    pub fn header(&mut self) -> Result<Header> {
+        self.skip()?;
+        let header: Header = self.line()?;
+        (self.in_job, self.unread_bytes) = (header.name != "end", header.size);
+        Ok(header)
+    }
+
+    fn skip(&mut self) -> Result<()> {
+        let mut unread = (&mut self.answers).take(std::mem::take(&mut self.unread_bytes));
+        std::io::copy(&mut unread, &mut std::io::sink()).map(drop).map_err(|_| self.stopped())
+    }
+
+    fn line<T: DeserializeOwned>(&mut self) -> Result<T> {
         let mut line = Vec::new();
         if !matches!((&mut self.answers).take(MAX_LINE_BYTES).read_until(b'\n', &mut line), Ok(1..)) {
             return Err(self.stopped());
@@ -97,6 +110,7 @@ impl Python {
 
     /// The next bytes of the tensor whose header was read last.
     pub fn read(&mut self, bytes: &mut [u8]) -> Result<()> {
+        self.unread_bytes = self.unread_bytes.saturating_sub(bytes.len() as u64);
         self.answers.read_exact(bytes).map_err(|_| self.stopped())
     }
 
@@ -126,12 +140,7 @@ impl Drop for Python {
     }
 }
 
-fn variable(name: &str) -> Option<PathBuf> {
-    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
-}
-
 /// Where `./x` leaves tiktoken's vocabulary. tiktoken downloads it there if it is missing.
 fn tiktoken_cache() -> Option<PathBuf> {
-    let per_user = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    variable("TIKTOKEN_CACHE_DIR").or_else(|| Some(per_user()?.join("tokenloom/tiktoken")))
+    variable("TIKTOKEN_CACHE_DIR").or_else(|| Some(user_cache()?.join("tokenloom/tiktoken")))
 }

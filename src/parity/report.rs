@@ -6,7 +6,7 @@ use serde::Serialize;
 
 /// The stages, in the order in which they are compared.
 pub(super) const STAGES: [&str; 7] =
-    ["tokens", "batches", "token weights", "position weights", "embeddings", "gradients", "optimizer step"];
+    ["tokens", "batches", "token weights", "positions", "embeddings", "gradients", "optimizer step"];
 
 /// The result of [`Parity::compare`](super::Parity::compare). It prints as a table, and serializes.
 #[derive(Clone, Debug, Serialize)]
@@ -30,7 +30,7 @@ pub struct ParityReport {
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ParityStage {
-    /// `tokens`, `batches`, `token weights`, `position weights`, `embeddings`, `gradients` or `optimizer step`.
+    /// `tokens`, `batches`, `token weights`, `positions`, `embeddings`, `gradients` or `optimizer step`.
     pub stage: &'static str,
     /// How many numbers were compared.
     pub values: u64,

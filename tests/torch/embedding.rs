@@ -60,8 +60,11 @@ fn a_position_past_the_table_is_an_error_with_the_position_and_the_size() {
     out_of_range(embed.forward(&batch_of(&[0, 1, 2, 3, 4])), &["position 3", "3 rows"]);
     let packed = first_batch(Layout::packed(6), 1, Store::from_documents([&[1, 2, 3, 4][..], &[5, 6]]));
     out_of_range(embed.forward(&packed), &["position 3", "3 rows"]);
-    out_of_range(embed.position().forward_positions(&Tensor::from_slice(&[-1_i64])), &["position -1"]);
-    out_of_range(embed.position().first(u64::MAX), &["3 rows"]);
+    out_of_range(
+        embed.position().unwrap().forward_positions(&Tensor::from_slice(&[-1_i64])),
+        &["position -1"],
+    );
+    out_of_range(embed.position().unwrap().first(u64::MAX), &["3 rows"]);
 }
 
 #[test]
@@ -111,7 +114,7 @@ fn the_sum_in_place_equals_the_plain_sum_of_two_tch_layers() {
     let _generator = global_generator();
     let mut random = fastrand::Rng::with_seed(1);
     let embed = embedding(&cpu(), 50, 12);
-    let tables = [embed.token().weight().copy(), embed.position().weight().copy()];
+    let tables = [embed.token().weight().copy(), embed.position().unwrap().weight().copy()];
     for layout in [Layout::windows(12, 5), Layout::packed(12), Layout::padded(12)] {
         let documents =
             (0..30).map(|_| (0..random.usize(2..20)).map(|_| random.u32(..50)).collect::<Vec<_>>());
@@ -119,7 +122,8 @@ fn the_sum_in_place_equals_the_plain_sum_of_two_tch_layers() {
         for batch in loader.tensors().epoch(0) {
             let batch = batch.unwrap();
             let counted = Tensor::arange(batch.info().width as i64, (Kind::Int64, Device::Cpu));
-            let positions = embed.position().layer().forward(batch.position_ids().unwrap_or(&counted));
+            let positions =
+                embed.position().unwrap().layer().forward(batch.position_ids().unwrap_or(&counted));
             assert!(
                 embed
                     .forward(&batch)
@@ -128,7 +132,7 @@ fn the_sum_in_place_equals_the_plain_sum_of_two_tch_layers() {
             );
         }
     }
-    assert!(tables[0].equal(embed.token().weight()) && tables[1].equal(embed.position().weight()));
+    assert!(tables[0].equal(embed.token().weight()) && tables[1].equal(embed.position().unwrap().weight()));
 }
 
 #[test]
@@ -151,11 +155,11 @@ fn an_optimizer_trains_both_tables() {
     let variables = cpu();
     let embed = embedding(&variables, 50_257, 8);
     let batch = first_batch(Layout::blocks(8), 4, Store::from_text(SAMPLE_TEXT, &Tokenizer::gpt2()).unwrap());
-    let tables = [embed.token().weight().copy(), embed.position().weight().copy()];
+    let tables = [embed.token().weight().copy(), embed.position().unwrap().weight().copy()];
     let loss = || embed.forward(&batch).unwrap().square().mean(Kind::Float);
     let (before, mut optimizer) =
         (loss().double_value(&[]), nn::Sgd::default().build(&variables, 5.0).unwrap());
     (0..50).for_each(|_| optimizer.backward_step(&loss()));
     assert!(loss().double_value(&[]) < before / 10.0);
-    assert!(!tables[0].equal(embed.token().weight()) && !tables[1].equal(embed.position().weight()));
+    assert!(!tables[0].equal(embed.token().weight()) && !tables[1].equal(embed.position().unwrap().weight()));
 }

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use serde_json::Value;
 use tokenloom::create_dataloader;
 
-use crate::support::{Finish, Finished, ROOT, Scratch, assert_mentions, program, test_data};
+use crate::support::{Finish, Finished, Scratch, assert_mentions, program, test_data};
 
 fn example(name: &str, text: Option<PathBuf>) -> Finished {
     // Selecting one test binary makes cargo skip the examples, which would leave stale ones to be run.
@@ -32,12 +32,8 @@ fn ids(list: &Value) -> String {
 #[test]
 fn every_example_runs_on_the_sample_and_fails_plainly_on_bad_input() {
     let scratch = Scratch::new();
-    let files =
-        std::fs::read_dir(PathBuf::from(ROOT).join("examples")).unwrap().map(|entry| entry.unwrap().path());
-    let sources: Vec<_> =
-        files.filter(|path| path.extension().is_some_and(|ending| ending == "rs")).collect();
-    assert!(sources.len() >= 8);
-    for name in sources.iter().map(|path| path.file_stem().unwrap().to_str().unwrap()) {
+    let tutorial = ["word_tokens", "gpt2_tokens", "next_token_pairs", "sliding_windows", "token_embeddings"];
+    for name in tutorial.into_iter().chain(["position_embeddings", "packing", "shuffling"]) {
         assert!(example(name, None).exits(0).stdout.lines().count() > 5, "{name}");
         assert_mentions(&example(name, Some(scratch.path("gone.txt").into())).exits(1).stderr, &["gone.txt"]);
         let tiny = example(name, Some(scratch.write("tiny.txt", "Hi").into()));

@@ -5,8 +5,11 @@ mod batches;
 mod device;
 mod embedding;
 mod examples;
+mod link;
 mod parity;
+mod positions;
 mod run;
+mod tables;
 mod tiktoken;
 
 use std::path::{Path, PathBuf};

@@ -59,6 +59,35 @@ fn every_job_of_a_grid_is_equal() {
 }
 
 #[test]
+fn padded_and_packed_rows_are_equal_with_each_kind_of_position() {
+    let (mut parity, mut random, scratch) = (Parity::new(), fastrand::Rng::with_seed(6), Scratch::new());
+    let words: Vec<_> = SAMPLE_TEXT.split(' ').collect();
+    let record =
+        |_| format!("{}\n", json!({"text": words[random.usize(..99)..][..random.usize(..30)].join(" ")}));
+    let corpus = scratch.write("documents.jsonl", (0..150).map(record).collect::<String>());
+    for (layout, packing) in
+        [("windows", None), ("padded", None), ("packed", Some("cut")), ("packed", Some("best-fit"))]
+    {
+        for positions in ["learned", "sinusoidal", "rotary", "alibi"] {
+            for overlong in ["split", "truncate", "drop"] {
+                let (apart, packed) = (layout != "windows", layout == "packed");
+                let settings = json!({
+                    "inputs": [corpus], "layout": layout, "packing": packing, "positions": positions, "epochs": 2,
+                    "max_length": random.choice([7, 24, 40]), "seed": random.u64(..), "eos": random.u8(..4) > 0,
+                    "dim": if positions == "rotary" { 6 } else { random.u64(1..6) },
+                    "overlong": apart.then_some(overlong), "special_loss": apart.then(|| random.bool()),
+                    "pad_id": (apart && random.bool()).then_some(0), "attend_across": packed.then(|| random.bool()),
+                    "position_ids": (packed && random.bool()).then_some("continue"),
+                });
+                assert_equal(&mut parity, &job(settings), 7);
+            }
+        }
+    }
+    let halves = json!({"inputs": [corpus], "layout": "packed", "split": "train", "special_loss": false});
+    assert_equal(&mut parity, &job(halves), 6);
+}
+
+#[test]
 fn pytorch_reads_plain_files_itself_and_the_table_says_when_it_does_not() {
     let (mut parity, scratch) = (Parity::new(), Scratch::new());
     let text =
@@ -144,7 +173,7 @@ after(torch.optim.SGD, 'step', 6, lambda optimizer, _: flip(optimizer.param_grou
         ("tokens", "tokens", Some(&[9])),
         ("batches", "inputs.", Some(&[])),
         ("token weights", "token_embedding.weight", Some(&[50_256, 2])),
-        ("position weights", "position_embedding.weight", Some(&[5, 1])),
+        ("positions", "position_embedding.weight", Some(&[5, 1])),
         ("embeddings", "embeddings.0", Some(&[3, 7, 0])),
         ("gradients", "token_embedding.weight.grad", None),
         ("optimizer step", "position_embedding.weight", Some(&[0, 2])),
@@ -198,7 +227,7 @@ fn a_python_that_cannot_serve_is_one_clear_error() {
 #[test]
 fn a_job_that_pytorch_has_no_counterpart_of_is_refused() {
     for (settings, word) in [
-        (json!({"layout": "packed"}), "packed"),
+        (json!({"layout": "random"}), "random"),
         (json!({"order": "feistel"}), "feistel"),
         (json!({"world_size": 2}), "torch-distributed"),
         (json!({"repack": true}), "repack"),

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 use tokenloom_data::{
     ByteSize, Config, Documents, Dtype, InputFormat, LayoutKind, OnError, Order, Overlong, Packing,
-    PositionIds, Result, Special, Split, Tail, error,
+    PositionIds, Positions, Result, Special, Split, Tail, error,
 };
 
 /// Lays `flags` over `config`. A switch `x` sets its key, `no_x` clears it, and one that is off says nothing.
@@ -292,6 +292,9 @@ pub struct ModelFlags {
     /// The rows of the token table [default: the tokenizer's]
     #[arg(long, value_name = "N")]
     vocab_size: Option<u64>,
+    /// The kind of position [default: learned]
+    #[arg(long, value_parser = OneOf::new(Positions::NAMES))]
+    positions: Option<String>,
     /// auto, cpu, cuda or cuda:N [default: auto]
     #[arg(long)]
     device: Option<String>,

@@ -14,7 +14,7 @@ mod rows;
 mod store;
 mod tokenizer;
 
-pub use config::{ByteSize, Config, SourceConfig};
+pub use config::{ByteSize, Config, Positions, SourceConfig};
 pub use corpus::{Corpus, Documents, InputFormat, OnError, ReadOptions, ReadReport, SAMPLE_TEXT};
 pub use error::{Error, ErrorKind, Result};
 pub use files::write_atomically;

@@ -51,9 +51,16 @@ pub fn run(config: &Config, json: bool, dump: Option<&Path>) -> Outcome {
 
     let variables = nn::VarStore::new(device);
     let embedding = InputEmbedding::for_job(config, loader.tokenizer(), variables.root())?;
-    for (name, weight) in variables.variables() {
-        summary.parameters += weight.numel() as u64;
-        dump.iter_mut().try_for_each(|dump| dump.add(name.clone(), &weight))?;
+    summary.parameters = variables.trainable_variables().iter().map(|weight| weight.numel() as u64).sum();
+    if let Some(dump) = &mut dump {
+        dump.add("token_embedding.weight".into(), embedding.token().weight())?;
+        embedding
+            .position()
+            .map(|position| dump.add("position_embedding.weight".into(), position.weight()))
+            .transpose()?;
+    }
+    if let (Some(positions), None) = (config.positions, embedding.position()) {
+        note(format_args!("{positions} positions act in attention, so the embeddings are the tokens' alone"));
     }
 
     let (started, _no_gradients) = (Instant::now(), tch::no_grad_guard());
@@ -71,11 +78,7 @@ pub fn run(config: &Config, json: bool, dump: Option<&Path>) -> Outcome {
                 first.unbind(0).iter().map(|value| value.double_value(&[]) as f32).collect();
         }
         if let Some(dump) = &mut dump {
-            let always =
-                [("inputs", batch.inputs()), ("targets", batch.targets()), ("embeddings", &embeddings)];
-            let segments = [("position_ids", batch.position_ids()), ("segment_ids", batch.segment_ids())];
-            let mut tensors =
-                always.into_iter().chain(segments.into_iter().filter_map(|(name, ids)| Some((name, ids?))));
+            let mut tensors = batch.named_tensors().chain([("embeddings", &embeddings)]);
             tensors.try_for_each(|(name, tensor)| dump.add(format!("{name}.{step}"), tensor))?;
         }
         let info = batch.info();

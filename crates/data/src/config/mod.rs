@@ -14,6 +14,22 @@ use crate::{
     Split, Tail, TokenId,
 };
 
+crate::choice::choice! {
+    /// How a model is told where its tokens stand.
+    #[derive(Default)]
+    pub enum Positions {
+        /// A trainable vector for each position is added to the input, as in GPT-2.
+        #[default]
+        Learned = "learned",
+        /// Fixed waves are added to the input, as in the first Transformer.
+        Sinusoidal = "sinusoidal",
+        /// Attention's queries and keys are turned by their positions, as in Llama.
+        Rotary = "rotary",
+        /// Attention's scores fall with distance, as in BLOOM.
+        Alibi = "alibi",
+    }
+}
+
 /// Every setting of a job. One that is `None` or empty takes its default.
 ///
 /// ```
@@ -123,6 +139,8 @@ pub struct Config {
     pub dim: Option<u64>,
     /// The rows of the token table. The default is the tokenizer's vocabulary size.
     pub vocab_size: Option<u64>,
+    /// The kind of position. The default is learned.
+    pub positions: Option<Positions>,
     /// `auto`, `cpu`, `cuda` or `cuda:N`.
     pub device: Option<String>,
 
