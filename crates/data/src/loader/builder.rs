@@ -243,8 +243,7 @@ impl<L: From<Loader>> LoaderBuilder<L> {
             .unwrap_or(recipe.batch_slots().min(units.saturating_mul(self.layout.length)));
         let in_flight =
             (self.crew.workers as u64).saturating_mul(self.crew.prefetch as u64).saturating_add(2);
-        let bytes =
-            slots.saturating_mul(if self.layout.has_segments() { 32 } else { 16 }).saturating_mul(in_flight);
+        let bytes = slots.saturating_mul(recipe.slot_bytes()).saturating_mul(in_flight);
         ensure!(
             slots < 1 << 31 && (bytes < 1 << 26 || bytes < free_memory_bytes()),
             Limit,

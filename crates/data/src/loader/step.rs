@@ -12,8 +12,9 @@ use crate::{Result, Tokenizer};
 
 /// Where a mixture's one epoch ends, which no run reaches.
 pub(super) const ENDLESS: u64 = 1 << 62;
-/// Handing over costs more than a small batch does, so batches travel in runs of about this many slots.
-const RUN_SLOTS: u64 = 1 << 17;
+/// Handing over costs more than a small batch does, so batches travel in runs of about this size.
+/// Larger runs would push the batches in flight out of the caches.
+const RUN_BYTES: u64 = 512 << 10;
 const MAX_RUN_STEPS: u64 = 64;
 
 /// What every step of a loader has in common.
@@ -70,8 +71,13 @@ impl Recipe {
         self.layout.max_tokens.unwrap_or(self.dealer.batch_size.saturating_mul(self.layout.length))
     }
 
+    /// What one slot takes in all of a batch's tensors.
+    pub fn slot_bytes(&self) -> u64 {
+        if self.layout.has_segments() { 32 } else { 16 }
+    }
+
     pub fn run_steps(&self) -> usize {
-        (RUN_SLOTS / self.batch_slots()).clamp(1, MAX_RUN_STEPS) as usize
+        (RUN_BYTES / self.slot_bytes() / self.batch_slots()).clamp(1, MAX_RUN_STEPS) as usize
     }
 
     pub fn state(&self, epoch: u64, position: u64) -> State {

@@ -1,7 +1,7 @@
 //! Which tokens go in which row. It is arithmetic on lengths, and never looks at an id.
 //!
 //! A [`Plan`] numbers the rows of some documents and gives any of them, as a list of [`Piece`]s, at
-//! once. It holds a quarter of a byte a document, or four bytes more where it sorts by length.
+//! once. Over many documents it holds a quarter of a byte for each, or four bytes more where it sorts by length.
 
 mod best_fit;
 mod budget;

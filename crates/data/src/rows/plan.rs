@@ -103,7 +103,7 @@ impl Plan {
     }
 
     fn of_stream(layout: &Layout, sizes: Sizes, documents: &mut Documents) -> Result<Self> {
-        let (mut tally, stride) = (Tally::default(), layout.stride);
+        let (mut tally, stride) = (Tally::for_documents(documents.count()), layout.stride);
         let (tokens, mut method) = match documents {
             Documents::Stored { tokens, .. } => (*tokens, Method::Windows { stride }),
             Documents::Listed(spans) => {
@@ -135,7 +135,7 @@ impl Plan {
             "{count} documents are too many to sort at once; pass --repack"
         );
         let (mut tally, mut histogram, mut coverage, mut longest) =
-            (Tally::default(), Histogram::default(), Coverage::default(), 0);
+            (Tally::for_documents(documents.count()), Histogram::default(), Coverage::default(), 0);
         documents.for_each(|Span { length, .. }| {
             let (kept, (full_rows, left_over), pairs) =
                 (sizes.kept(length), sizes.divide(length), length.saturating_sub(1));

@@ -1,23 +1,31 @@
-//! A running total over documents, kept at every 32nd, for finding the document at a given total.
+//! A running total over documents, kept at every few, for finding the document at a given total.
 
 use super::Documents;
 use crate::Result;
 use crate::store::Span;
 
-const STEP: u64 = 32;
+/// Marks stand at every document up to this many, and then further apart, up to [`MAX_STEP`].
+const DENSE_MARKS: u64 = 1 << 18;
+const MAX_STEP: u64 = 32;
 
-#[derive(Default)]
 pub(super) struct Tally {
     marks: Vec<u64>,
+    /// A power of two.
+    step: u64,
     documents: u64,
     pub total: u64,
 }
 
 impl Tally {
+    pub fn for_documents(count: u64) -> Self {
+        let step = count.div_ceil(DENSE_MARKS).next_power_of_two().min(MAX_STEP);
+        Self { marks: Vec::new(), step, documents: 0, total: 0 }
+    }
+
     /// Counts the next document as `weight` tokens or rows.
     #[inline]
     pub fn add(&mut self, weight: u64) {
-        if self.documents.is_multiple_of(STEP) {
+        if self.documents & (self.step - 1) == 0 {
             self.marks.push(self.total);
         }
         self.documents += 1;
@@ -36,7 +44,7 @@ impl Tally {
     ) -> Result<()> {
         let mark = self.marks.partition_point(|&total| total <= place) - 1;
         let mut before = place - self.marks[mark];
-        documents.scan(mark as u64 * STEP..self.documents, |span| {
+        documents.scan(mark as u64 * self.step..self.documents, |span| {
             match before.checked_sub(weight(span.length)) {
                 Some(left) => {
                     before = left;
