@@ -18,7 +18,7 @@ fn stdin_is_read_as_a_file_is() {
             assert!(tokenloom(["encode", name]).finish_with(&input).json_lines() == expected, "{name}");
         }
     }
-    let prose = format!("Prose, at length: {lines}");
+    let prose = format!("Prose, at length: {}", lines.replace('\n', "\nand then "));
     let piped = tokenloom(["encode", "-"]).finish_with(prose.as_bytes()).json_lines();
     assert!(piped == encode(&[&scratch.write("a.txt", prose)]));
 }

@@ -100,8 +100,10 @@ struct ReadFlags {
     #[arg(long, value_name = "NAME")]
     encoding: Option<String>,
     /// Take " in CSV and TSV as an ordinary character
-    #[arg(long)]
+    #[arg(long, overrides_with = "no_literal_quotes")]
     literal_quotes: bool,
+    #[arg(long, hide = true)]
+    no_literal_quotes: bool,
     /// Whether a bad record stops the job, or is skipped and counted [default: stop]
     #[arg(long, value_name = "POLICY", value_parser = OneOf::new(OnError::NAMES))]
     on_error: Option<String>,

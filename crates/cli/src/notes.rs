@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::io::Write;
 
-use tokenloom_data::{Config, Loader, ReadReport, Result, Store};
+use tokenloom_data::{Config, Loader, ReadReport, Result, State, Store};
 
 use crate::output::{grouped, inert, percent};
 use crate::progress;
@@ -34,7 +34,7 @@ pub fn load(config: &Config) -> Result<Loader> {
     };
     if is_set("RANK", config.rank) || is_set("WORLD_SIZE", config.world_size) {
         note(format_args!(
-            "this is rank {} of {}, as RANK and WORLD_SIZE say",
+            "this is rank {} of {}, with RANK or WORLD_SIZE from the environment",
             config.rank.unwrap_or(0),
             config.world_size.unwrap_or(1)
         ));
@@ -46,8 +46,44 @@ pub fn load(config: &Config) -> Result<Loader> {
             reading(store.report());
         }
     }
-    let Some(coverage) = loader.coverage() else { return Ok(loader) };
-    let layout = loader.layout();
+    resuming(config)?;
+    losses(config, &loader);
+    Ok(loader)
+}
+
+fn resuming(config: &Config) -> Result<()> {
+    let end_epoch = config.epochs.or(config.steps.is_none().then_some(1));
+    if let Some(epoch) = config.resume.as_ref().map(State::load).transpose()?.map(|state| state.epoch())
+        && end_epoch.is_some_and(|end| epoch >= end)
+    {
+        note(format_args!(
+            "the state has finished {epoch} epoch(s), so no batch is left; pass --epochs {} or --steps",
+            epoch.saturating_add(1)
+        ));
+    }
+    Ok(())
+}
+
+fn losses(config: &Config, loader: &Loader) {
+    let (layout, dropped_rows) = (loader.layout(), loader.tail_report().dropped_rows);
+    if dropped_rows > 0 {
+        note(format_args!("rows left out of each epoch's last step: {}", grouped(dropped_rows)));
+    }
+    if config.special_loss == Some(false) && loader.stores().any(|store| store.info().added_after.is_empty())
+    {
+        warn(
+            "the data does not record an EOS after every document, so --no-special-loss leaves nothing out of it",
+        );
+    }
+    let Some(coverage) = loader.coverage() else {
+        if let skipped @ 1.. = layout.stride().saturating_sub(layout.max_length()) {
+            warn(format_args!(
+                "the stride is longer than max_length, so {skipped} of every {} next-token pairs are never trained",
+                layout.stride()
+            ));
+        }
+        return;
+    };
     if coverage.skipped_pairs > 0 {
         warn(format_args!(
             "a stride of {} is longer than max_length {}, so {} of {} next-token pairs are never trained",
@@ -67,14 +103,17 @@ pub fn load(config: &Config) -> Result<Loader> {
             percent(coverage.lost_share())
         ));
     }
-    Ok(loader)
 }
 
 pub(crate) fn split(config: &Config, store: &Store) {
     if let Some(side) = config.split {
         note(format_args!(
-            "the {side} split has {} documents and {} tokens",
-            grouped(store.document_count()),
+            "the {side} split has {}{} tokens",
+            store
+                .info()
+                .documents
+                .map(|count| format!("{} documents and ", grouped(count)))
+                .unwrap_or_default(),
             grouped(store.token_count())
         ));
     }

@@ -43,9 +43,13 @@ pub(crate) fn stdout() -> BufWriter<StdoutLock<'static>> {
     BufWriter::with_capacity(64 << 10, io::stdout().lock())
 }
 
-/// Prints `text` and a line break to stdout.
+/// Prints `text` and a line break to stdout. A closed pipe is passed over, so that a command's verdict
+/// is still its exit status.
 pub fn print(text: impl Display) -> Result<(), Failure> {
-    Ok(writeln!(io::stdout(), "{text}")?)
+    match writeln!(io::stdout(), "{text}") {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause.into()),
+        _ => Ok(()),
+    }
 }
 
 /// Prints a summary as one JSON object, or as labelled lines.

@@ -26,11 +26,19 @@ impl PendingFile {
             "cannot write {}: it is not a regular file",
             path.display()
         );
+        let folder = folder_of(path);
+        ensure!(
+            folder.is_dir(),
+            Io,
+            "cannot write {}: there is no folder {}",
+            path.display(),
+            folder.display()
+        );
         let prefix = format!(".{}.", path.file_name().unwrap_or_default().to_string_lossy());
         let file = tempfile::Builder::new()
             .prefix(&prefix)
             .suffix(".tmp")
-            .make_in(folder_of(path), |path| File::create_new(path));
+            .make_in(folder, |path| File::create_new(path));
         // tempfile's own errors name the temporary file, which means nothing to a user.
         let file = file.map_err(|cause| io::Error::from(cause.kind())).on("write", path)?;
         Ok(Self { file: BufWriter::with_capacity(64 << 10, file), path: path.to_owned() })

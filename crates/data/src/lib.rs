@@ -18,7 +18,10 @@ pub use config::{ByteSize, Config, Positions, SourceConfig};
 pub use corpus::{Corpus, Documents, InputFormat, OnError, ReadOptions, ReadReport, SAMPLE_TEXT};
 pub use error::{Error, ErrorKind, Result};
 pub use files::write_atomically;
-pub use loader::{Batch, BatchInfo, Batches, Buffers, DEFAULT_SEED, Dataset, Draft, IGNORE_INDEX, Loader, LoaderBuilder, SourceReport, State, TailReport};
+pub use loader::{
+    Batch, BatchInfo, Batches, Buffers, DEFAULT_SEED, Dataset, Draft, IGNORE_INDEX, Loader, LoaderBuilder,
+    SourceReport, State, TailReport,
+};
 pub use machine::{available_workers, free_memory_bytes};
 pub use order::{Order, Tail};
 pub use rows::{Coverage, Layout, LayoutKind, Overlong, Packing, PositionIds};

@@ -19,11 +19,8 @@ fn main() -> ExitCode {
 
 fn parity(config: &Config, json: bool) -> Outcome {
     let report = Parity::new().compare(config)?;
-    match if json { print(serde_json::to_string(&report)?) } else { print(&report) } {
-        // A reader that has gone away must not turn a difference into success.
-        Ok(()) | Err(Failure::ClosedPipe) => Ok(ExitCode::from(u8::from(report.difference.is_some()))),
-        Err(failure) => Err(failure),
-    }
+    print(if json { serde_json::to_string(&report)? } else { report.to_string() })?;
+    Ok(ExitCode::from(u8::from(report.difference.is_some())))
 }
 
 fn print_lines(lines: &[(&str, String)]) -> Result<(), Failure> {

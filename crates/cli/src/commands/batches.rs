@@ -9,7 +9,7 @@ use tokenloom_data::{Batch, State, Tokenizer};
 
 use super::{show, stats::Stats};
 use crate::flags::{self, JobFlags};
-use crate::{Failure, Outcome, notes, output};
+use crate::{Outcome, notes, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -85,6 +85,11 @@ pub fn run(args: &Args) -> Outcome {
     let batches = config.batches(&printed)?;
     let state = config.resume.as_ref().map_or_else(|| Ok(loader.initial_state()), State::load)?;
     let (mut stats, mut out) = (Stats::new(started, state), output::stdout());
+    let unsaved = |_: &std::io::Error| {
+        if config.save_state.is_some() {
+            notes::warn("the output was closed before the last batch, so no state is saved");
+        }
+    };
     if shows {
         writeln!(out, "{}", show::LEGEND)?;
     }
@@ -97,13 +102,13 @@ pub fn run(args: &Args) -> Outcome {
                 stats.batches, info.epoch, info.rows, info.width, info.loss_tokens
             )?;
         }
-        out.write_all(&text)?;
+        out.write_all(&text).inspect_err(unsaved)?;
         if config.stream == Some(true) {
             out.flush()?;
         }
         stats.add(info);
     }
-    out.flush().map_err(Failure::from)?;
+    out.flush().inspect_err(unsaved)?;
     if let Some(path) = &config.save_state {
         stats.state.save(path)?;
     }

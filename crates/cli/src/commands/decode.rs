@@ -52,7 +52,7 @@ pub fn run(args: &Args) -> Outcome {
     Corpus::open(&args.inputs, &options)?.try_for_each(|line| -> Result<(), Failure> {
         count += 1;
         let text =
-            args.decode(line, &tokenizer).map_err(|error| error.at(format_args!("line {count} of ids")))?;
+            args.decode(line, &tokenizer).map_err(|error| error.at(format_args!("document {count}")))?;
         out.write_all(if count > 1 { b"\n" } else { b"" })?;
         Ok(out.write_all(&text)?)
     })?;

@@ -90,6 +90,9 @@ impl Config {
                 if known[&key].is_array() && !value.is_array() {
                     value = json!([value]);
                 }
+                let inputs =
+                    value.as_array_mut().into_iter().flatten().filter_map(|table| table.get_mut("inputs"));
+                inputs.filter(|inputs| inputs.is_string()).for_each(|inputs| *inputs = json!([inputs]));
                 let tables = value.as_array().into_iter().flatten().filter_map(Value::as_object);
                 let source_keys = keys_of(&SourceConfig::default())?;
                 tables.flat_map(Map::keys).try_for_each(|key| check_known(key, &source_keys))?;
@@ -102,7 +105,8 @@ impl Config {
     }
 
     /// These settings, with each that `later` sets in its place. `later` is a [`Config`], or anything
-    /// that serializes to some of its keys. New inputs replace the old ones' weights and sources too.
+    /// that serializes to some of its keys. New inputs replace the old ones' weights and sources too,
+    /// and another layout drops the settings that were the old one's alone.
     pub fn overlaid(&self, later: &impl Serialize) -> Result<Self> {
         let (mut keys, mut later) = (keys_of(self)?, keys_of(later)?);
         later.retain(|_, value| !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty()));
@@ -116,6 +120,11 @@ impl Config {
             if later.contains_key(key) {
                 keys.remove(replaced);
             }
+        }
+        if later.get("layout").is_some_and(|layout| *layout != json!(self.layout.unwrap_or_default())) {
+            keys.retain(|key, _| {
+                !["stride", "packing", "attend_across", "position_ids", "max_tokens"].contains(&key.as_str())
+            });
         }
         keys.extend(later);
         from_keys(keys.into())

@@ -2,17 +2,13 @@
 
 use std::path::PathBuf;
 
+use super::inputs::{Opened, Watch};
 use super::{Config, SourceConfig};
-use crate::store::token_file;
+use crate::files::PendingFile;
 use crate::{
-    Batches, Corpus, Layout, LayoutKind, Loader, LoaderBuilder, Prepare, ReadOptions, Result, SAMPLE_TEXT,
-    State, Store, TokenizeOptions, Tokenizer, ensure, error,
+    Batches, Corpus, Layout, LayoutKind, Loader, LoaderBuilder, Prepare, ReadOptions, Result, State,
+    TokenizeOptions, Tokenizer, ensure, error,
 };
-
-const DEFAULT_VALIDATION_SHARE: f64 = 0.1;
-
-/// Sees each corpus just before it is tokenized, and may add to its options: a progress bar, say.
-type Watch<'a> = &'a dyn Fn(&Corpus, TokenizeOptions) -> TokenizeOptions;
 
 /// Calls a builder's method of the same name for each setting that is given.
 macro_rules! apply {
@@ -43,31 +39,6 @@ impl Config {
     pub fn tokenize_options(&self) -> Result<TokenizeOptions> {
         let options = apply!(TokenizeOptions::new(&self.tokenizer()?), self; special, eos, dtype, workers);
         Ok(self.memory_limit.into_iter().fold(options, |options, limit| options.memory_limit_bytes(limit.0)))
-    }
-
-    /// The inputs as text, or the built-in sample if there are none.
-    pub fn corpus(&self) -> Result<Corpus> {
-        ensure!(
-            self.sources.is_empty() && self.weights.is_empty(),
-            Settings,
-            "a mixture has no place here; name one source's inputs"
-        );
-        match self.open_inputs()? {
-            Opened::Text(corpus) => Ok(corpus),
-            Opened::Tokens(store) => {
-                Err(error!(Settings, "{} is tokenized already, and text is needed here", store.name()))
-            }
-        }
-    }
-
-    /// Whether the inputs are stores or token files, and not text.
-    pub fn is_tokenized(&self) -> Result<bool> {
-        Ok(matches!(self.open_inputs()?, Opened::Tokens(_)))
-    }
-
-    /// The inputs as one store, and of that the side that `split` names. Text is tokenized into memory.
-    pub fn store(&self) -> Result<Store> {
-        self.store_watched(&|_, options| options)
     }
 
     /// The job that writes the inputs to the folder `out`.
@@ -125,14 +96,19 @@ impl Config {
                 )),
             };
         }
+        self.check_save_state()?;
         if sources.is_empty() {
             return builder.build(self.store_watched(watch)?);
         }
-        // Whether EOS follows documents is settled for the job, and not for each source.
-        let eos = self.eos.or((sources.len() > 1).then_some(true));
+        let several = sources.len() > 1;
         let stores = sources.into_iter().map(|SourceConfig { name, inputs, weight, field }| {
             ensure!(!inputs.is_empty(), Settings, "the source `{name}` has no inputs");
-            let source = Self { inputs, field: field.or_else(|| self.field.clone()), eos, ..self.clone() };
+            let (field, sources, weights) = (field.or_else(|| self.field.clone()), Vec::new(), Vec::new());
+            let mut source = Self { inputs, field, sources, weights, ..self.clone() };
+            // Whether EOS follows a text is settled for the job, and not for each source.
+            if several && source.eos.is_none() && !source.is_tokenized()? {
+                source.eos = Some(true);
+            }
             Ok((source.store_watched(watch)?, weight))
         });
         builder.build_mixture(stores.collect::<Result<Vec<_>>>()?)
@@ -146,7 +122,14 @@ impl Config {
             "a mixture never ends, so it needs --steps"
         );
         // A pipe can be read only once, so --steps alone does not take it round again.
-        let reads_once = self.stream == Some(true) && self.inputs.iter().any(|path| path.as_os_str() == "-");
+        let reads_once = self.stream == Some(true)
+            && Corpus::open(&self.inputs, &self.read_options())
+                .is_ok_and(|corpus| corpus.size_bytes().is_none());
+        ensure!(
+            !reads_once || self.epochs <= Some(1),
+            Settings,
+            "a pipe can be streamed only once; save it to a file for more epochs"
+        );
         let end_epoch = self.epochs.unwrap_or(if self.steps.is_some() && !reads_once { u64::MAX } else { 1 });
         let batches = match &self.resume {
             Some(path) => loader
@@ -189,83 +172,16 @@ impl Config {
         Ok(sources)
     }
 
-    #[doc(hidden)]
-    pub fn store_watched(&self, watch: Watch) -> Result<Store> {
-        let has_side = self.split.is_some() || self.validation_share.is_none();
+    /// Finds now what would stop the state from being saved after the last batch.
+    fn check_save_state(&self) -> Result<()> {
+        let Some(path) = &self.save_state else { return Ok(()) };
+        let replaceable = path.metadata().map_or(true, |found| found.len() == 0) || State::load(path).is_ok();
         ensure!(
-            has_side,
+            replaceable,
             Settings,
-            "validation_share is given, but no side; pass --split train or --split validation"
+            "{} exists and is no saved state, so it is not replaced; choose another file",
+            path.display()
         );
-        let store = match self.open_inputs()? {
-            Opened::Text(corpus) => Store::from_corpus(&corpus, &watch(&corpus, self.tokenize_options()?))?,
-            Opened::Tokens(store) => self.check_stored(store)?,
-        };
-        match self.split {
-            Some(side) => store.split(side, self.validation_share.unwrap_or(DEFAULT_VALIDATION_SHARE)),
-            None => Ok(store),
-        }
+        PendingFile::create(path).map(drop)
     }
-
-    /// Refuses settings that only tokenizing could honour.
-    fn check_stored(&self, store: Store) -> Result<Store> {
-        let (name, has_eos) = (store.name(), !store.added().after.is_empty());
-        ensure!(
-            self.filter.is_empty(),
-            Settings,
-            "{name} holds only ids, so no filter applies; give it to `tokenloom prepare`"
-        );
-        ensure!(
-            self.eos.is_none_or(|eos| eos == has_eos),
-            Settings,
-            "{name} was stored {} EOS after its documents, which cannot be changed now",
-            if has_eos { "with" } else { "with no added" }
-        );
-        if self.tokenizer.is_some() { store.with_tokenizer(&self.tokenizer()?) } else { Ok(store) }
-    }
-
-    /// Finds out whether the inputs are text or tokens. They may not be both.
-    fn open_inputs(&self) -> Result<Opened> {
-        let options = self.read_options();
-        if self.inputs.is_empty() {
-            return Corpus::from_text(SAMPLE_TEXT, &options).map(Opened::Text);
-        }
-        let (mut stores, mut text) = (Vec::new(), None);
-        for input in &self.inputs {
-            if Store::is_at(input) {
-                stores.push(Store::open(input)?);
-                continue;
-            }
-            let forced_text = self.input_format.is_some();
-            let corpus = Corpus::open(
-                [token_file(input).filter(|_| !forced_text).as_ref().unwrap_or(input)],
-                &options,
-            )?;
-            let mut last_file = None;
-            for found in corpus.inputs() {
-                let file = found.path().filter(|_| !forced_text).and_then(token_file);
-                match &file {
-                    // A glob finds a Megatron pair twice.
-                    Some(_) if file == last_file => {}
-                    Some(path) => stores.push(Store::open_foreign(path, self.dtype)?),
-                    None => _ = text.get_or_insert_with(|| found.name.clone()),
-                }
-                last_file = file;
-            }
-        }
-        match (stores.first(), text) {
-            (None, _) => Corpus::open(&self.inputs, &options).map(Opened::Text),
-            (Some(_), None) => Store::concat(&stores).map(Opened::Tokens),
-            (Some(store), Some(text)) => Err(error!(
-                Settings,
-                "{} holds tokens and {text} does not; name only one kind, or mix them with --weights",
-                store.name()
-            )),
-        }
-    }
-}
-
-enum Opened {
-    Text(Corpus),
-    Tokens(Store),
 }

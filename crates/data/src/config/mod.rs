@@ -1,6 +1,7 @@
 //! A whole job as plain settings, which a TOML file and the command line spell alike.
 
 mod file;
+mod inputs;
 mod job;
 mod size;
 

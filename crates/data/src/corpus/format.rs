@@ -92,6 +92,11 @@ pub(super) fn detect(name: &str, head: &[u8]) -> InputFormat {
     };
     let object = head.starts_with(b"{") && after_bracket.starts_with(b"\"");
     let object_a_line = object && (first_line.ends_with(b"}") || first_line.len() == head.len());
+    // The first line may be a cut or damaged record, which should cost no more than itself.
+    let mut later_lines = head.split(|&byte| byte == b'\n').skip(1).take(2).peekable();
+    let records_follow = !array
+        && later_lines.peek().is_some_and(|line| line.trim_ascii_end().ends_with(b"}"))
+        && later_lines.all(|line| line.starts_with(b"{\"") && reads_as_json(line));
     match extension.unwrap_or_default() {
         "txt" | "text" | "md" => InputFormat::Text,
         "csv" => InputFormat::Csv,
@@ -99,6 +104,7 @@ pub(super) fn detect(name: &str, head: &[u8]) -> InputFormat {
         "parquet" => InputFormat::Parquet,
         "jsonl" | "ndjson" if array || first_line == b"{" => InputFormat::Json,
         "jsonl" | "ndjson" => InputFormat::JsonLines,
+        _ if records_follow => InputFormat::JsonLines,
         "json" if object_a_line => InputFormat::JsonLines,
         "json" => InputFormat::Json,
         _ if object_a_line && reads_as_json(first_line) => InputFormat::JsonLines,

@@ -176,6 +176,8 @@ impl Current {
     fn give_up(&mut self, at: usize, reason: String) -> (usize, Body) {
         let line = self.line + count_lines(&self.buffer.bytes[..at]);
         let half_delivered = matches!(self.cutter, Cutter::Whole { first: false });
+        let in_records = matches!(self.cutter, Cutter::Json(_) | Cutter::Table(_));
+        let reason = if in_records { format!("{reason}; nothing after this is read") } else { reason };
         self.cutter = Cutter::Finished;
         self.buffer.abandon();
         (0, if half_delivered { Body::Unskippable(line, reason) } else { Body::bad(line, reason) })

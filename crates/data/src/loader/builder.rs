@@ -247,7 +247,7 @@ impl<L: From<Loader>> LoaderBuilder<L> {
         ensure!(
             slots < 1 << 31 && (bytes < 1 << 26 || bytes < free_memory_bytes()),
             Limit,
-            "{in_flight} batches of {slots} slots would take {} MB, which is too much; lower --batch-size, --max-length or --workers",
+            "{in_flight} batches of {slots} slots would take {} MB, which is too much; lower --batch-size, --max-tokens, --max-length, --workers or --prefetch",
             bytes / 1_000_000
         );
         Ok(recipe)

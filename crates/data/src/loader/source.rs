@@ -119,6 +119,9 @@ impl Source {
     pub fn no_rows(&self) -> Error {
         let (name, tokens, length) = (self.store.name(), self.store.token_count(), self.layout.length);
         match self.layout.has_segments() {
+            _ if tokens == 0 && self.store.split_taken().is_some() => {
+                error!(Input, "{name} is empty; change --validation-share")
+            }
             true if tokens == 0 => error!(Input, "{name} is empty"),
             true => error!(
                 Input,

@@ -81,8 +81,7 @@ impl State {
         let Some(key) = own.keys().chain(saved.keys()).find(|&key| saved.get(key) != own.get(key)) else {
             return Ok(());
         };
-        let show =
-            |fingerprint: &Fingerprint| fingerprint.get(key).map_or("the default".into(), Value::to_string);
+        let show = |fingerprint: &Fingerprint| fingerprint.get(key).map_or("unset".into(), Value::to_string);
         Err(error!(
             State,
             "the state belongs to another job: `{key}` was {} when it was saved, and is {} now; resume with the same data and settings",

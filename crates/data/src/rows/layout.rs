@@ -233,10 +233,11 @@ impl Layout {
     /// What a saved state records. Defaults are left out, so that a later release can add settings.
     pub(crate) fn fingerprint(&self) -> Map<String, Value> {
         let always = [("layout", json!(self.kind)), ("max_length", json!(self.length))];
+        let stride = (self.kind == LayoutKind::Windows).then(|| ("stride", json!(self.stride)));
         let changed = self
             .changed()
             .map(|(key, value, _)| (key, value))
             .chain(self.pad_id.map(|id| ("pad_id", json!(id))));
-        always.into_iter().chain(changed).map(|(key, value)| (key.to_owned(), value)).collect()
+        always.into_iter().chain(stride).chain(changed).map(|(key, value)| (key.to_owned(), value)).collect()
     }
 }

@@ -73,7 +73,27 @@ impl Export {
                 (vec![named(".bin")], Some(named(".idx")).into_iter().filter(|path| path.exists()).collect())
             }
         };
-        if let Some(path) = paths.iter().chain(&stale).find(|path| path.exists()) {
+        let is_folder = self.prefix.as_os_str().as_encoded_bytes().ends_with(b"/");
+        ensure!(
+            !is_folder,
+            Settings,
+            "{} is a folder, and the files need a name to start with",
+            self.prefix.display()
+        );
+        let sources: Vec<_> = store
+            .shards
+            .list
+            .iter()
+            .filter_map(|shard| shard.files.as_ref()?.ids.canonicalize().ok())
+            .collect();
+        for path in paths.iter().chain(&stale).filter(|path| path.exists()) {
+            let is_source = path.canonicalize().is_ok_and(|path| sources.contains(&path));
+            ensure!(
+                !is_source,
+                Settings,
+                "{} is what is being exported; choose another prefix",
+                path.display()
+            );
             ensure!(
                 self.overwrite,
                 Settings,

@@ -1,0 +1,155 @@
+//! What a job's inputs turn out to be: text to read, or tokens to open.
+
+use std::path::Path;
+
+use super::Config;
+use crate::store::token_file;
+use crate::{Corpus, Result, SAMPLE_TEXT, Store, TokenizeOptions, ensure, error};
+
+const DEFAULT_VALIDATION_SHARE: f64 = 0.1;
+
+/// Sees each corpus just before it is tokenized, and may add to its options: a progress bar, say.
+pub(super) type Watch<'a> = &'a dyn Fn(&Corpus, TokenizeOptions) -> TokenizeOptions;
+
+pub(super) enum Opened {
+    Text(Corpus),
+    Tokens(Store),
+}
+
+impl Config {
+    /// The inputs as text, or the built-in sample if there are none.
+    pub fn corpus(&self) -> Result<Corpus> {
+        ensure!(
+            self.split.is_none(),
+            Settings,
+            "a split is taken of tokens, and text is read whole here; leave out `split`"
+        );
+        match self.open_inputs()? {
+            Opened::Text(corpus) => Ok(corpus),
+            Opened::Tokens(store) => {
+                Err(error!(Settings, "{} is tokenized already, and text is needed here", store.name()))
+            }
+        }
+    }
+
+    /// Whether the inputs are stores or token files, and not text.
+    pub fn is_tokenized(&self) -> Result<bool> {
+        Ok(matches!(self.open_inputs()?, Opened::Tokens(_)))
+    }
+
+    /// The inputs as one store, and of that the side that `split` names. Text is tokenized into memory.
+    pub fn store(&self) -> Result<Store> {
+        self.store_watched(&|_, options| options)
+    }
+
+    #[doc(hidden)]
+    pub fn store_watched(&self, watch: Watch) -> Result<Store> {
+        let has_side = self.split.is_some() || self.validation_share.is_none();
+        ensure!(
+            has_side,
+            Settings,
+            "validation_share is given, but no side; pass --split train or --split validation"
+        );
+        let store = match self.open_inputs()? {
+            Opened::Text(corpus) => Store::from_corpus(&corpus, &watch(&corpus, self.tokenize_options()?))?,
+            Opened::Tokens(store) => self.check_stored(store)?,
+        };
+        match self.split {
+            Some(side) => store.split(side, self.validation_share.unwrap_or(DEFAULT_VALIDATION_SHARE)),
+            None => Ok(store),
+        }
+    }
+
+    /// Refuses settings that only tokenizing could honour.
+    fn check_stored(&self, store: Store) -> Result<Store> {
+        let (name, has_eos, dtype) = (store.name(), !store.added().after.is_empty(), store.info().dtype);
+        ensure!(
+            self.filter.is_empty(),
+            Settings,
+            "{name} holds only ids, so no filter applies; give it to `tokenloom prepare`"
+        );
+        ensure!(
+            self.dtype.is_none_or(|wanted| wanted == dtype),
+            Settings,
+            "{name} holds {dtype} ids, which --dtype does not change"
+        );
+        ensure!(
+            self.eos.is_none_or(|eos| eos == has_eos),
+            Settings,
+            "{name} was stored {} EOS after its documents, which cannot be changed now",
+            if has_eos { "with" } else { "with no added" }
+        );
+        if self.tokenizer.is_some() { store.with_tokenizer(&self.tokenizer()?) } else { Ok(store) }
+    }
+
+    /// Finds out whether the inputs are text or tokens. They may not be both.
+    pub(super) fn open_inputs(&self) -> Result<Opened> {
+        let is_mixture = !self.sources.is_empty() || !self.weights.is_empty();
+        ensure!(!is_mixture, Settings, "a mixture has no place here; name one source's inputs");
+        if self.inputs.is_empty() {
+            return Corpus::from_text(SAMPLE_TEXT, &self.read_options()).map(Opened::Text);
+        }
+        let (mut stores, mut text) = (Vec::new(), None);
+        for input in &self.inputs {
+            text = text.or(self.find_stores(input, &mut stores)?);
+        }
+        match (stores.first(), text) {
+            (None, _) => self.open_text().map(Opened::Text),
+            (Some(_), None) => Store::concat(&stores).map(Opened::Tokens),
+            (Some(store), Some(text)) => Err(error!(
+                Settings,
+                "{} holds tokens and {text} does not; name only one kind, or mix them with --weights",
+                store.name()
+            )),
+        }
+    }
+
+    fn open_text(&self) -> Result<Corpus> {
+        let corpus = Corpus::open(&self.inputs, &self.read_options())?;
+        // A pipe has no name to show its format, so a field is the only sign that records were meant.
+        let expects_records =
+            self.field.as_ref().is_some_and(|field| field != "text" || corpus.size_bytes().is_none());
+        ensure!(
+            !expects_records || !corpus.is_one_text()?,
+            Settings,
+            "{} reads as plain text, which has no fields; name its --input-format, or leave out --field",
+            corpus.name()
+        );
+        Ok(corpus)
+    }
+
+    /// Adds the stores and token files that `input` names. Returns the first file that is neither.
+    fn find_stores(&self, input: &Path, stores: &mut Vec<Store>) -> Result<Option<String>> {
+        if input != Path::new("-") && Store::is_at(input) {
+            stores.push(Store::open(input)?);
+            return Ok(None);
+        }
+        let tokens_in = |path: &Path| token_file(path).filter(|_| self.input_format.is_none());
+        let mut corpus = Corpus::open([tokens_in(input).as_deref().unwrap_or(input)], &self.read_options())?;
+        if let Some(out) = &self.out {
+            corpus = corpus.without(out);
+        }
+        // A folder or a glob finds each file of a store, and both files of a Megatron pair.
+        let (mut text, mut last, mut folder) = (None, None, (None, false));
+        for found in corpus.inputs() {
+            let name = &found.name;
+            let parent = found.path().filter(|&path| path != input).and_then(Path::parent);
+            if folder.0 != parent {
+                folder = (parent, parent.is_some_and(Store::is_at));
+                stores.extend(parent.filter(|_| folder.1).map(Store::open).transpose()?);
+            }
+            let file = found.path().and_then(tokens_in);
+            match &file {
+                _ if folder.1 => {}
+                Some(_) if file == last => {}
+                Some(path) => stores.push(Store::open_foreign(path, self.dtype)?),
+                None if name.ends_with(".keys") && last.is_some() => {
+                    return Store::open(parent.unwrap_or(input)).map(|_| None);
+                }
+                None => _ = text.get_or_insert_with(|| name.clone()),
+            }
+            last = file;
+        }
+        Ok(text)
+    }
+}
