@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::commands::{batches, convert, decode, encode, inspect, prepare, verify};
+use crate::commands::{batches, convert, decode, diff, encode, inspect, prepare, verify};
 use crate::flags::{JobFlags, ModelFlags};
 
 /// Text in, training tensors out, with the same numbers as PyTorch
@@ -31,6 +31,9 @@ pub enum Command {
     /// Run a job here and in real PyTorch, and compare them stage by stage
     #[command(after_help = "Example:\n  tokenloom parity book.txt --epochs 3 --seed 7")]
     Parity(ParityArgs),
+    /// Compare two safetensors files, and name the first tensor that differs
+    #[command(after_help = "Example:\n  tokenloom diff rust.safetensors python.safetensors --atol 1e-6")]
+    Diff(diff::Args),
     /// Say which libtorch is used, whether CUDA is linked and a GPU found, and what to do if not
     Doctor {
         /// Print one JSON object

@@ -86,6 +86,7 @@ fn run(command: Command, torch: fn(TorchCommand) -> Outcome) -> Outcome {
             torch(TorchCommand::Parity { config: args.job.config()?.overlaid(&args.model)?, json: args.json })
         }
         Command::Doctor { json } => torch(TorchCommand::Doctor { json }),
+        Command::Diff(args) => commands::diff::run(&args),
         Command::Batches(args) => commands::batches::run(&args),
         Command::Encode(args) => commands::encode::run(&args),
         Command::Decode(args) => commands::decode::run(&args),

@@ -12,6 +12,7 @@ mod permute;
 mod pipeline;
 mod rows;
 mod store;
+mod tensors;
 mod tokenizer;
 
 pub use config::{ByteSize, Config, Positions, SourceConfig};
@@ -28,5 +29,9 @@ pub use rows::{Coverage, Layout, LayoutKind, Overlong, Packing, PositionIds};
 pub use store::{
     Boundary, Dtype, Export, ExportFormat, Import, LengthBucket, Prepare, Split, Store, StoreInfo,
     TaskReport, TokenizeOptions,
+};
+pub use tensors::{
+    Mismatch, StoredTensor, TensorComparison, TensorDiff, TensorFile, TensorSpec, TensorVerdict, Tolerance,
+    ValueErrors,
 };
 pub use tokenizer::{Special, TokenId, Tokenizer};

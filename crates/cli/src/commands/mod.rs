@@ -3,6 +3,7 @@
 pub mod batches;
 pub mod convert;
 pub mod decode;
+pub mod diff;
 pub mod encode;
 pub mod inspect;
 pub mod prepare;

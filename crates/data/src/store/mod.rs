@@ -36,6 +36,7 @@ pub(crate) use manifest::Added;
 use manifest::Manifest;
 pub(crate) use memory::MemoryStore;
 pub use prepare::{Prepare, TaskReport};
+pub(crate) use shard::map;
 use shard::{Files, IndexFile, Shard};
 pub use split::Split;
 pub use tokenize::TokenizeOptions;

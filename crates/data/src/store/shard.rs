@@ -127,7 +127,7 @@ pub(super) fn check_size(path: &Path, expected_bytes: u64) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn map(path: &Path, expected_bytes: u64) -> Result<Mmap> {
+pub(crate) fn map(path: &Path, expected_bytes: u64) -> Result<Mmap> {
     check_size(path, expected_bytes)?;
     // SAFETY: the mapping is only read as plain integers. tokenloom replaces files by renaming and
     // never writes into one, and the docs ask that nothing else does while they are in use.
