@@ -55,6 +55,8 @@ mod parity;
 mod pool;
 #[cfg(feature = "torch")]
 mod rotary;
+#[cfg(feature = "torch")]
+pub mod train;
 
 #[cfg(feature = "torch")]
 pub use tch;

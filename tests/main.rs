@@ -5,3 +5,5 @@ mod stores;
 mod support;
 #[cfg(feature = "torch")]
 mod torch;
+#[cfg(feature = "torch")]
+mod train;

@@ -21,7 +21,7 @@ use tokenloom::{Layout, Loader, Store, TensorBatch};
 use crate::support::{Finish, ROOT};
 
 /// Tests share one process, and so libtorch's one generator. Whoever draws from it holds this.
-fn global_generator() -> MutexGuard<'static, ()> {
+pub fn global_generator() -> MutexGuard<'static, ()> {
     static GENERATOR: Mutex<()> = Mutex::new(());
     GENERATOR.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -32,7 +32,7 @@ fn first_batch(layout: Layout, batch_size: u64, store: Store) -> TensorBatch {
 }
 
 /// Builds in the profile and the target folder of these tests, and returns the folder of the programs.
-fn cargo_build<'a>(args: impl IntoIterator<Item = &'a str>) -> PathBuf {
+pub fn cargo_build<'a>(args: impl IntoIterator<Item = &'a str>) -> PathBuf {
     let programs = Path::new(env!("CARGO_BIN_EXE_tokenloom")).parent().unwrap();
     let mut cargo = Command::new(env!("CARGO"));
     // From here, cargo finds the checkout's `.cargo/config.toml`.

@@ -11,7 +11,7 @@ use super::{Config, SourceConfig};
 use crate::error::suggestion;
 use crate::{Result, ensure, error, files};
 
-fn keys_of(settings: &impl Serialize) -> Result<Map<String, Value>> {
+pub(super) fn keys_of(settings: &impl Serialize) -> Result<Map<String, Value>> {
     match serde_json::to_value(settings) {
         Ok(Value::Object(keys)) => Ok(keys),
         _ => Err(error!(Settings, "settings must be a table of keys, and paths in them must be UTF-8")),
@@ -28,7 +28,7 @@ fn from_keys(keys: Value) -> Result<Config> {
     })
 }
 
-fn check_known(key: &str, known: &Map<String, Value>) -> Result<()> {
+pub(super) fn check_known(key: &str, known: &Map<String, Value>) -> Result<()> {
     ensure!(
         known.contains_key(key),
         Settings,
@@ -38,11 +38,15 @@ fn check_known(key: &str, known: &Map<String, Value>) -> Result<()> {
     Ok(())
 }
 
+pub(super) fn line_at(text: &str, at: usize) -> String {
+    format!("line {}", 1 + text.bytes().take(at).filter(|&byte| byte == b'\n').count())
+}
+
 impl Config {
     /// Reads a TOML file. Paths in it are relative to it.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let (path, folder) = (path.as_ref(), path.as_ref().parent().unwrap_or(Path::new("")));
-        let mut config = Self::from_toml(&files::read_text(path)?)
+        let path = path.as_ref();
+        let config = Self::from_toml(&files::read_text(path)?)
             .map_err(|error| error!(Settings, "{}, {error}", path.display()))?;
         ensure!(
             config != Self::default(),
@@ -50,6 +54,11 @@ impl Config {
             "{} sets nothing; it may have been saved empty",
             path.display()
         );
+        Ok(config.relative_to(path))
+    }
+
+    pub(super) fn relative_to(self, file: &Path) -> Self {
+        let (mut config, folder) = (self, file.parent().unwrap_or(Path::new("")));
         let Self { inputs, sources, resume, save_state, out, .. } = &mut config;
         let listed = inputs.iter_mut().chain(sources.iter_mut().flat_map(|source| &mut source.inputs));
         for path in listed
@@ -58,13 +67,17 @@ impl Config {
         {
             *path = folder.join(&*path);
         }
-        Ok(config)
+        config
     }
 
     /// Parses TOML. Keys may be written with `_` or `-`. An unknown one is an error.
     pub fn from_toml(text: &str) -> Result<Self> {
-        let line_of =
-            |at: usize| format!("line {}", 1 + text.bytes().take(at).filter(|&byte| byte == b'\n').count());
+        Self::beside(text, &Map::new())
+    }
+
+    /// Parses the job's part of `text`, and passes over the tables that `others` names.
+    pub(super) fn beside(text: &str, others: &Map<String, Value>) -> Result<Self> {
+        let line_of = |at| line_at(text, at);
         let table: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|cause| {
             let at = text.floor_char_boundary(cause.span().map_or(0, |span| span.start));
             let line =
@@ -75,10 +88,14 @@ impl Config {
                 .at(line_of(at))
         })?;
         let (known, mut keys) = (keys_of(&Self::default())?, Map::new());
-        for (spanned, mut value) in table {
+        for (spanned, mut value) in table.into_iter().filter(|(key, _)| !others.contains_key(key.get_ref())) {
             let key = spanned.get_ref().replace('-', "_");
             let mut check = || {
                 check_known(&key, &known).map_err(|error| match value.is_object() {
+                    true if !others.is_empty() => {
+                        let nearest = suggestion(&key, others.keys().map(String::as_str));
+                        error!(Settings, "there is no table `[{key}]`{nearest}")
+                    }
                     true => {
                         error!(Settings, "there is no table `[{key}]`; keys stand at the top of the file")
                     }

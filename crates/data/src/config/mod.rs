@@ -4,6 +4,7 @@ mod file;
 mod inputs;
 mod job;
 mod size;
+mod tables;
 
 use std::path::PathBuf;
 

@@ -1,0 +1,70 @@
+//! Trains a small GPT, with the losses of its PyTorch twin, `twin.py`.
+//!
+//!     cargo run --release --example train_gpt -- configs/train_gpt.toml [INPUT…]
+
+mod folder;
+mod model;
+mod plot;
+mod settings;
+mod trainer;
+
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use serde_json::json;
+use settings::Settings;
+use trainer::Trainer;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+fn main() -> ExitCode {
+    match Settings::read().and_then(|settings| run(&settings)) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            // libtorch puts a backtrace after the first line.
+            eprintln!("error: {}", error.to_string().lines().next().unwrap_or_default());
+            ExitCode::from(2)
+        }
+    }
+}
+
+fn run(settings: &Settings) -> Result<()> {
+    let folder = folder::Folder::open(settings)?;
+    let mut trainer = Trainer::new(settings)?;
+    let (history, timing) = trainer.train(&folder)?;
+    let sample = trainer.sample()?;
+
+    let tokens_per_second = timing.tokens as f64 / timing.stepping.as_secs_f64();
+    let data_wait_share = timing.waiting.div_duration_f64(timing.stepping);
+    let mut lines = Vec::new();
+    if settings.flags.json {
+        let summary = json!({
+            "device": trainer.device.name(),
+            "losses": history.losses,
+            "validation_losses": history.validation_losses,
+            "tokens_per_second": tokens_per_second,
+            "data_wait_share": data_wait_share,
+            "sample": sample,
+        });
+        lines.push(summary.to_string());
+    } else {
+        lines.push(format!("device      {}", trainer.device));
+        if let Some((first, last)) = history.losses.first().zip(history.losses.last()) {
+            lines.push(format!("loss        {first:.4} to {last:.4} in {} steps", history.losses.len()));
+        }
+        lines.extend(history.validation_losses.last().map(|(_, loss)| format!("validation  {loss:.4}")));
+        if timing.tokens > 0 {
+            let waited = 100.0 * data_wait_share;
+            lines.push(format!(
+                "speed       {tokens_per_second:.0} tokens a second, {waited:.2}% waiting for data"
+            ));
+        }
+        lines.push(format!("checkpoint  {}", folder.checkpoint.display()));
+        lines.push(format!("plot        {}", folder.plot.display()));
+        lines.extend(sample.map(|text| format!("sample      {text:?}")));
+    }
+    match writeln!(io::stdout(), "{}", lines.join("\n")) {
+        Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause.into()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,121 @@
+//! Layers that start with PyTorch's weights, under PyTorch's names, and that never panic.
+//!
+//! Weights are drawn on the CPU in f32 and then moved, as `nn.Linear(…).to(device)` does it.
+
+use std::borrow::Borrow;
+
+use tch::{TchError, Tensor, kind::FLOAT_CPU, nn};
+use tokenloom_data::{Result, ensure, free_memory_bytes};
+
+use crate::Libtorch;
+use crate::error::Doing;
+
+/// PyTorch's `nn.Linear`.
+#[derive(Debug)]
+pub struct Linear {
+    weight: Tensor,
+    bias: Option<Tensor>,
+}
+
+impl Linear {
+    /// Draws `weight`, then `bias`, from libtorch's global generator, and adds them to `path`.
+    pub fn new<'a>(path: impl Borrow<nn::Path<'a>>, inputs: u64, outputs: u64) -> Result<Self> {
+        let layer = Self::without_bias(path.borrow(), inputs, outputs)?;
+        let bound = 1.0 / (inputs as f64).sqrt();
+        let bias = variable(path.borrow(), "bias", &[outputs], |blank| blank.f_uniform_(-bound, bound))?;
+        Ok(Self { bias: Some(bias), ..layer })
+    }
+
+    /// The same with `bias=False`.
+    pub fn without_bias<'a>(path: impl Borrow<nn::Path<'a>>, inputs: u64, outputs: u64) -> Result<Self> {
+        // This is 1/√inputs, rounded as `kaiming_uniform_(a=√5)` rounds it.
+        let gain = (2.0 / (1.0 + 5_f64.sqrt().powi(2))).sqrt();
+        let bound = 3_f64.sqrt() * (gain / (inputs as f64).sqrt());
+        let weight =
+            variable(path.borrow(), "weight", &[outputs, inputs], |blank| blank.f_uniform_(-bound, bound))?;
+        Ok(Self { weight, bias: None })
+    }
+
+    /// `[outputs, inputs]`.
+    pub fn weight(&self) -> &Tensor {
+        &self.weight
+    }
+
+    /// `[outputs]`.
+    pub fn bias(&self) -> Option<&Tensor> {
+        self.bias.as_ref()
+    }
+
+    /// `[…, outputs]` for `[…, inputs]`.
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.f_linear(&self.weight, self.bias()).doing("apply a linear layer")
+    }
+}
+
+/// PyTorch's `nn.LayerNorm` over the last axis.
+#[derive(Debug)]
+pub struct LayerNorm {
+    weight: Tensor,
+    bias: Tensor,
+    eps: f64,
+}
+
+impl LayerNorm {
+    /// Adds a `weight` of ones and a `bias` of zeros to `path`. It draws nothing.
+    pub fn new<'a>(path: impl Borrow<nn::Path<'a>>, dim: u64) -> Result<Self> {
+        Ok(Self {
+            weight: variable(path.borrow(), "weight", &[dim], |blank| blank.f_fill_(1.0))?,
+            bias: variable(path.borrow(), "bias", &[dim], Tensor::f_zero_)?,
+            eps: 1e-5,
+        })
+    }
+
+    /// What is added to the variance, by default 1e-5.
+    #[must_use]
+    pub fn eps(self, eps: f64) -> Self {
+        Self { eps, ..self }
+    }
+
+    /// `[dim]`.
+    pub fn weight(&self) -> &Tensor {
+        &self.weight
+    }
+
+    /// `[dim]`.
+    pub fn bias(&self) -> &Tensor {
+        &self.bias
+    }
+
+    /// `[…, dim]` for `[…, dim]`.
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.f_layer_norm(self.weight.size(), Some(&self.weight), Some(&self.bias), self.eps, true)
+            .doing("apply a layer norm")
+    }
+}
+
+fn variable(
+    path: &nn::Path,
+    name: &str,
+    shape: &[u64],
+    fill: impl FnOnce(&mut Tensor) -> Result<Tensor, TchError>,
+) -> Result<Tensor> {
+    Libtorch::loaded()?;
+    let full_name = path.path(name);
+    // tch would rename the second, and the names would no longer be PyTorch's.
+    ensure!(path.get(name).is_none(), Settings, "`{full_name}` exists already; give each layer its own path");
+    let needed = shape.iter().fold(size_of::<f32>() as u64, |bytes, &size| bytes.saturating_mul(size));
+    ensure!(needed > 0, Settings, "`{full_name}` cannot be {shape:?}: each size must be at least 1");
+    // Asking the system for its free memory takes longer than making a small layer.
+    ensure!(
+        needed < 1 << 24 || needed <= free_memory_bytes(),
+        Limit,
+        "`{full_name}` of {shape:?} needs {:.1} GB, which is more than is free; make it smaller",
+        needed as f64 / 1e9
+    );
+    let size: Vec<_> = shape.iter().map(|&size| size as i64).collect();
+    let made = Tensor::f_empty(size, FLOAT_CPU)
+        .and_then(|mut blank| fill(&mut blank)?.f_to_device_(path.device(), path.kind(), false, false))
+        .and_then(|mut moved| moved.f_requires_grad_(true))
+        .doing(&format!("make `{full_name}` of {shape:?}"))?;
+    Ok(path.add(name, made, true))
+}

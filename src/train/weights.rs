@@ -1,0 +1,116 @@
+//! Tensors to and from safetensors files. Writing is atomic, and a file is checked in full before
+//! any variable changes.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::{Mutex, PoisonError};
+
+use tch::{Device, Kind, Tensor, nn};
+use tokenloom_data::{Result, StoredTensor, TensorFile, TensorSpec, ensure, error};
+
+use crate::error::Doing;
+
+const DTYPES: [(Kind, &str); 13] = [
+    (Kind::Bool, "BOOL"),
+    (Kind::Uint8, "U8"),
+    (Kind::Int8, "I8"),
+    (Kind::Int16, "I16"),
+    (Kind::Int, "I32"),
+    (Kind::Int64, "I64"),
+    (Kind::Float8e4m3fn, "F8_E4M3"),
+    (Kind::Float8e5m2, "F8_E5M2"),
+    (Kind::Half, "F16"),
+    (Kind::BFloat16, "BF16"),
+    (Kind::Float, "F32"),
+    (Kind::Double, "F64"),
+    (Kind::ComplexFloat, "C64"),
+];
+
+/// Writes the variables as PyTorch's `state_dict()` names them. A crash leaves the old file whole.
+pub fn save_weights(variables: &nn::VarStore, path: impl AsRef<Path>) -> Result<()> {
+    let tensors: Vec<_> = by_name(&variables.variables_).into_iter().collect();
+    write_tensors(path.as_ref(), &tensors, &[("format", "pt".into())])
+}
+
+/// Sets the variables from a file, which must have exactly their names, types and shapes. After an
+/// error about the file, no variable has changed.
+pub fn load_weights(variables: &nn::VarStore, path: impl AsRef<Path>) -> Result<()> {
+    let tensors: Vec<_> = by_name(&variables.variables_).into_iter().collect();
+    fill_from(&TensorFile::open(path)?, &tensors)
+}
+
+pub(super) fn by_name(variables: &Mutex<nn::Variables>) -> BTreeMap<String, Tensor> {
+    let variables = variables.lock().unwrap_or_else(PoisonError::into_inner);
+    variables.named_variables.iter().map(|(name, tensor)| (name.clone(), tensor.shallow_clone())).collect()
+}
+
+pub(super) fn spec_of(name: &str, tensor: &Tensor) -> Result<TensorSpec> {
+    ensure!(tensor.defined(), Input, "`{name}` is undefined, as a gradient is before `backward`");
+    let kind = tensor.f_kind().doing(&format!("read `{name}`"))?;
+    let (_, dtype) = DTYPES
+        .iter()
+        .find(|(known, _)| *known == kind)
+        .ok_or_else(|| error!(Input, "`{name}` is {kind:?}, which safetensors cannot hold"))?;
+    Ok(TensorSpec::new(name, *dtype, tensor.size().iter().map(|&size| size as u64).collect::<Vec<_>>()))
+}
+
+/// A copy of the values on the host, in row-major order.
+pub(super) fn bytes_of(name: &str, tensor: &Tensor) -> Result<Vec<u8>> {
+    let copy = || {
+        let dense = if tensor.is_sparse() { tensor.f_to_dense(None, false)? } else { tensor.shallow_clone() };
+        let host = dense.f_detach()?.f_to_device(Device::Cpu)?.f_resolve_conj()?.f_resolve_neg()?;
+        let mut bytes = vec![0; host.numel() * host.f_kind()?.elt_size_in_bytes()];
+        host.f_contiguous()?.f_copy_data_u8(&mut bytes, host.numel())?;
+        Ok(bytes)
+    };
+    copy().doing(&format!("read `{name}`"))
+}
+
+/// Writes tensors from any device, and records their order.
+pub(crate) fn write_tensors(
+    path: &Path,
+    tensors: &[(String, Tensor)],
+    metadata: &[(&str, String)],
+) -> Result<()> {
+    let specs = tensors.iter().map(|(name, tensor)| spec_of(name, tensor)).collect::<Result<Vec<_>>>()?;
+    TensorFile::write(path, &specs, metadata, |index| bytes_of(&tensors[index].0, &tensors[index].1))
+}
+
+/// The tensor `name` on the CPU, if it has the type and shape of `like`.
+pub(crate) fn read_like(file: &TensorFile, name: &str, like: &Tensor) -> Result<Tensor> {
+    let stored = find_like(file, name, like)?;
+    Tensor::f_from_data_size(stored.bytes, &like.size(), like.kind()).doing(&format!("load `{name}`"))
+}
+
+/// Copies each of the file's tensors into the one of its name, once all are known to match.
+pub(super) fn fill_from(file: &TensorFile, tensors: &[(String, Tensor)]) -> Result<()> {
+    tensors.iter().try_for_each(|(name, tensor)| find_like(file, name, tensor).map(drop))?;
+    if file.tensors().len() > tensors.len()
+        && let Some(extra) =
+            file.tensors().find(|stored| tensors.iter().all(|(name, _)| *name != stored.spec.name))
+    {
+        let (path, spec) = (file.path().display(), extra.spec);
+        return Err(error!(
+            Input,
+            "{path}: `{}` is {spec} in the file, and the model has no such tensor", spec.name
+        ));
+    }
+    let _untracked = tch::no_grad_guard();
+    tensors.iter().try_for_each(|(name, tensor)| {
+        tensor.shallow_clone().f_copy_(&read_like(file, name, tensor)?).doing(&format!("load `{name}`"))
+    })
+}
+
+fn find_like<'a>(file: &'a TensorFile, name: &str, like: &Tensor) -> Result<StoredTensor<'a>> {
+    let (path, wanted) = (file.path().display(), spec_of(name, like)?);
+    let stored = file.get(name).ok_or_else(|| {
+        error!(Input, "{path}: `{name}` is missing from the file, and is {wanted} in the model")
+    })?;
+    ensure!(
+        *stored.spec == wanted,
+        Input,
+        "{path}: `{name}` is {} in the file, and {wanted} in the model; build the model as it was saved",
+        stored.spec
+    );
+    Ok(stored)
+}
