@@ -44,6 +44,8 @@ mod error;
 #[cfg(feature = "torch")]
 mod fill;
 #[cfg(feature = "torch")]
+mod hub;
+#[cfg(feature = "torch")]
 mod link;
 #[cfg(feature = "torch")]
 mod loader;

@@ -6,6 +6,7 @@
 mod builder;
 mod input;
 mod position;
+mod pretrained;
 mod table;
 mod token;
 

@@ -8,6 +8,7 @@ mod examples;
 mod link;
 mod parity;
 mod positions;
+mod pretrained;
 mod run;
 mod tables;
 mod tiktoken;

@@ -53,10 +53,10 @@ pub fn run(config: &Config, json: bool, dump: Option<&Path>) -> Outcome {
     let embedding = InputEmbedding::for_job(config, loader.tokenizer(), variables.root())?;
     summary.parameters = variables.trainable_variables().iter().map(|weight| weight.numel() as u64).sum();
     if let Some(dump) = &mut dump {
-        dump.add("token_embedding.weight".into(), embedding.token().weight())?;
+        dump.add("token_embedding.weight", embedding.token().weight())?;
         embedding
             .position()
-            .map(|position| dump.add("position_embedding.weight".into(), position.weight()))
+            .map(|position| dump.add("position_embedding.weight", position.weight()))
             .transpose()?;
     }
     if let (Some(positions), None) = (config.positions, embedding.position()) {
@@ -79,7 +79,7 @@ pub fn run(config: &Config, json: bool, dump: Option<&Path>) -> Outcome {
         }
         if let Some(dump) = &mut dump {
             let mut tensors = batch.named_tensors().chain([("embeddings", &embeddings)]);
-            tensors.try_for_each(|(name, tensor)| dump.add(format!("{name}.{step}"), tensor))?;
+            tensors.try_for_each(|(name, tensor)| dump.add(&format!("{name}.{step}"), tensor))?;
         }
         let info = batch.info();
         summary.batches += 1;
