@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pyarrow
 
-from benches import scale, speed
+from benches import scale, speed, train
 from benches.measure import BenchError
 from benches.report import Figure, table
 from benches.workbench import Workbench
@@ -28,6 +28,7 @@ JOBS: dict[str, Callable[[Workbench], Iterator[Figure]]] = {
     "serve": speed.serve,
     "embedding": speed.embedding,
     "pack": speed.pack,
+    "train": train.train,
     "stream": scale.stream,
     "memory": scale.memory,
     "start": scale.start,
@@ -46,6 +47,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--json", metavar="FILE", type=Path, help="also write the figures and every round's measurements")
     add("--tokenloom", type=Path, required=True, help=argparse.SUPPRESS)
     add("--tensors", type=Path, required=True, help=argparse.SUPPRESS)
+    add("--train-gpt", type=Path, required=True, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     arguments.only = arguments.only.split(",")
     problems = [
@@ -89,9 +91,8 @@ def main() -> int:
     with tempfile.TemporaryDirectory(prefix="tokenloom-bench-", dir=arguments.scratch) as scratch:
         (inputs := Path(scratch) / "corpora").mkdir()
         corpora = [unpack(corpus, inputs) for corpus in arguments.corpora]
-        bench = Workbench(
-            arguments.tokenloom, arguments.tensors, corpora, Path(scratch), arguments.rounds, arguments.scale
-        )
+        programs = arguments.tokenloom, arguments.tensors, arguments.train_gpt
+        bench = Workbench(*programs, corpora, Path(scratch), arguments.rounds, arguments.scale)
         for job in arguments.only:
             print(job, file=sys.stderr)
             try:

@@ -19,6 +19,7 @@ WORDS_A_RECORD = 6
 class Workbench:
     tokenloom: Path
     tensors: Path
+    train_gpt: Path
     #: Plain JSONL, in the scratch folder. Jobs that take one corpus take the first.
     corpora: list[Path]
     scratch: Path

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Checks tokenloom on a device: parity with PyTorch, pinned batches behind a slow kernel, and speed.
+"""Checks tokenloom on a device: parity with PyTorch, pinned batches behind a slow kernel, training, and speed.
 
 Run it from the folder that `./x gpu-bundle` makes, with a Python that has PyTorch, numpy and tiktoken.
 It needs no Rust and no network. Exits with 1 if a check fails, and with 2 if the checks cannot start.
@@ -43,8 +43,8 @@ class Blocks(torch.utils.data.Dataset[tuple[torch.Tensor, torch.Tensor]]):
         return row[:-1], row[1:]
 
 
-def call(program: str, *arguments: object) -> str:
-    """Runs one of the bundle's programs on this Python's libtorch."""
+def call(program: str | Path, *arguments: object) -> str:
+    """Runs one of the bundle's programs, or one named by its full path, on this Python's libtorch."""
     libraries = [str(Path(torch.__file__).parent / "lib"), os.environ.get("LD_LIBRARY_PATH")]
     environment = os.environ | {
         "LD_LIBRARY_PATH": os.pathsep.join(filter(None, libraries)),
@@ -104,6 +104,25 @@ def check_pinned(store: Path, device: torch.device) -> bool:
     return True
 
 
+def check_training(folder: Path, device: torch.device) -> bool:
+    """train_gpt, stopped halfway and resumed, against its unbroken twin. A GPU's kernels do not repeat exactly."""
+    steps, tolerance = (40, 1e-3) if device.type == "cuda" else (6, 1e-5)
+    passed = True
+    for name in ("train_gpt", "train_gpt_packed"):
+        job = [BUNDLE / f"configs/{name}.toml", f"--device={device}"]
+        call("train_gpt", *job, "--out", folder / name, "--steps", steps // 2)
+        ours = json.loads(call("train_gpt", *job, "--out", folder / name, "--steps", steps, "--resume", "--json"))
+        twin = json.loads(call(sys.executable, BUNDLE / "examples/train_gpt/twin.py", *job, "--steps", steps))
+        apart = float(np.abs(np.subtract(ours["losses"], twin["losses"])).max())
+        print(
+            f"{name}: {steps} losses at most {apart:.1e} apart ({tolerance:.0e} allowed); "
+            f"{ours['tokens_per_second']:,.0f} tokens/s against PyTorch's {twin['tokens_per_second']:,.0f}; "
+            f"{ours['data_wait_share']:.2%} of a step waits for data"
+        )
+        passed &= apart <= tolerance
+    return passed
+
+
 def check_speed(store: Path, device: torch.device, batches: int, rounds: int) -> bool:
     """Passes when all loaders deliver the same first epoch. The rates are reported, not judged."""
     cores = len(os.sched_getaffinity(0))
@@ -144,6 +163,7 @@ def main() -> int:
         checks = {
             "parity": partial(check_parity, device),
             "pinned batches": partial(check_pinned, store, device),
+            "training": partial(check_training, Path(folder), device),
             "speed": partial(check_speed, store, device, batches, rounds),
         }
         for title, check in checks.items():

@@ -8,6 +8,14 @@ from tools import libtorch, toolchain
 from tools.shell import RELEASE, ROOT, SetupError, cache, run, say
 
 LIMIT_MB = 60
+# They keep their places, since the configs name the texts by relative paths.
+TRAINING_FILES = (
+    "configs/train_gpt.toml",
+    "configs/train_gpt_packed.toml",
+    "crates/data/src/corpus/sample.txt",
+    "examples/train_gpt/held_out.txt",
+    "examples/train_gpt/twin.py",
+)
 
 
 def make() -> None:
@@ -18,10 +26,14 @@ def make() -> None:
         say(f"{linked} has no CUDA, so this bundle will pass only with --device cpu")
     programs = {name: RELEASE / name for name in ("tokenloom", "tokenloom-torch")}
     programs["device-check"] = toolchain.build_bench("device-check")
+    programs["train_gpt"] = toolchain.build_example("train_gpt")
 
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(cache() / "tiktoken", folder / "tiktoken")
     shutil.copy(ROOT / "gpu/check.py", folder)
+    for name in TRAINING_FILES:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, folder / name)
     (folder / "torch-version").write_text(f"{libtorch.version(linked)}\n")
     for name, program in programs.items():
         run("strip", "-o", folder / name, program)

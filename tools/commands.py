@@ -70,6 +70,7 @@ def bench(arguments: list[str]) -> int:
     set_up("bench")
     _build()
     programs = ["--tokenloom", str(RELEASE / "tokenloom"), "--tensors", str(toolchain.build_bench("tensors"))]
+    programs += ["--train-gpt", str(toolchain.build_example("train_gpt"))]
     os.environ["PYTHONPATH"] = str(ROOT)
     return subprocess.call([packages.python(), "-P", "-m", "benches", *programs, *arguments])
 

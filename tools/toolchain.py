@@ -8,7 +8,7 @@ import shutil
 import tomllib
 from pathlib import Path
 
-from tools.shell import CARGO_FLAGS, ROOT, SetupError, output
+from tools.shell import CARGO_FLAGS, RELEASE, ROOT, SetupError, output, run
 
 
 def check() -> None:
@@ -42,3 +42,9 @@ def build_bench(name: str) -> Path:
     lines = output("cargo", "build", *CARGO_FLAGS, "--bench", name, "--message-format=json-render-diagnostics")
     messages = (json.loads(line) for line in lines.splitlines())
     return next(Path(m["executable"]) for m in messages if m.get("executable") and m["target"]["name"] == name)
+
+
+def build_example(name: str) -> Path:
+    """Builds an example and returns its path."""
+    run("cargo", "build", *CARGO_FLAGS, "--example", name)
+    return RELEASE / "examples" / name
