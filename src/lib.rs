@@ -78,3 +78,8 @@ pub use crate::{
     parity::{Difference, Parity, ParityReport, ParityStage},
     rotary::{Rotary, Rotation},
 };
+
+/// Compiles the programs in the manual, and runs the README's.
+#[cfg(all(doctest, feature = "torch"))]
+#[doc = concat!(include_str!("../README.md"), include_str!("../docs/loader.md"))]
+struct Manual;
