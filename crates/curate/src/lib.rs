@@ -1,0 +1,1 @@
+//! Curation: a document is kept, edited or dropped, with a reason.
