@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pyarrow
 
-from benches import scale, speed, train
+from benches import chat, curate, scale, speed, train, vocabulary, wheel
 from benches.measure import BenchError
 from benches.report import Figure, table
 from benches.workbench import Workbench
@@ -29,6 +29,10 @@ JOBS: dict[str, Callable[[Workbench], Iterator[Figure]]] = {
     "embedding": speed.embedding,
     "pack": speed.pack,
     "train": train.train,
+    **vocabulary.JOBS,
+    **chat.JOBS,
+    **curate.JOBS,
+    **wheel.JOBS,
     "stream": scale.stream,
     "memory": scale.memory,
     "start": scale.start,

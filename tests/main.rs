@@ -1,9 +1,13 @@
 //! The integration tests, as one binary, so that libtorch is linked and loaded once.
 
+mod chat;
 mod cli;
+mod curate;
 mod stores;
 mod support;
+mod tokenizers;
 #[cfg(feature = "torch")]
 mod torch;
 #[cfg(feature = "torch")]
 mod train;
+mod vocabulary;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::commands::{batches, convert, decode, diff, encode, inspect, prepare, verify};
+use crate::commands::{batches, convert, curate, decode, diff, encode, inspect, prepare, tokenizer, verify};
 use crate::flags::{JobFlags, ModelFlags};
 
 /// Text in, training tensors out, with the same numbers as PyTorch
@@ -67,6 +67,13 @@ pub enum Command {
     /// Make a store from another tool's token files
     #[command(after_help = "Example:\n  tokenloom import train.bin --split-after 50256 --out train.store")]
     Import(convert::ImportArgs),
+    /// Train tokenizers, and compare them
+    Tokenizer(tokenizer::Args),
+    /// Clean, filter and deduplicate documents
+    #[command(
+        after_help = "Example:\n  tokenloom curate pages/ --out clean --stages normalize,quality,fuzzy-dedup,pii"
+    )]
+    Curate(curate::Args),
 }
 
 #[derive(Args)]

@@ -95,5 +95,7 @@ fn run(command: Command, torch: fn(TorchCommand) -> Outcome) -> Outcome {
         Command::Verify(args) => commands::verify::run(&args),
         Command::Export(args) => commands::convert::export(&args),
         Command::Import(args) => commands::convert::import(&args),
+        Command::Tokenizer(args) => commands::tokenizer::run(&args),
+        Command::Curate(args) => commands::curate::run(&args),
     }
 }

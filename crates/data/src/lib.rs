@@ -1,5 +1,6 @@
 //! tokenloom without libtorch: corpora, tokenizers, token stores, packing and loaders.
 
+mod chat;
 mod choice;
 mod config;
 mod corpus;
@@ -14,7 +15,9 @@ mod rows;
 mod store;
 mod tensors;
 mod tokenizer;
+mod vocabulary;
 
+pub use chat::*;
 pub use config::{ByteSize, Config, Positions, SourceConfig};
 pub use corpus::{Corpus, Documents, InputFormat, OnError, ReadOptions, ReadReport, SAMPLE_TEXT};
 pub use error::{Error, ErrorKind, Result};
@@ -35,3 +38,4 @@ pub use tensors::{
     ValueErrors,
 };
 pub use tokenizer::{Special, TokenId, Tokenizer};
+pub use vocabulary::*;

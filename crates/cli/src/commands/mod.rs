@@ -2,6 +2,7 @@
 
 pub mod batches;
 pub mod convert;
+pub mod curate;
 pub mod decode;
 pub mod diff;
 pub mod encode;
@@ -9,4 +10,5 @@ pub mod inspect;
 pub mod prepare;
 mod show;
 mod stats;
+pub mod tokenizer;
 pub mod verify;

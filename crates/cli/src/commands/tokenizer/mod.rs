@@ -1,0 +1,10 @@
+//! `tokenloom tokenizer`.
+
+use crate::Outcome;
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: &Args) -> Outcome {
+    Err(tokenloom_data::error!(Settings, "`tokenizer` is not built yet").into())
+}

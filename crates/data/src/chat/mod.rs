@@ -1,0 +1,1 @@
+//! Conversations to ids, with the loss on the assistant.

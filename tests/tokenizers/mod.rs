@@ -1,0 +1,1 @@
+//! Each family of tokenizer, against its Python reference.
