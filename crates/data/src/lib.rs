@@ -6,6 +6,8 @@ mod config;
 mod corpus;
 mod error;
 mod files;
+#[doc(hidden)]
+pub mod html;
 mod loader;
 mod machine;
 mod order;
