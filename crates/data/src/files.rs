@@ -13,7 +13,8 @@ use crate::{Result, ensure, error};
 const MAX_TEXT_BYTES: u64 = 1 << 30;
 
 /// A file under a temporary name, which takes its real one only in [`PendingFile::commit`].
-pub(crate) struct PendingFile {
+#[doc(hidden)]
+pub struct PendingFile {
     file: BufWriter<NamedTempFile>,
     path: PathBuf,
 }
@@ -68,7 +69,7 @@ pub(crate) fn folder_of(path: &Path) -> &Path {
 }
 
 /// Makes renames in `folder` last. Some file systems cannot, which is no reason to fail.
-pub(crate) fn sync_folder(folder: &Path) {
+pub fn sync_folder(folder: &Path) {
     let _ = File::open(folder).and_then(|folder| folder.sync_all());
 }
 
@@ -83,7 +84,7 @@ pub fn write_atomically(path: &Path, contents: &[u8]) -> Result<()> {
 }
 
 /// Reads UTF-8, or UTF-16 with a byte-order mark.
-pub(crate) fn read_text(path: &Path) -> Result<String> {
+pub fn read_text(path: &Path) -> Result<String> {
     let file = File::open(path).on("read", path)?;
     let too_large = file.metadata().is_ok_and(|found| found.len() > MAX_TEXT_BYTES);
     ensure!(!too_large, Limit, "{} is over the limit of 1 GiB for a file of its kind", path.display());

@@ -7,6 +7,8 @@ mod corpus;
 mod error;
 mod files;
 #[doc(hidden)]
+pub mod internal;
+#[doc(hidden)]
 pub mod html;
 mod loader;
 mod machine;

@@ -18,7 +18,8 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// How a [`Pipeline`] runs.
 #[derive(Clone, Copy)]
-pub(crate) struct Crew {
+#[doc(hidden)]
+pub struct Crew {
     pub name: &'static str,
     /// With none, jobs run on the consumer's thread.
     pub workers: usize,
@@ -31,7 +32,8 @@ pub(crate) struct Crew {
 type Ticket<T> = Receiver<Result<T>>;
 
 /// The results of mapping jobs, in order. It ends after the first error.
-pub(crate) struct Pipeline<T> {
+#[doc(hidden)]
+pub struct Pipeline<T> {
     feed: Option<Feed<T>>,
     to_join: Vec<JoinHandle<()>>,
 }

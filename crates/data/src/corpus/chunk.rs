@@ -10,11 +10,11 @@ use serde::{Deserialize, Serialize};
 use super::format::InputFormat;
 use super::input::Input;
 use super::options::{OnError, Rules};
+use super::pieces::Piece;
 use super::reader::{CHUNK_BYTES, count_lines};
-use super::{json_text, record, transcode};
+use super::{json_text, record};
 use crate::{Error, Result, error};
 
-const BOM: &[u8] = "\u{feff}".as_bytes();
 const SKIPS_KEPT: usize = 5;
 
 /// What became of the records that were read.
@@ -46,13 +46,31 @@ impl ReadReport {
         self.first_skipped.extend(later.first_skipped);
         self.first_skipped.truncate(SKIPS_KEPT);
     }
+
+    /// Stops at a bad record, or counts it. The reason is worked out only if someone will read it.
+    pub(super) fn reject(
+        &mut self,
+        origin: &Origin,
+        rules: &Rules,
+        explain: impl FnOnce() -> (u64, String),
+    ) -> Result<()> {
+        if self.first_skipped.len() < SKIPS_KEPT {
+            let (line, reason) = explain();
+            if rules.options.on_error == OnError::Stop {
+                return Err(origin.error(line, &reason));
+            }
+            self.first_skipped.push(origin.describe(&origin.input.relative_name, line, &reason));
+        }
+        self.skipped += 1;
+        Ok(())
+    }
 }
 
 /// Where chunks came from, for messages.
 pub(super) struct Origin {
     pub input: Arc<Input>,
-    format: InputFormat,
-    encoding: Option<&'static Encoding>,
+    pub format: InputFormat,
+    pub encoding: Option<&'static Encoding>,
     /// Where the portion starts. The lines before it are counted only if a message needs them.
     start_byte: u64,
     lines_before: OnceLock<u64>,
@@ -84,12 +102,13 @@ impl Origin {
         format!("{name}, {unit} {}: {reason}", lines_before + line)
     }
 
-    fn error(&self, line: u64, reason: &str) -> Error {
+    pub fn error(&self, line: u64, reason: &str) -> Error {
         error!(Input, "{}", self.describe(&self.input.name, line, reason))
     }
 }
 
-pub(crate) struct Chunk {
+#[doc(hidden)]
+pub struct Chunk {
     pub(super) origin: Arc<Origin>,
     /// The line that `bytes` start on.
     pub(super) line: u64,
@@ -97,6 +116,8 @@ pub(crate) struct Chunk {
     pub(super) body: Body,
     /// How much more of the input, as stored, has now been read.
     pub raw_bytes: u64,
+    /// The records of a JSON file that came before this chunk's.
+    pub(super) records_before: u64,
 }
 
 pub(super) enum Body {
@@ -130,9 +151,10 @@ pub(super) enum Item {
 }
 
 /// One worker's means of parsing chunks.
-pub(crate) struct Visitor {
-    rules: Arc<Rules>,
-    scratch: Vec<u8>,
+#[doc(hidden)]
+pub struct Visitor {
+    pub(super) rules: Arc<Rules>,
+    pub(super) scratch: Vec<u8>,
 }
 
 impl Visitor {
@@ -141,144 +163,62 @@ impl Visitor {
     }
 
     /// Calls `emit` with each stretch of text in `chunk`, and whether a document ends with it.
-    pub fn visit(&mut self, chunk: &Chunk, emit: impl FnMut(&str, bool)) -> Result<ReadReport> {
-        let bytes = match &chunk.body {
-            Body::Cells(texts, _) => texts,
-            _ => &chunk.bytes,
-        };
-        let (origin, report) = (&*chunk.origin, ReadReport::default());
-        let mut visit = Visit { rules: &self.rules, scratch: &mut self.scratch, origin, bytes, emit, report };
-        let lines = || (chunk.line..).zip(lines(bytes));
-        let filled_lines = || lines().filter(|(_, line)| !line.trim_ascii().is_empty());
-        match &chunk.body {
-            &Body::Part { first, last } => visit.part(chunk.line, first, last)?,
-            Body::Lines => filled_lines().try_for_each(|(number, line)| visit.text(number, line))?,
-            Body::JsonLines => {
-                filled_lines().try_for_each(|(number, line)| visit.json(number, line.trim_ascii_end()))?
-            }
-            Body::Paragraphs => visit.paragraphs(lines())?,
-            Body::Items(items) | Body::Cells(_, items) => {
-                items.iter().try_for_each(|(line, item)| visit.item(*line, item))?
-            }
-            Body::Unskippable(line, reason) => return Err(origin.error(*line, reason)),
-        }
-        Ok(visit.report)
-    }
-}
-
-/// Lines without their endings, and without the byte-order marks that joining files leaves behind.
-fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
-    let mut start = 0;
-    memchr::memchr_iter(b'\n', bytes).chain([bytes.len()]).map(move |end| {
-        let line = &bytes[std::mem::replace(&mut start, end + 1)..end];
-        let line = line.strip_suffix(b"\r").unwrap_or(line);
-        line.strip_prefix(BOM).unwrap_or(line)
-    })
-}
-
-struct Visit<'a, F> {
-    rules: &'a Rules,
-    scratch: &'a mut Vec<u8>,
-    origin: &'a Origin,
-    bytes: &'a [u8],
-    emit: F,
-    report: ReadReport,
-}
-
-impl<F: FnMut(&str, bool)> Visit<'_, F> {
-    fn part(&mut self, line: u64, first: bool, last: bool) -> Result<()> {
-        if first && last {
-            return self.text(line, self.bytes);
-        }
-        let text = simdutf8::basic::from_utf8(self.bytes).map_err(|_| {
-            let (line, reason) = self.not_utf8(line, self.bytes);
-            self.origin.error(line, &reason)
-        })?;
-        self.report.text_bytes += text.len() as u64;
-        self.report.documents += u64::from(last);
-        (self.emit)(text, last);
-        Ok(())
-    }
-
-    fn paragraphs<'a>(&mut self, lines: impl Iterator<Item = (u64, &'a [u8])>) -> Result<()> {
-        let (mut paragraph, mut first_line) = (Vec::new(), 0);
-        for (number, line) in lines.chain([(0, &b""[..])]) {
-            match (line.trim_ascii().is_empty(), paragraph.is_empty()) {
-                (true, true) => continue,
-                (true, false) => {
-                    self.text(first_line, &paragraph)?;
-                    paragraph.clear();
-                    continue;
+    pub fn visit(&mut self, chunk: &Chunk, mut emit: impl FnMut(&str, bool)) -> Result<ReadReport> {
+        let (rules, origin, mut report) = (&*self.rules, &*chunk.origin, ReadReport::default());
+        chunk.pieces(|line, piece| {
+            let bytes = match piece {
+                Piece::Text(bytes) | Piece::Json(bytes) | Piece::Part(bytes, _) => bytes,
+                Piece::Bad(reason) => return report.reject(origin, rules, || (line, reason.into())),
+                Piece::Filtered => {
+                    report.filtered += 1;
+                    return Ok(());
                 }
-                (false, true) => first_line = number,
-                (false, false) => paragraph.push(b'\n'),
+            };
+            match (simdutf8::basic::from_utf8(bytes), piece) {
+                (Ok(text), Piece::Part(_, last)) => {
+                    report.text_bytes += text.len() as u64;
+                    report.documents += u64::from(last);
+                    emit(text, last);
+                }
+                (Err(_), Piece::Part(..)) => {
+                    let (line, reason) = chunk.not_utf8(line, bytes);
+                    return Err(origin.error(line, &reason));
+                }
+                (Err(_), _) => return report.reject(origin, rules, || chunk.not_utf8(line, bytes)),
+                (Ok(source), Piece::Json(_)) => {
+                    let kept =
+                        text_in(source, rules, &mut self.scratch, |text| keep(text, &mut report, &mut emit));
+                    match kept {
+                        Ok(kept) => report.filtered += u64::from(!kept),
+                        Err((lines_in, reason)) => {
+                            report.reject(origin, rules, || (line + lines_in, reason))?
+                        }
+                    }
+                }
+                (Ok(text), _) => keep(text, &mut report, &mut emit),
             }
-            paragraph.extend_from_slice(line);
-        }
-        Ok(())
+            Ok(())
+        })?;
+        Ok(report)
     }
+}
 
-    fn item(&mut self, line: u64, item: &Item) -> Result<()> {
-        match item {
-            Item::Text(range) => return self.text(line, &self.bytes[range.clone()]),
-            Item::Json(range) => return self.json(line, &self.bytes[range.clone()]),
-            Item::Bad(reason) => return self.reject(|_| (line, reason.clone())),
-            Item::Filtered => self.report.filtered += 1,
-        }
-        Ok(())
+/// Hands a record's text to `take`, unless a filter turns it away. Returns whether it did.
+#[inline(always)]
+pub(super) fn text_in(
+    source: &str,
+    rules: &Rules,
+    scratch: &mut Vec<u8>,
+    take: impl FnOnce(&str),
+) -> Result<bool, (u64, String)> {
+    if rules.filters.is_empty()
+        && let Some(text) = json_text::top_level_string(source, rules.field.as_str(), scratch)
+    {
+        take(text);
+        return Ok(true);
     }
-
-    fn text(&mut self, line: u64, bytes: &[u8]) -> Result<()> {
-        let Ok(text) = simdutf8::basic::from_utf8(bytes) else {
-            return self.reject(|visit| visit.not_utf8(line, bytes));
-        };
-        keep(text, &mut self.report, &mut self.emit);
-        Ok(())
-    }
-
-    fn json(&mut self, line: u64, bytes: &[u8]) -> Result<()> {
-        let Ok(source) = simdutf8::basic::from_utf8(bytes) else {
-            return self.reject(|visit| visit.not_utf8(line, bytes));
-        };
-        if self.rules.filters.is_empty()
-            && let Some(text) = json_text::top_level_string(source, self.rules.field.as_str(), self.scratch)
-        {
-            keep(text, &mut self.report, &mut self.emit);
-            return Ok(());
-        }
-        let parsed = match record::parse_json(source) {
-            Ok(parsed) => parsed,
-            Err((lines_in, reason)) => return self.reject(|_| (line + lines_in, reason)),
-        };
-        match record::text_of(&parsed, self.rules) {
-            Ok(Some(text)) => keep(text, &mut self.report, &mut self.emit),
-            Ok(None) => self.report.filtered += 1,
-            Err(reason) => return self.reject(|_| (line, reason)),
-        }
-        Ok(())
-    }
-
-    /// Stops at a bad record, or counts it. The reason is worked out only if someone will read it.
-    fn reject(&mut self, explain: impl FnOnce(&Self) -> (u64, String)) -> Result<()> {
-        if self.report.first_skipped.len() < SKIPS_KEPT {
-            let (line, reason) = explain(self);
-            if self.rules.options.on_error == OnError::Stop {
-                return Err(self.origin.error(line, &reason));
-            }
-            self.report.first_skipped.push(self.origin.describe(
-                &self.origin.input.relative_name,
-                line,
-                &reason,
-            ));
-        }
-        self.report.skipped += 1;
-        Ok(())
-    }
-
-    fn not_utf8(&self, line: u64, record: &[u8]) -> (u64, String) {
-        let valid = std::str::from_utf8(record).map_or_else(|fault| fault.valid_up_to(), str::len);
-        (line + count_lines(&record[..valid]), transcode::explain(record, self.bytes, self.origin.encoding))
-    }
+    let parsed = record::parse_json(source)?;
+    Ok(record::text_of(&parsed, rules).map_err(|reason| (0, reason))?.map(take).is_some())
 }
 
 #[inline(always)]

@@ -75,7 +75,7 @@ impl TableCutter {
                 at += row.end;
                 rows_seen = rows_seen.max(index);
                 // Below a row as full as itself, a cell that spells the name is only data.
-                if (filled > widest_above || widest_above == 1) && column(&names, &rules.field).is_ok() {
+                if (filled > widest_above || widest_above == 1) && key_column(&names, rules).is_ok() {
                     parser.skips_spaces =
                         names.len() > 1 && parser.cells().skip(1).all(|cell| cell.starts_with(b" "));
                     if best
@@ -93,7 +93,7 @@ impl TableCutter {
             }
         }
         let Some((end, names, parser)) = best else {
-            return match column(&likeliest, &rules.field) {
+            return match key_column(&likeliest, rules) {
                 _ if complete && held.trim_ascii().is_empty() => {
                     Cut::Ready(held.len(), Body::Items(Vec::new()))
                 }
@@ -105,7 +105,7 @@ impl TableCutter {
             .filters
             .iter()
             .map(|filter| column(&names, &filter.field).map_err(|why| filter.explain(&why)));
-        match std::iter::once(column(&names, &rules.field)).chain(filtered).collect::<Result<Vec<_>, _>>() {
+        match std::iter::once(key_column(&names, rules)).chain(filtered).collect::<Result<Vec<_>, _>>() {
             Ok(mut filter_columns) => {
                 let named = names.iter().rposition(|name| !name.is_empty()).map_or(0, |last| last + 1);
                 let header = names.into_iter().map(String::into_bytes).collect();
@@ -116,6 +116,14 @@ impl TableCutter {
             Err(reason) => Cut::Broken(0, reason),
         }
     }
+}
+
+/// The column that shows a row to be the header.
+fn key_column(names: &[String], rules: &Rules) -> Result<usize, String> {
+    let Some([first, others @ ..]) = rules.whole.as_deref() else { return column(names, &rules.field) };
+    others
+        .iter()
+        .fold(column(names, first), |found, other| found.or_else(|why| column(names, other).or(Err(why))))
 }
 
 fn column(names: &[String], field: &FieldPath) -> Result<usize, String> {
@@ -149,9 +157,32 @@ impl Table {
                 "expected {} cells and found {count}; a cell that holds {separator:?} or a line break needs quotes",
                 self.named
             ))
+        } else if rules.whole.is_some() {
+            self.object(texts)
         } else {
             self.text(rules, texts).unwrap_or_else(Item::Bad)
         })
+    }
+
+    /// The row as a JSON object. A column with no name, or a name that is taken, is told by its number.
+    fn object(&self, texts: &mut Vec<u8>) -> Item {
+        let (start, mut fields) = (texts.len(), serde_json::Map::new());
+        for (number, (name, cell)) in (1..).zip(self.header.iter().zip(self.parser.cells())) {
+            let Ok(cell) = simdutf8::basic::from_utf8(cell) else {
+                // The worker says what is wrong with these bytes.
+                texts.extend_from_slice(cell);
+                return Item::Json(start..texts.len());
+            };
+            match String::from_utf8_lossy(name).into_owned() {
+                name if name.is_empty() && cell.is_empty() => None,
+                name if name.is_empty() || fields.contains_key(&name) => {
+                    fields.insert(format!("{name}#{number}"), cell.into())
+                }
+                name => fields.insert(name, cell.into()),
+            };
+        }
+        texts.extend_from_slice(serde_json::Value::from(fields).to_string().as_bytes());
+        Item::Json(start..texts.len())
     }
 
     fn text(&self, rules: &Rules, texts: &mut Vec<u8>) -> Result<Item, String> {

@@ -56,6 +56,10 @@ pub(super) fn is_parquet(head: &[u8]) -> bool {
     matches!(head, [b'P', b'A', b'R', b'1', 0x15, ..])
 }
 
+pub(super) fn is_warc(head: &[u8]) -> bool {
+    matches!(head.strip_prefix(b"WARC/"), Some([b'0' | b'1', b'.', ..]))
+}
+
 /// Advice for files that people often bring, and that would otherwise be taken for text.
 pub(super) fn unreadable(head: &[u8]) -> Option<&'static str> {
     match head {

@@ -16,7 +16,8 @@ use super::transcode::{self, Transcoder};
 use crate::pipeline::lock;
 use crate::{Error, Result, error};
 
-pub(crate) struct Input {
+#[doc(hidden)]
+pub struct Input {
     /// For messages: the path as the user would type it.
     pub name: String,
     /// For manifests: the path below the folder that the user named.
@@ -79,12 +80,17 @@ impl Input {
     }
 
     pub(super) fn format(&self, rules: &Rules) -> Result<InputFormat> {
-        let opened = self.open(rules)?;
-        let format = opened.format;
+        self.peek(rules, |opened| opened.format)
+    }
+
+    /// Looks at the input's start, and leaves a pipe to be read from there.
+    pub(super) fn peek<T>(&self, rules: &Rules, look: impl FnOnce(&mut Opened) -> T) -> Result<T> {
+        let mut opened = self.open(rules)?;
+        let seen = look(&mut opened);
         if let Source::Pipe(_, pipe) = &self.source {
             *lock(pipe) = Pipe::Peeked(Box::new(opened));
         }
-        Ok(format)
+        Ok(seen)
     }
 
     pub(super) fn open(&self, rules: &Rules) -> Result<Opened> {
@@ -130,6 +136,10 @@ impl Input {
                 raw_bytes,
                 ..Opened::default()
             });
+        }
+        if format::is_warc(&buffer.bytes) && rules.options.format.is_none() {
+            let refusal = Some("this is a web archive; take its pages out with `tokenloom curate`");
+            return Ok(Opened { buffer, refusal, raw_bytes, ..Opened::default() });
         }
 
         let refusal = format::unreadable(&buffer.bytes);

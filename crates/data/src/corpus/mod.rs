@@ -14,19 +14,25 @@ mod json_text;
 mod options;
 mod parquet;
 mod paths;
+mod pieces;
+mod portions;
 mod reader;
 mod record;
 mod transcode;
+mod whole;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use chunk::ReadReport;
-pub(crate) use chunk::{Chunk, Visitor};
+pub use chunk::{Chunk, ReadReport, Visitor};
 pub use format::InputFormat;
-pub(crate) use input::Input;
+pub use input::Input;
 pub use options::{Documents, OnError, ReadOptions};
-pub(crate) use reader::{Chunks, LastCut, Portion};
+pub use portions::Peeked;
+pub(crate) use reader::LastCut;
+pub use reader::{Chunks, Portion};
+pub use record::{position, with_finite_numbers};
+pub use whole::{Found, parse_record};
 
 use crate::Result;
 
@@ -111,16 +117,19 @@ impl Corpus {
         Ok(one_whole_file && self.inputs[0].format(&self.rules)? == InputFormat::Text)
     }
 
-    pub(crate) fn inputs(&self) -> &[Arc<Input>] {
+    #[doc(hidden)]
+    pub fn inputs(&self) -> &[Arc<Input>] {
         &self.inputs
     }
 
-    pub(crate) fn options(&self) -> &ReadOptions {
+    #[doc(hidden)]
+    pub fn options(&self) -> &ReadOptions {
         &self.rules.options
     }
 
     /// The same corpus without the files under `folder`.
-    pub(crate) fn without(&self, folder: &Path) -> Self {
+    #[doc(hidden)]
+    pub fn without(&self, folder: &Path) -> Self {
         let Ok(folder) = folder.canonicalize() else { return self.clone() };
         let inside = |path: &Path| path.canonicalize().is_ok_and(|path| path.starts_with(&folder));
         let outside = self.inputs.iter().filter(|input| !input.path().is_some_and(inside));
@@ -132,7 +141,8 @@ impl Corpus {
         Ok(input.path().is_some() && input.open(&self.rules)?.divides(&self.rules))
     }
 
-    pub(crate) fn whole(&self) -> Vec<Portion> {
+    #[doc(hidden)]
+    pub fn whole(&self) -> Vec<Portion> {
         self.inputs.iter().map(|input| Portion { input: Arc::clone(input), range: None }).collect()
     }
 
@@ -140,7 +150,8 @@ impl Corpus {
         Chunks::new(portions, Arc::clone(&self.rules), last_cut)
     }
 
-    pub(crate) fn visitor(&self) -> Visitor {
+    #[doc(hidden)]
+    pub fn visitor(&self) -> Visitor {
         Visitor::new(Arc::clone(&self.rules))
     }
 

@@ -101,6 +101,11 @@ impl ReadOptions {
         Self { on_error, ..self }
     }
 
+    #[doc(hidden)]
+    pub fn field_name(&self) -> &str {
+        &self.field
+    }
+
     pub(super) fn compile(&self) -> Result<Rules> {
         let encoding = self.encoding.as_deref().map(|label| {
             encoding_named(label).ok_or_else(|| {
@@ -112,6 +117,7 @@ impl ReadOptions {
             filters: self.filters.iter().map(|condition| Filter::parse(condition)).collect::<Result<_>>()?,
             encoding: encoding.transpose()?,
             options: self.clone(),
+            whole: None,
         })
     }
 }
@@ -139,6 +145,8 @@ pub(crate) struct Rules {
     pub(super) field: FieldPath,
     pub(super) filters: Vec<Filter>,
     pub(super) encoding: Option<&'static Encoding>,
+    /// Records are kept whole, and a table's header is known by any of these columns.
+    pub(super) whole: Option<Vec<FieldPath>>,
 }
 
 impl Rules {

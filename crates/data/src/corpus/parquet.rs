@@ -72,7 +72,10 @@ impl ParquetRows {
                 .or_else(|| record::position(names(), field.first()));
             found.ok_or_else(|| record::missing("column", field.first(), names()))
         };
-        let mut needed = vec![column(&rules.field)?];
+        let mut needed = match rules.whole {
+            Some(_) => (0..names().len()).collect(),
+            None => vec![column(&rules.field)?],
+        };
         for filter in &rules.filters {
             needed.push(column(&filter.field).map_err(|reason| filter.explain(&reason))?);
         }
@@ -115,33 +118,40 @@ impl ParquetRows {
             bytes: Vec::new(),
             body: Body::Cells(texts, items),
             raw_bytes,
+            records_before: 0,
         })
     }
 }
 
 fn item(row: Row, rules: &Rules, texts: &mut Vec<u8>) -> Result<Item, String> {
-    let mut binary = false;
+    let mut binary = rules.whole.is_some();
     let record = to_json(Field::Group(row), &mut binary);
+    if rules.whole.is_some() {
+        return store(&record.to_string(), texts).map(Item::Json);
+    }
     let note = if binary { "; this row has bytes that are not UTF-8, which count as an array" } else { "" };
     let Some(text) = record::text_of(&record, rules).map_err(|reason| reason + note)? else {
         return Ok(Item::Filtered);
     };
+    store(text, texts).map(Item::Text)
+}
+
+fn store(text: &str, texts: &mut Vec<u8>) -> Result<Range<usize>, String> {
     if text.len() > MAX_RECORD_BYTES {
         return Err(format!("a record is over the limit of {} MiB", MAX_RECORD_BYTES >> 20));
     }
     texts.extend_from_slice(text.as_bytes());
-    Ok(Item::Text(texts.len() - text.len()..texts.len()))
+    Ok(texts.len() - text.len()..texts.len())
 }
 
 /// The library's own conversion would turn text that is stored as bytes into Base64. Bytes that are
-/// not text become an empty array and set `binary`, since they matter only if they are asked for.
+/// not text set `binary`, and become an array of numbers if it was set to begin with, and else an empty one.
 fn to_json(field: Field, binary: &mut bool) -> Value {
     match field {
         Field::Str(text) => text.into(),
         // Older writers do not mark their text columns as text.
         Field::Bytes(bytes) => bytes.as_utf8().map(Value::from).unwrap_or_else(|_| {
-            *binary = true;
-            Value::Array(Vec::new())
+            if std::mem::replace(binary, true) { bytes.data().into() } else { Value::Array(Vec::new()) }
         }),
         // Widened, 0.9 would be 0.8999999762 and fail the filter `score>=0.9`.
         Field::Float(number) => number.to_string().parse::<f64>().map_or(Value::Null, Value::from),

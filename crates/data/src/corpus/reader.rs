@@ -17,11 +17,12 @@ use crate::{Result, ensure};
 pub(super) const CHUNK_BYTES: usize = 256 << 10;
 
 /// The last place where a piece of a long document may be cut.
-pub(crate) type LastCut = Arc<dyn Fn(&str) -> Option<usize> + Send + Sync>;
+pub type LastCut = Arc<dyn Fn(&str) -> Option<usize> + Send + Sync>;
 
 /// An input, or those of its records that start in a range of its bytes.
 #[derive(Clone)]
-pub(crate) struct Portion {
+#[doc(hidden)]
+pub struct Portion {
     pub input: Arc<Input>,
     pub range: Option<Range<u64>>,
 }
@@ -53,10 +54,12 @@ struct Current {
     cutter: Cutter,
     /// The line that the buffer starts on, from 1.
     line: u64,
+    records: u64,
     raw_bytes: Arc<AtomicU64>,
 }
 
-pub(crate) struct Chunks {
+#[doc(hidden)]
+pub struct Chunks {
     portions: std::vec::IntoIter<Portion>,
     rules: Arc<Rules>,
     last_cut: LastCut,
@@ -95,7 +98,14 @@ impl Chunks {
                 .map_or_else(Cutter::Refused, Cutter::Parquet),
         };
         let origin = Arc::new(Origin::new(input, format, encoding, start_byte));
-        Ok(Current { origin, buffer: opened.buffer, cutter, line: 1, raw_bytes: opened.raw_bytes })
+        Ok(Current {
+            origin,
+            buffer: opened.buffer,
+            cutter,
+            line: 1,
+            records: 0,
+            raw_bytes: opened.raw_bytes,
+        })
     }
 
     /// A long document goes out in parts, which cannot be taken back. So to skip it when it is bad,
@@ -163,14 +173,18 @@ impl Current {
                     }
                     None => return None,
                 },
-                Cut::Short if held.len() > MAX_RECORD_BYTES => break self.refuse_long_record(),
+                Cut::Short if held.len() > MAX_RECORD_BYTES => break self.refuse_long_record(rules),
                 Cut::Short => self.buffer.read(CHUNK_BYTES),
             }
         };
         let (line, bytes) = (self.line, self.buffer.take(count));
         self.line += count_lines(&bytes);
         let raw_bytes = self.raw_bytes.swap(0, Ordering::Relaxed);
-        Some(Ok(Chunk { origin: Arc::clone(&self.origin), line, bytes, body, raw_bytes }))
+        let records_before = self.records;
+        if let Body::Items(items) = &body {
+            self.records += items.len() as u64;
+        }
+        Some(Ok(Chunk { origin: Arc::clone(&self.origin), line, bytes, body, raw_bytes, records_before }))
     }
 
     fn give_up(&mut self, at: usize, reason: String) -> (usize, Body) {
@@ -183,9 +197,12 @@ impl Current {
         (0, if half_delivered { Body::Unskippable(line, reason) } else { Body::bad(line, reason) })
     }
 
-    fn refuse_long_record(&mut self) -> (usize, Body) {
+    fn refuse_long_record(&mut self, rules: &Rules) -> (usize, Body) {
         let limit = MAX_RECORD_BYTES >> 20;
         let reason = match self.cutter {
+            Cutter::Whole { .. } if rules.whole.is_some() => {
+                format!("a document is over the limit of {limit} MiB; try --documents paragraph")
+            }
             Cutter::Whole { .. } => {
                 format!("over {limit} MiB of text has no break between words, which is the limit")
             }

@@ -60,7 +60,8 @@ fn child<'a>(value: &'a Value, name: &str) -> Option<&'a Value> {
 }
 
 /// Which of `names` is `wanted`: spelt exactly, or else the only one in another letter case.
-pub(super) fn position<'a>(names: impl Iterator<Item = &'a str> + Clone, wanted: &str) -> Option<usize> {
+#[doc(hidden)]
+pub fn position<'a>(names: impl Iterator<Item = &'a str> + Clone, wanted: &str) -> Option<usize> {
     names.clone().position(|name| name == wanted).or_else(|| {
         let wanted = wanted.to_lowercase();
         let mut alike = names.enumerate().filter(|(_, name)| name.trim().to_lowercase() == wanted);
@@ -91,8 +92,8 @@ fn kind(value: &Value) -> &'static str {
     }
 }
 
-/// A record's text, or nothing if a filter turns it away. Null is an empty document.
-pub(super) fn text_of<'a>(record: &'a Value, rules: &Rules) -> Result<Option<&'a str>, String> {
+/// Whether a record meets every filter.
+pub(super) fn passes(record: &Value, rules: &Rules) -> Result<bool, String> {
     for filter in &rules.filters {
         let spelling = match filter.field.find(record).map_err(|reason| filter.explain(&reason))? {
             Value::Null => None,
@@ -100,8 +101,16 @@ pub(super) fn text_of<'a>(record: &'a Value, rules: &Rules) -> Result<Option<&'a
             other => Some(other.to_string()),
         };
         if !filter.accepts(spelling.as_deref())? {
-            return Ok(None);
+            return Ok(false);
         }
+    }
+    Ok(true)
+}
+
+/// A record's text, or nothing if a filter turns it away. Null is an empty document.
+pub(super) fn text_of<'a>(record: &'a Value, rules: &Rules) -> Result<Option<&'a str>, String> {
+    if !passes(record, rules)? {
+        return Ok(None);
     }
     match rules.field.find(record)? {
         Value::String(text) => Ok(Some(text)),
@@ -145,7 +154,8 @@ pub(super) fn parse_json(text: &str) -> Result<Value, (u64, String)> {
 }
 
 /// Python's `json` writes `NaN` and `Infinity`, which JSON does not have. They become null.
-fn with_finite_numbers(text: &str) -> String {
+#[doc(hidden)]
+pub fn with_finite_numbers(text: &str) -> String {
     let (mut mended, mut rest, mut in_string, mut escaped) = (String::new(), text, false, false);
     while let Some(character) = rest.chars().next() {
         if !in_string

@@ -5,16 +5,15 @@
 //! was killed is finished by the next, and a store that is being replaced stays whole until then.
 
 use std::fs::{self, File};
-use std::io::ErrorKind::NotFound;
 use std::path::{Path, PathBuf};
 
 use super::manifest::{self, Manifest, ShardEntry};
 use crate::error::OnFile;
 use crate::files::{self, sync_folder};
+use crate::internal::{CLAIM_FILE, claim, lock_task, names_in, remove};
 use crate::{Result, ensure};
 
 pub(super) const WORK_FOLDER: &str = ".unfinished";
-const CLAIM_FILE: &str = "plan";
 
 pub(super) struct Staging {
     pub out: PathBuf,
@@ -97,40 +96,11 @@ impl Staging {
     /// Claims the folder for this plan, and keeps what an earlier run of it finished.
     pub fn begin(&self, overwrite: bool) -> Result<()> {
         self.check_room(overwrite)?;
-        fs::create_dir_all(&self.out).on("create", &self.out)?;
-        // Shares that start together take turns, so that none drops what another has just begun.
-        let _turn = File::open(&self.out).inspect(|folder| _ = folder.lock());
-        if self.is_claimed_by_another() {
-            ensure!(
-                overwrite,
-                Settings,
-                "{} holds unfinished work from other inputs or settings; run that job again, or pass --overwrite to drop it",
-                self.out.display()
-            );
-            // The folder itself stays, since it shows that shards which were moved up are ours.
-            names_in(&self.work)?.iter().try_for_each(|name| remove(&self.work.join(name)))?;
-        }
-        fs::create_dir_all(&self.work).on("create", &self.out)?;
-        match self.claimant() {
-            Some(_) => Ok(()),
-            None => files::write_atomically(&self.work.join(CLAIM_FILE), self.plan.as_bytes()),
-        }
+        claim(&self.out, &self.work, &self.plan, overwrite, || self.claimant())
     }
 
-    /// Waits for any other process on the same shard, and clears what a killed one left of it.
-    /// Where the file system has no locks, both write the same bytes under names of their own.
     pub fn lock_shard(&self, name: &str) -> Result<File> {
-        let path = self.work.join(name).with_extension("lock");
-        let tried_before = path.exists();
-        let lock = File::create(&path).on("write", &path)?;
-        if lock.lock().is_ok() && tried_before {
-            let prefix = format!(".{name}.");
-            names_in(&self.work)?
-                .iter()
-                .filter(|name| name.starts_with(&prefix))
-                .try_for_each(|name| remove(&self.work.join(name)))?;
-        }
-        Ok(lock)
+        lock_task(&self.work, name)
     }
 
     /// Takes back the claim on the folder if no shard is finished, so that a mended job can have it.
@@ -183,22 +153,4 @@ impl Staging {
 fn is_shard_file(name: &str) -> bool {
     let (stem, extension) = name.split_once('.').unwrap_or_default();
     manifest::is_shard_name(stem) && ShardEntry::EXTENSIONS.contains(&extension)
-}
-
-fn names_in(folder: &Path) -> Result<Vec<String>> {
-    match fs::read_dir(folder) {
-        Err(cause) if cause.kind() == NotFound => Ok(Vec::new()),
-        entries => entries
-            .and_then(|entries| {
-                entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
-            })
-            .on("read", folder),
-    }
-}
-
-fn remove(path: &Path) -> Result<()> {
-    match fs::remove_file(path) {
-        Err(cause) if cause.kind() == NotFound => Ok(()),
-        outcome => outcome.on("remove", path),
-    }
 }

@@ -1,0 +1,21 @@
+//! What `tokenloom-curate` shares with this crate. None of it is promised to anyone else.
+
+mod work;
+
+pub use work::{CLAIM_FILE, claim, lock_task, names_in, remove};
+
+pub use crate::corpus::{
+    Chunk, Chunks, Found, Input, Peeked, Portion, Visitor, parse_record, position, with_finite_numbers,
+};
+pub use crate::files::{PendingFile, read_text, sync_folder};
+pub use crate::pipeline::{Crew, Pipeline};
+
+/// The error for a name that is not one of `names`, with the nearest.
+pub fn unknown_name(text: &str, names: &[&str]) -> crate::Error {
+    crate::choice::unknown(text, names)
+}
+
+/// Runs `work`, and turns a panic in it into the panic's message.
+pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T, String> {
+    crate::error::catch_panic(work)
+}
