@@ -1,17 +1,10 @@
-//! Where the user's Python and caches are.
+//! Where the user's Python is.
 
 use std::path::PathBuf;
 
+use tokenloom_data::internal::variable;
+
 use crate::Libtorch;
-
-/// A path from the environment. An empty variable counts as unset.
-pub(crate) fn variable(name: &str) -> Option<PathBuf> {
-    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
-}
-
-pub(crate) fn user_cache() -> Option<PathBuf> {
-    variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")))
-}
 
 /// `TOKENLOOM_PYTHON`, else the interpreter of the virtual environment that holds libtorch, else `python3`.
 pub(crate) fn python() -> PathBuf {

@@ -44,8 +44,6 @@ mod error;
 #[cfg(feature = "torch")]
 mod fill;
 #[cfg(feature = "torch")]
-mod hub;
-#[cfg(feature = "torch")]
 mod link;
 #[cfg(feature = "torch")]
 mod loader;

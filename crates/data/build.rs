@@ -1,97 +1,83 @@
-//! Builds the tokenizer's tables at compile time, so that a process can encode as soon as it starts.
+//! Builds the tokenizers' tables at compile time, so that a process can encode as soon as it starts.
 //!
-//! The vocabulary comes from tiktoken-rs, and the character classes from the regex parser that
-//! tiktoken-rs splits text with.
+//! The vocabularies come from tiktoken-rs, and the character classes from the regex parser that
+//! tiktoken-rs splits text with. The tables are made by the library's own code.
+#![allow(dead_code)]
 
-use std::{collections::HashMap, env, error::Error, fs, path::PathBuf};
+use std::{env, error::Error, fs, path::PathBuf};
 
 use regex_syntax::hir::{Class, HirKind};
+use tiktoken_rs::CoreBPE;
 
-#[path = "src/tokenizer/bpe/layout.rs"]
-mod layout;
-
-const GPT2_ORDINARY_TOKENS: u32 = 50_256;
+#[path = "src/tokenizer/split/class.rs"]
+mod class;
+#[path = "src/tokenizer/bpe/merge.rs"]
+mod merge;
+#[path = "src/tokenizer/spellings.rs"]
+mod spellings;
+#[path = "src/tokenizer/bpe/tables.rs"]
+mod tables;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
 fn main() -> Outcome<()> {
-    println!("cargo::rerun-if-changed=src/tokenizer/bpe/layout.rs");
-    let out = PathBuf::from(env::var("OUT_DIR")?);
-    fs::write(out.join("classes"), classes()?)?;
+    // Cargo runs this again whenever it is compiled again, so no other file needs watching.
+    println!("cargo::rerun-if-changed=build.rs");
+    write("classes", &classes()?)?;
+    write_vocabulary("gpt2", &tiktoken_rs::r50k_base()?, 50_256)?;
+    write_vocabulary("p50k", &tiktoken_rs::p50k_base()?, 50_281)?;
+    write_vocabulary("cl100k", &tiktoken_rs::cl100k_base()?, 100_256)?;
+    write_vocabulary("o200k", &tiktoken_rs::o200k_base()?, 199_998)
+}
 
-    let gpt2 = tiktoken_rs::r50k_base()?;
-    let tokens =
-        (0..GPT2_ORDINARY_TOKENS).map(|id| gpt2.decode_bytes(&[id])).collect::<Result<Vec<_>, _>>()?;
-    for (name, bytes) in tables(&tokens) {
-        fs::write(out.join(format!("gpt2.{name}")), bytes)?;
-    }
-    Ok(())
+fn write(name: &str, bytes: &[u8]) -> Outcome<()> {
+    Ok(fs::write(PathBuf::from(env::var("OUT_DIR")?).join(name), bytes)?)
 }
 
 /// The class of each code point, up to the last that has one.
 fn classes() -> Outcome<Vec<u8>> {
     let mut table = Vec::new();
-    for (pattern, class) in [(r"\p{L}", layout::LETTER), (r"\p{N}", layout::NUMBER), (r"\s", layout::SPACE)] {
+    for (pattern, class) in [
+        (r"\p{L}", class::LETTER),
+        (r"\p{N}", class::NUMBER),
+        (r"\s", class::SPACE),
+        (r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", class::UPPER),
+        (r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]", class::LOWER),
+    ] {
         let HirKind::Class(Class::Unicode(ranges)) = regex_syntax::parse(pattern)?.into_kind() else {
             return Err(format!("{pattern} is not a Unicode class").into());
         };
         for range in ranges.iter() {
             let (first, last) = (range.start() as usize, range.end() as usize);
-            table.resize(table.len().max(last + 1), layout::OTHER);
-            table[first..=last].fill(class);
+            table.resize(table.len().max(last + 1), 0);
+            table[first..=last].iter_mut().for_each(|entry| *entry |= class);
         }
     }
     Ok(table)
 }
 
-/// The fields of `Tables`, as little-endian bytes.
-fn tables(tokens: &[Vec<u8>]) -> [(&'static str, Vec<u8>); 6] {
-    let ids: HashMap<&[u8], u32> = tokens.iter().map(Vec::as_slice).zip(0..).collect();
-    let mut byte_pairs = vec![layout::NO_MERGE; 1 << 16];
-    let mut joinable = vec![0_u8; 1 << 16];
-    let mut pairs = vec![layout::VACANT; (tokens.len() * 2).next_power_of_two()];
-    let mut offsets = vec![0_u32];
-    for (token, id) in tokens.iter().zip(0..) {
-        offsets.push(offsets[id as usize] + token.len() as u32);
-        for pair in token.windows(2) {
-            joinable[layout::byte_pair(pair[0], pair[1])] = 1;
-        }
-        if let [first, second] = token[..] {
-            byte_pairs[layout::byte_pair(first, second)] = id;
-        }
-        if token.len() > 1 {
-            let (left, right) = token.split_at(last_merge(token, &ids));
-            let key = layout::pair_key(ids[left], ids[right]);
-            let mut slot = layout::home_slot(key, pairs.len());
-            while pairs[slot] != layout::VACANT {
-                slot = (slot + 1) % pairs.len();
-            }
-            pairs[slot] = key << layout::ID_BITS | u64::from(id);
+/// Writes the tables of the ordinary tokens among the first `count` ids, in little-endian.
+fn write_vocabulary(name: &str, source: &CoreBPE, count: u32) -> Outcome<()> {
+    let specials = source.special_tokens();
+    let mut tokens = Vec::new();
+    for id in 0..count {
+        let token = source.decode_bytes(&[id])?;
+        if !specials.iter().any(|special| special.as_bytes() == token) {
+            tokens.push((id, token));
         }
     }
-    let words = |words: &[u32]| words.iter().flat_map(|word| word.to_le_bytes()).collect();
-    let byte_ids: Vec<u32> = (0..=255_u8).map(|byte| ids[&[byte][..]]).collect();
-    [
-        ("bytes", tokens.concat()),
-        ("offsets", words(&offsets)),
-        ("byte_ids", words(&byte_ids)),
-        ("byte_pairs", words(&byte_pairs)),
-        ("pairs", pairs.iter().flat_map(|entry| entry.to_le_bytes()).collect()),
-        ("joinable", joinable),
-    ]
-}
-
-/// Where `token` divides into the two tokens that merging makes it from.
-///
-/// Merges inside a token do not depend on what stands around it, so every occurrence is made from
-/// the same two, and no other pair needs to be in the table.
-fn last_merge(token: &[u8], ids: &HashMap<&[u8], u32>) -> usize {
-    let mut cuts: Vec<usize> = (0..=token.len()).collect();
-    while cuts.len() > 3 {
-        let ranked =
-            (1..cuts.len() - 1).filter_map(|at| Some((ids.get(&token[cuts[at - 1]..cuts[at + 1]])?, at)));
-        let (_, at) = ranked.min().expect("the encoder relies on every token being reachable by merging");
-        cuts.remove(at);
+    let spellings = spellings::Spellings::new(&tokens);
+    let tables = tables::Tables::ranked(spellings.iter().collect());
+    if tables.lacks_bytes || !tables.whole_words.is_empty() {
+        return Err(format!("{name} has tokens that merging does not make").into());
     }
-    cuts[1]
+    macro_rules! write_fields {
+        ($($from:ident.$field:ident),+) => {$(
+            let bytes: Vec<u8> = $from.$field.iter().flat_map(|number| number.to_le_bytes()).collect();
+            write(&format!("{name}.{}", stringify!($field)), &bytes)?;
+        )+};
+    }
+    write_fields!(spellings.bytes, spellings.offsets);
+    write_fields!(tables.ids, tables.byte_pairs, tables.pairs, tables.shapes, tables.spans);
+    Ok(())
 }

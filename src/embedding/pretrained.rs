@@ -8,7 +8,7 @@ use tokenloom_data::{Result, StoredTensor, TensorFile, ensure, error};
 
 use super::table::{Spec, Table};
 use super::{InputEmbedding, PositionEmbedding, TokenEmbedding};
-use crate::hub;
+use tokenloom_data::internal::Repository;
 
 const WEIGHTS: &str = "model.safetensors";
 
@@ -17,7 +17,7 @@ impl InputEmbedding {
     /// The sizes are the file's, and nothing is drawn.
     ///
     /// `model` is a safetensors file, a folder with a `model.safetensors`, or `hf:OWNER/NAME`. That is
-    /// looked for in Hugging Face's cache, and otherwise fetched into it by their `hf` program.
+    /// looked for in Hugging Face's cache, and otherwise fetched into it.
     ///
     /// ```no_run
     /// # use tokenloom::{InputEmbedding, tch::{Device, nn}};
@@ -47,7 +47,7 @@ impl InputEmbedding {
 
 fn locate(model: &Path) -> Result<PathBuf> {
     match model.to_str().and_then(|model| model.strip_prefix("hf:")) {
-        Some(repository) => hub::file(repository, WEIGHTS),
+        Some(repository) => Repository::new(repository)?.file(WEIGHTS),
         None if model.is_dir() => Ok(model.join(WEIGHTS)),
         None => Ok(model.to_owned()),
     }

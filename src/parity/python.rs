@@ -9,7 +9,7 @@ use std::{env, fmt};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use tokenloom_data::{Error, Result, error};
 
-use crate::environment::{user_cache, variable};
+use tokenloom_data::internal::{user_cache, variable};
 
 const PROGRAM: &str = include_str!("reference.py");
 

@@ -83,7 +83,7 @@ pub fn require_input(config: Config) -> Result<Config> {
 
 #[derive(Args, Serialize)]
 #[command(next_help_heading = "Reading")]
-struct ReadFlags {
+pub struct ReadFlags {
     /// The field or column that holds the text; dots go down a level [default: text]
     #[arg(long, value_name = "PATH")]
     field: Option<String>,
@@ -111,10 +111,35 @@ struct ReadFlags {
 
 #[derive(Args, Serialize)]
 #[command(next_help_heading = "Tokens")]
-struct TokenFlags {
-    /// The tokenizer [default: a store's own, else gpt2]
+pub struct TokenizerFlags {
+    /// gpt2, p50k, cl100k, o200k, a file, a model's folder, or hf:ID [default: a store's own, else gpt2]
     #[arg(long, value_name = "NAME")]
     tokenizer: Option<String>,
+    /// How a .tiktoken file's text is split: gpt2, cl100k, llama3, qwen, o200k, smollm2, or a regex
+    #[arg(long, value_name = "PATTERN")]
+    pattern: Option<String>,
+    /// A special token that the tokenizer's files leave out; may be repeated
+    #[arg(long = "special-token", value_name = "SPELLING[=ID]")]
+    special_tokens: Vec<String>,
+    /// A token for --add-special to put before each document; may be repeated [default: the tokenizer's]
+    #[arg(long, value_name = "SPELLING")]
+    prefix: Vec<String>,
+    /// The token that ends a document [default: the tokenizer's]
+    #[arg(long, value_name = "SPELLING")]
+    eos_token: Option<String>,
+}
+
+#[derive(Args, Serialize)]
+#[command(next_help_heading = "Tokens")]
+struct TokenFlags {
+    #[command(flatten)]
+    #[serde(flatten)]
+    tokenizer: TokenizerFlags,
+    /// Put the tokens that the model's own tokenizer adds, such as BOS, around each document
+    #[arg(long, overrides_with = "no_add_special")]
+    add_special: bool,
+    #[arg(long, hide = true)]
+    no_add_special: bool,
     /// Put EOS after each document [default: yes, except for one plain-text file and in encode]
     #[arg(long, overrides_with = "no_eos")]
     eos: bool,

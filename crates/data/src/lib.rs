@@ -7,9 +7,10 @@ mod corpus;
 mod error;
 mod files;
 #[doc(hidden)]
-pub mod internal;
-#[doc(hidden)]
 pub mod html;
+mod hub;
+#[doc(hidden)]
+pub mod internal;
 mod loader;
 mod machine;
 mod order;
@@ -41,5 +42,7 @@ pub use tensors::{
     Mismatch, StoredTensor, TensorComparison, TensorDiff, TensorFile, TensorSpec, TensorVerdict, Tolerance,
     ValueErrors,
 };
-pub use tokenizer::{Special, TokenId, Tokenizer};
+pub use tokenizer::{
+    EncodeOptions, Encoding, Engine, Padding, Pattern, Special, TokenId, Tokenizer, TokenizerBuilder,
+};
 pub use vocabulary::*;

@@ -1,6 +1,7 @@
 //! What this process may use of the machine.
 
 use std::fs::read_to_string;
+use std::path::PathBuf;
 
 /// More workers than this are a typing mistake.
 pub(crate) const MAX_WORKERS: usize = 1024;
@@ -30,4 +31,14 @@ pub fn free_memory_bytes() -> u64 {
         number_after("/proc/self/limits", "Max data size"),
     ];
     limits.into_iter().chain(containers).flatten().min().unwrap_or(16 << 30)
+}
+
+/// A path from the environment. An empty variable counts as unset.
+pub fn variable(name: &str) -> Option<PathBuf> {
+    std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+/// The folder for the user's caches.
+pub fn user_cache() -> Option<PathBuf> {
+    variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")))
 }

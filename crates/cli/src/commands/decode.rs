@@ -4,8 +4,11 @@ use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use tokenloom_data::{Corpus, Documents, InputFormat, ReadOptions, Result, TokenId, Tokenizer, error};
+use tokenloom_data::{
+    Config, Corpus, Documents, InputFormat, ReadOptions, Result, TokenId, Tokenizer, error,
+};
 
+use crate::flags::{TokenizerFlags, overlay};
 use crate::{Failure, Outcome, output};
 
 #[derive(clap::Args)]
@@ -13,9 +16,9 @@ pub struct Args {
     /// Files with one JSON array of ids a line
     #[arg(value_name = "INPUT", default_value = "-")]
     inputs: Vec<PathBuf>,
-    /// The tokenizer
-    #[arg(long, value_name = "NAME", default_value = "gpt2")]
-    tokenizer: String,
+    /// A TOML file whose tokenizer is used
+    #[arg(long, short, value_name = "FILE")]
+    config: Option<PathBuf>,
     /// Write U+FFFD for part of a character, which is otherwise an error
     #[arg(long, conflicts_with = "bytes")]
     lossy: bool,
@@ -25,6 +28,8 @@ pub struct Args {
     /// Write each document as one JSON string a line
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    tokenizer: TokenizerFlags,
 }
 
 impl Args {
@@ -46,7 +51,8 @@ impl Args {
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let tokenizer = Tokenizer::load(&args.tokenizer)?;
+    let config = args.config.as_ref().map(Config::load).transpose()?.unwrap_or_default();
+    let tokenizer = overlay(&config, &args.tokenizer)?.tokenizer()?;
     let options = ReadOptions::default().format(InputFormat::Text).documents(Documents::Line);
     let (mut out, mut count) = (output::stdout(), 0);
     Corpus::open(&args.inputs, &options)?.try_for_each(|line| -> Result<(), Failure> {

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::process::ExitCode;
 
-use tokenloom_data::TokenId;
+use tokenloom_data::{Config, EncodeOptions, Padding, TokenId, error};
 
 use crate::flags::{self, InputFlags};
 use crate::{Failure, Outcome, notes, output};
@@ -13,6 +13,15 @@ pub struct Args {
     /// Encode this text, in place of inputs
     #[arg(long, conflicts_with = "inputs", allow_hyphen_values = true)]
     text: Option<String>,
+    /// Print a JSON object for each document, with its attention mask and positions
+    #[arg(long)]
+    mask: bool,
+    /// Cut longer documents to this many tokens
+    #[arg(long, value_name = "N")]
+    length: Option<u64>,
+    /// Fill shorter documents up to --length, on this side
+    #[arg(long, value_name = "SIDE", requires = "length")]
+    pad: Option<Padding>,
     #[command(flatten)]
     input: InputFlags,
 }
@@ -45,13 +54,12 @@ impl<W: Write> Lines<W> {
 
 pub fn run(args: &Args) -> Outcome {
     let config = args.input.config()?;
+    if args.text.is_some() || args.mask || args.length.is_some() {
+        return whole_documents(args, config);
+    }
     let (eos, mut lines) =
         (config.eos == Some(true), Lines { out: output::stdout(), has_ids: false, is_open: false });
-    if let Some(text) = &args.text {
-        let tokenizer = config.tokenizer()?;
-        lines.write(&tokenizer.encode_with(text, config.special.unwrap_or_default())?, false)?;
-        lines.write(tokenizer.eos_id().filter(|_| eos).as_slice(), true)?;
-    } else if flags::require_input(config.clone())?.is_tokenized()? {
+    if flags::require_input(config.clone())?.is_tokenized()? {
         let store = config.store()?;
         // Where a format has no boundaries, asking for document 0 gives the error that says so.
         (0..store.document_count().max(1))
@@ -65,5 +73,45 @@ pub fn run(args: &Args) -> Outcome {
         );
     }
     lines.out.flush()?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Encodes one document at a time, since each may be cut or padded.
+fn whole_documents(args: &Args, config: Config) -> Outcome {
+    let options = EncodeOptions::default()
+        .special(config.special.unwrap_or_default())
+        .add_special(config.add_special == Some(true))
+        .eos(config.eos == Some(true));
+    let options = args.length.into_iter().fold(options, EncodeOptions::max_length);
+    let options = args.pad.into_iter().fold(options, EncodeOptions::padding);
+    let (tokenizer, mut out, mut cut_tokens) = (config.tokenizer()?, output::stdout(), 0);
+    let mut write = |text: &str| -> Result<(), Failure> {
+        for encoding in tokenizer.encode_batch(&[text], &options)? {
+            cut_tokens += encoding.cut_tokens;
+            match args.mask {
+                true => serde_json::to_writer(&mut out, &encoding)?,
+                false => serde_json::to_writer(&mut out, &encoding.input_ids)?,
+            }
+            out.write_all(b"\n")?;
+        }
+        Ok(())
+    };
+    if let Some(text) = &args.text {
+        write(text)?;
+    } else {
+        let config = flags::require_input(config)?;
+        if config.is_tokenized()? {
+            return Err(error!(
+                Settings,
+                "--mask and --length are for text; for a store, use `batches --layout padded`"
+            )
+            .into());
+        }
+        notes::reading(&config.corpus()?.try_for_each(write)?);
+    }
+    out.flush()?;
+    if cut_tokens > 0 {
+        notes::warn(format_args!("--length cut off {} tokens", output::grouped(cut_tokens)));
+    }
     Ok(ExitCode::SUCCESS)
 }

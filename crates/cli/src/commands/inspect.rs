@@ -28,15 +28,18 @@ pub struct Args {
 /// A store's counts and settings, as JSON and as labelled lines.
 pub fn describe(store: &Store) -> (Value, Vec<(&'static str, String)>) {
     let info = store.info();
-    let tokenizer = info
-        .tokenizer
-        .as_ref()
-        .zip(info.vocab_size)
-        .map(|(name, size)| format!("{name}, {} ids", grouped(size)));
-    let added = if info.added_after.is_empty() {
-        String::new()
-    } else {
-        format!(", with {:?} after each document", info.added_after)
+    let tokenizer = store.tokenizer().map(|tokenizer| {
+        format!(
+            "{}, {} ids, engine {}",
+            tokenizer.name(),
+            grouped(tokenizer.vocab_size()),
+            tokenizer.engine()
+        )
+    });
+    let added = match (&info.added_before[..], &info.added_after[..]) {
+        ([], []) => String::new(),
+        ([], after) => format!(", with {after:?} after each document"),
+        (before, after) => format!(", with {before:?} before and {after:?} after each document"),
     };
     let mut lines = vec![
         ("format", format!("{}, {}", info.format, info.dtype)),

@@ -67,6 +67,10 @@ impl Config {
         {
             *path = folder.join(&*path);
         }
+        let is_path = |name: &&mut String| !name.starts_with("hf:") && !crate::Tokenizer::is_built_in(name);
+        if let Some(name) = config.tokenizer.as_mut().filter(is_path) {
+            *name = folder.join(&*name).display().to_string();
+        }
         config
     }
 

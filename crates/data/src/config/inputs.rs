@@ -79,7 +79,18 @@ impl Config {
             "{name} was stored {} EOS after its documents, which cannot be changed now",
             if has_eos { "with" } else { "with no added" }
         );
-        if self.tokenizer.is_some() { store.with_tokenizer(&self.tokenizer()?) } else { Ok(store) }
+        let surrounded = |own: &crate::Tokenizer| {
+            store.added().before == own.prefix() && store.added().after.starts_with(own.suffix())
+        };
+        let as_asked = self.add_special.is_none_or(|add| {
+            if add { store.tokenizer().is_some_and(surrounded) } else { store.added().before.is_empty() }
+        });
+        ensure!(
+            as_asked,
+            Settings,
+            "what {name} has around its documents cannot be changed now; leave out add_special"
+        );
+        if self.names_a_tokenizer() { store.with_tokenizer(&self.tokenizer()?) } else { Ok(store) }
     }
 
     /// Finds out whether the inputs are text or tokens. They may not be both.

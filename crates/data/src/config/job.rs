@@ -24,7 +24,21 @@ macro_rules! apply {
 impl Config {
     /// The tokenizer that is named, or GPT-2's.
     pub fn tokenizer(&self) -> Result<Tokenizer> {
-        self.tokenizer.as_deref().map_or_else(|| Ok(Tokenizer::gpt2()), Tokenizer::load)
+        let builder = Tokenizer::builder(self.tokenizer.as_deref().unwrap_or("gpt2"));
+        let builder =
+            self.special_tokens.iter().fold(apply!(builder, self; pattern, eos_token), |builder, token| {
+                match token.rsplit_once('=').and_then(|(spelling, id)| Some((spelling, id.parse().ok()?))) {
+                    Some((spelling, id)) => builder.special_token_at(spelling, id),
+                    None => builder.special_token(token),
+                }
+            });
+        if self.prefix.is_empty() { builder } else { builder.prefix(&self.prefix) }.build()
+    }
+
+    /// Whether any setting says what the tokenizer is.
+    pub(super) fn names_a_tokenizer(&self) -> bool {
+        let named = [&self.tokenizer, &self.pattern, &self.eos_token].iter().any(|setting| setting.is_some());
+        named || !self.special_tokens.is_empty() || !self.prefix.is_empty()
     }
 
     /// How the inputs are read.
@@ -37,7 +51,8 @@ impl Config {
 
     /// How they become ids.
     pub fn tokenize_options(&self) -> Result<TokenizeOptions> {
-        let options = apply!(TokenizeOptions::new(&self.tokenizer()?), self; special, eos, dtype, workers);
+        let options =
+            apply!(TokenizeOptions::new(&self.tokenizer()?), self; special, eos, add_special, dtype, workers);
         Ok(self.memory_limit.into_iter().fold(options, |options, limit| options.memory_limit_bytes(limit.0)))
     }
 

@@ -68,6 +68,16 @@ pub struct Config {
 
     /// The tokenizer. The default is a store's own, or else `gpt2`.
     pub tokenizer: Option<String>,
+    /// How a `.tiktoken` file's text is split: a pattern's name, or a regex.
+    pub pattern: Option<String>,
+    /// Special tokens that the tokenizer's files leave out, each as `SPELLING` or `SPELLING=ID`.
+    pub special_tokens: Vec<String>,
+    /// The tokens that `add_special` puts before a document, in place of the tokenizer's own.
+    pub prefix: Vec<String>,
+    /// The token that ends a document, in place of the tokenizer's own.
+    pub eos_token: Option<String>,
+    /// Whether each document gets the tokens that the model's own tokenizer adds.
+    pub add_special: Option<bool>,
     /// What becomes of text that spells a special token.
     pub special: Option<Special>,
     /// Whether EOS follows each document.

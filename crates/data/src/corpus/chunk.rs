@@ -120,6 +120,17 @@ pub struct Chunk {
     pub(super) records_before: u64,
 }
 
+impl Chunk {
+    /// Whether it is a later part of one long document.
+    pub(crate) fn continues_a_document(&self) -> bool {
+        matches!(self.body, Body::Part { first: false, .. })
+    }
+
+    pub(crate) fn input_name(&self) -> &str {
+        &self.origin.input.name
+    }
+}
+
 pub(super) enum Body {
     /// A stretch of one long document.
     Part {

@@ -19,3 +19,5 @@ pub fn unknown_name(text: &str, names: &[&str]) -> crate::Error {
 pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     crate::error::catch_panic(work)
 }
+pub use crate::hub::Repository;
+pub use crate::machine::{user_cache, variable};

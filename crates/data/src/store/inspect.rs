@@ -15,6 +15,8 @@ pub struct StoreInfo {
     pub format: &'static str,
     /// The tokenizer's name, if it is known.
     pub tokenizer: Option<String>,
+    /// The code that it encodes with.
+    pub engine: Option<crate::Engine>,
     /// The tokenizer's vocabulary size, if it is known.
     pub vocab_size: Option<u64>,
     /// The width of the stored ids.
@@ -53,6 +55,7 @@ impl Store {
         StoreInfo {
             format: self.about.format,
             tokenizer: self.tokenizer().map(|tokenizer| tokenizer.name().to_owned()),
+            engine: self.tokenizer().map(crate::Tokenizer::engine),
             vocab_size: self.tokenizer().map(|tokenizer| tokenizer.vocab_size()),
             dtype: self.dtype(),
             documents: self.has_boundaries().then(|| self.document_count()),

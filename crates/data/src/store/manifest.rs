@@ -1,5 +1,6 @@
 //! `manifest.json`, version 1. It holds no absolute path, time or host, so equal jobs write equal bytes.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
@@ -8,7 +9,7 @@ use super::digest::Digest;
 use super::ids::Dtype;
 use crate::corpus::ReadReport;
 use crate::error::OnFile;
-use crate::tokenizer::{Special, TokenId, Tokenizer};
+use crate::tokenizer::{Files, Special, TokenId, Tokenizer};
 use crate::{Result, ensure, error};
 
 pub(super) const FILE_NAME: &str = "manifest.json";
@@ -55,6 +56,12 @@ pub(super) struct TokenizerEntry {
     pub hash: String,
     pub vocab_size: u64,
     pub special_ids: serde_json::Map<String, serde_json::Value>,
+    /// The hash of each of its files, which stand beside the manifest. A built-in one has none.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, String>,
+    /// What the files are written from, in a store that is being made.
+    #[serde(skip)]
+    source: Option<Tokenizer>,
 }
 
 /// The tokens that were put around each document.
@@ -106,11 +113,36 @@ impl TokenizerEntry {
                 .special_tokens()
                 .map(|(spelling, id)| (spelling.into(), id.into()))
                 .collect(),
+            files: tokenizer.files().map(file_hashes).unwrap_or_default(),
+            source: Some(tokenizer.clone()),
         }
     }
 
-    pub fn load(&self) -> Result<Tokenizer> {
-        let tokenizer = Tokenizer::load(&self.name)?;
+    pub fn write_files(&self, folder: &Path) -> Result<()> {
+        self.source.as_ref().and_then(Tokenizer::files).map_or(Ok(()), |files| files.write(folder))
+    }
+
+    /// The tokenizer of the store in `folder`.
+    pub fn load(&self, folder: &Path) -> Result<Tokenizer> {
+        let tokenizer = if self.files.is_empty() {
+            let name = &self.name;
+            ensure!(
+                Tokenizer::is_built_in(name),
+                Store,
+                "this release has no tokenizer `{name}`; upgrade tokenloom"
+            );
+            Tokenizer::load(name)?
+        } else {
+            let files = Files::listed(folder, self.files.keys().map(String::as_str))?;
+            for (name, hash) in file_hashes(&files) {
+                ensure!(
+                    self.files.get(&name) == Some(&hash),
+                    Store,
+                    "its tokenizer's file {name} was altered"
+                );
+            }
+            Tokenizer::from_files(&self.name, files, std::path::absolute(folder).ok().as_deref())?
+        };
         ensure!(
             tokenizer.hash() == self.hash,
             Store,
@@ -123,7 +155,23 @@ impl TokenizerEntry {
     }
 }
 
+fn file_hashes(files: &Files) -> BTreeMap<String, String> {
+    files
+        .iter()
+        .map(|(name, bytes)| (name.into(), format!("{:032x}", xxhash_rust::xxh3::xxh3_128(bytes))))
+        .collect()
+}
+
 impl Manifest {
+    /// The names of the tokenizer's files.
+    pub fn tokenizer_files(&self) -> impl Iterator<Item = &String> {
+        self.description
+            .tokenizer
+            .iter()
+            .flat_map(|entry| entry.files.keys())
+            .filter(|name| Files::knows(name))
+    }
+
     /// Shards with no tokens are left out.
     pub fn new(
         description: Description,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::digest::Digester;
 use super::ids::{Dtype, IdBuffer, Ids};
 use super::shard::Shard;
-use super::{About, Added, Store, TokenizeOptions, Tokenizing};
+use super::{About, Store, TokenizeOptions, Tokenizing};
 use crate::corpus::{Corpus, ReadOptions, ReadReport};
 use crate::{Error, Result, TokenId, Tokenizer, error};
 
@@ -97,7 +97,7 @@ impl MemoryStore {
         if self.offsets.last() != Some(&(self.ids.ids().len() as u64)) {
             self.push(Ids::U16(&[]), true);
         }
-        let added = Added { before: Vec::new(), after: job.eos.into_iter().collect() };
+        let added = job.added.clone();
         self.finish(About {
             name: job.corpus.name(),
             tokenizer: Some(job.tokenizer().clone()),

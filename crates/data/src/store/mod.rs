@@ -98,8 +98,10 @@ impl Store {
             ));
         }
         let Manifest { description, shards: entries, report, .. } = Manifest::read(&path)?;
-        let tokenizer =
-            description.tokenizer.map(|entry| entry.load().map_err(|error| error.at(&name))).transpose()?;
+        let tokenizer = description
+            .tokenizer
+            .map(|entry| entry.load(folder).map_err(|error| error.at(&name)))
+            .transpose()?;
         let digest = entries.iter().filter_map(|entry| entry.digest()).fold(Digest::default(), Digest::then);
         let shards = entries.into_iter().map(|entry| {
             let ids = folder.join(&entry.name).with_extension("bin");

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::manifest::{self, Added, Description, InputEntry, Manifest, ShardEntry, TokenizerEntry};
+use super::manifest::{self, Description, InputEntry, Manifest, ShardEntry, TokenizerEntry};
 use super::staging::Staging;
 use super::tokenize::{TokenizeOptions, Tokenizing};
 use super::{Store, shard::check_size, writer::ShardWriter};
@@ -162,7 +162,7 @@ impl Prepare {
         let description = Description {
             tokenizer: Some(TokenizerEntry::of(job.tokenizer())),
             dtype: job.dtype,
-            added: Added { before: Vec::new(), after: job.eos.into_iter().collect() },
+            added: job.added.clone(),
             special: self.options.special,
             inputs: inputs
                 .map(|input| InputEntry { name: input.relative_name.clone(), bytes: input.size_bytes })

@@ -121,6 +121,7 @@ impl Staging {
     }
 
     pub fn commit(&self, manifest: &Manifest) -> Result<()> {
+        manifest.description.tokenizer.iter().try_for_each(|entry| entry.write_files(&self.work))?;
         manifest.write(&self.work.join(manifest::FILE_NAME))?;
         self.move_up(manifest)
     }
@@ -129,12 +130,18 @@ impl Staging {
         let move_up = |name: &str| {
             fs::rename(self.work.join(name), self.out.join(name)).on("write", &self.out.join(name))
         };
+        let replaced = Manifest::read(&self.out.join(manifest::FILE_NAME)).ok();
         remove(&self.out.join(manifest::FILE_NAME))?;
+        replaced
+            .iter()
+            .flat_map(Manifest::tokenizer_files)
+            .try_for_each(|name| remove(&self.out.join(name)))?;
         sync_folder(&self.out);
         let wanted: std::collections::BTreeSet<String> = manifest
             .shards
             .iter()
             .flat_map(|shard| ShardEntry::EXTENSIONS.map(|extension| format!("{}.{extension}", shard.name)))
+            .chain(manifest.tokenizer_files().cloned())
             .collect();
         for name in names_in(&self.out)? {
             if is_shard_file(&name) && !wanted.contains(&name) {

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use super::ids::{Dtype, IdBuffer, Run};
+use super::manifest::Added;
+use crate::Result;
 use crate::corpus::{Chunk, Corpus, Portion, ReadReport, Visitor};
 use crate::machine::available_workers;
 use crate::pipeline::{Crew, Pipeline};
 use crate::tokenizer::{Encoder, Id, Special, TokenId, Tokenizer};
-use crate::{Result, error};
 
 /// How a corpus becomes ids. [`Store::from_corpus`](super::Store::from_corpus),
 /// [`Prepare`](super::Prepare) and streaming loaders all take one.
@@ -17,6 +18,7 @@ pub struct TokenizeOptions {
     pub(super) tokenizer: Tokenizer,
     pub(super) special: Special,
     eos: Option<bool>,
+    add_special: bool,
     dtype: Option<Dtype>,
     workers: usize,
     pub(super) memory_limit_bytes: Option<u64>,
@@ -30,6 +32,7 @@ impl TokenizeOptions {
             tokenizer: tokenizer.clone(),
             special: Special::default(),
             eos: None,
+            add_special: false,
             dtype: None,
             workers: available_workers(),
             memory_limit_bytes: None,
@@ -40,6 +43,11 @@ impl TokenizeOptions {
     /// Whether EOS follows each document. By default it does, unless the corpus is one plain-text file.
     pub fn eos(self, eos: bool) -> Self {
         Self { eos: Some(eos), ..self }
+    }
+
+    /// Whether each document gets the model's [prefix](Tokenizer::prefix) and [suffix](Tokenizer::suffix).
+    pub fn add_special(self, add_special: bool) -> Self {
+        Self { add_special, ..self }
     }
 
     /// What becomes of text that spells a special token.
@@ -88,16 +96,14 @@ impl TokenizeOptions {
     /// Decides what the defaults leave open, once for the whole job.
     pub(crate) fn settle(&self, corpus: &Corpus) -> Result<Tokenizing> {
         let adds_eos = self.eos.map_or_else(|| corpus.is_one_text().map(|one| !one), Ok)?;
-        let no_eos = || {
-            error!(
-                Settings,
-                "{} has no EOS token to put after documents; pass --no-eos",
-                self.tokenizer.name()
-            )
-        };
-        let eos = adds_eos.then(|| self.tokenizer.eos_id().ok_or_else(no_eos)).transpose()?;
+        let (before, after) = self.tokenizer.surroundings(self.add_special, adds_eos)?;
         let dtype = Dtype::choose(self.tokenizer.vocab_size(), self.dtype)?;
-        Ok(Tokenizing { options: self.clone(), corpus: corpus.clone(), eos, dtype })
+        Ok(Tokenizing {
+            options: self.clone(),
+            corpus: corpus.clone(),
+            added: Added { before, after },
+            dtype,
+        })
     }
 }
 
@@ -112,7 +118,7 @@ impl Default for TokenizeOptions {
 pub(crate) struct Tokenizing {
     pub options: TokenizeOptions,
     pub corpus: Corpus,
-    pub eos: Option<TokenId>,
+    pub added: Added,
     pub dtype: Dtype,
 }
 
@@ -146,19 +152,32 @@ impl Tokenizing {
     }
 
     fn worker<T: Id>(&self, wrap: fn(Vec<T>) -> IdBuffer) -> impl FnMut(Chunk) -> Result<Done> + use<T> {
-        let (special, eos) = (self.options.special, self.eos.map(T::narrow));
+        let narrowed = |ids: &[TokenId]| ids.iter().map(|&id| T::narrow(id)).collect::<Vec<_>>();
+        let (special, before, after) =
+            (self.options.special, narrowed(&self.added.before), narrowed(&self.added.after));
         let (mut visitor, mut encoder): (Visitor, _) =
             (self.corpus.visitor(), Encoder::new(self.tokenizer()));
         let mut expected_ids = 0;
         move |chunk| {
             let (mut ids, mut ends) = (Vec::with_capacity(expected_ids), Vec::new());
-            let report = visitor.visit(&chunk, |text, document_ends| {
-                encoder.encode(text, special, &mut ids);
-                if document_ends {
-                    ids.extend(eos);
+            let (continues, mut failure, mut tokenless) = (chunk.continues_a_document(), None, 0);
+            let mut report = visitor.visit(&chunk, |text, document_ends| {
+                let start = ids.len();
+                ids.extend(before.iter().filter(|_| !continues));
+                if let Err(error) = encoder.encode_part(text, special, continues, &mut ids) {
+                    failure.get_or_insert(error);
+                }
+                // Some tokenizers make nothing of white space, and such a document is as good as empty.
+                if document_ends && !continues && ids.len() == start + before.len() {
+                    ids.truncate(start);
+                    tokenless += 1;
+                } else if document_ends {
+                    ids.extend(&after);
                     ends.push(ids.len());
                 }
             })?;
+            failure.map_or(Ok(()), |error| Err(error.at(chunk.input_name())))?;
+            (report.documents, report.empty) = (report.documents - tokenless, report.empty + tokenless);
             expected_ids = (ids.len() + ids.len() / 4).min(1 << 18);
             Ok(Done { run: Run { ids: wrap(ids), ends }, report, raw_bytes: chunk.raw_bytes })
         }

@@ -1,8 +1,16 @@
-//! One worker's encoder: it finds special tokens, and hands the text between them to the model.
+//! One worker's encoder: it finds added tokens, and hands the text between them to the model.
 
-use memchr::memmem::Finder;
+use std::ops::Range;
+use std::sync::Arc;
 
-use super::{Special, TokenId, Tokenizer, bpe::Bpe};
+use tokenizers::NormalizedString;
+use tokenizers::normalizer::Range::Normalized;
+use unicode_normalization_alignments::{IsNormalized, is_nfc_quick};
+
+use super::bpe::{Bpe, LongWords};
+use super::model::{ByteLevel, Core, Model, Words};
+use super::{Special, TokenId, Tokenizer};
+use crate::{Result, error};
 
 /// A width that ids are stored in.
 pub(crate) trait Id: bytemuck::Pod + Default + Into<u32> + Send + 'static {
@@ -23,34 +31,180 @@ impl Id for u32 {
 }
 
 pub(crate) struct Encoder<T> {
-    bpe: Box<Bpe<T>>,
-    specials: Vec<(Finder<'static>, TokenId)>,
+    model: Arc<Model>,
+    caches: Caches<T>,
+}
+
+/// Each engine's cache is made when it is first used.
+#[derive(Default)]
+struct Caches<T> {
+    bytes: Option<Box<Bpe<T>>>,
+    pieces: LongWords<T>,
+}
+
+/// Where ids go, and, if that is wanted, the offset in the text at which each ends.
+pub(super) struct Output<'a, T> {
+    pub ids: &'a mut Vec<T>,
+    pub ends: Option<&'a mut Vec<usize>>,
+}
+
+impl<T: Id> Output<'_, T> {
+    pub fn push(&mut self, id: TokenId, end: usize) {
+        self.ids.push(T::narrow(id));
+        self.ends.iter_mut().for_each(|ends| ends.push(end));
+    }
+
+    /// Runs `work`, and then moves the ends that it gave from its part of the text to the whole.
+    fn moved(
+        &mut self,
+        origin: impl Fn(usize) -> usize,
+        work: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let first = self.ends.as_ref().map_or(0, |ends| ends.len());
+        work(self)?;
+        self.ends.iter_mut().flat_map(|ends| &mut ends[first..]).for_each(|end| *end = origin(*end));
+        Ok(())
+    }
 }
 
 impl<T: Id> Encoder<T> {
     pub fn new(tokenizer: &Tokenizer) -> Self {
-        let specials =
-            tokenizer.special_tokens().map(|(spelling, id)| (Finder::new(spelling).into_owned(), id));
-        Self { bpe: Bpe::new(tokenizer.0.tables), specials: specials.collect() }
+        Self { model: Arc::clone(&tokenizer.model), caches: Caches::default() }
     }
 
     /// Appends the tokens of `text` to `ids`.
-    pub fn encode(&mut self, mut text: &str, special: Special, ids: &mut Vec<T>) {
-        while special == Special::Parse
-            && let Some((at, length, id)) = self.first_special(text)
-        {
-            self.bpe.encode(&text[..at], ids);
-            ids.push(T::narrow(id));
-            text = &text[at + length..];
-        }
-        self.bpe.encode(text, ids);
+    pub fn encode(&mut self, text: &str, special: Special, ids: &mut Vec<T>) -> Result<()> {
+        self.encode_part(text, special, false, ids)
     }
 
-    /// The place, length and id of the first special token that `text` spells.
-    fn first_special(&self, text: &str) -> Option<(usize, usize, TokenId)> {
-        let found = self.specials.iter().filter_map(|(finder, id)| {
-            finder.find(text.as_bytes()).map(|at| (at, finder.needle().len(), *id))
-        });
-        found.min()
+    /// The same, for text that `continues` a document from one of [`Tokenizer::last_cut`]'s places.
+    pub fn encode_part(
+        &mut self,
+        text: &str,
+        special: Special,
+        continues: bool,
+        ids: &mut Vec<T>,
+    ) -> Result<()> {
+        let out = &mut Output { ids, ends: None };
+        match &self.model.core {
+            Core::General(general) => general.encode(text, special, out),
+            _ if special == Special::Text && !self.model.added.has_plain() => {
+                let composed = composed(&self.model, text);
+                self.caches.encode(
+                    &self.model,
+                    composed.as_ref().map_or(text, NormalizedString::get),
+                    continues,
+                    out,
+                )
+            }
+            _ => self.encode_stretches(text, |_| special == Special::Parse, continues, out),
+        }
     }
+
+    /// Appends the tokens of `text` to `ids`, and the offset at which each ends to `ends`. Special tokens
+    /// are parsed, but for those that overlap one of the sorted `literal` ranges.
+    pub fn encode_aligned(
+        &mut self,
+        text: &str,
+        literal: &[Range<usize>],
+        ids: &mut Vec<T>,
+        ends: &mut Vec<usize>,
+    ) -> Result<()> {
+        let parses = |token: Range<usize>| {
+            let nearest = literal.get(literal.partition_point(|range| range.end <= token.start));
+            nearest.is_none_or(|range| range.start >= token.end)
+        };
+        let out = &mut Output { ids, ends: Some(ends) };
+        match &self.model.core {
+            Core::General(general) => general.encode_aligned(text, &self.model.added, parses, out),
+            _ => self.encode_stretches(text, parses, false, out),
+        }
+    }
+
+    fn encode_stretches(
+        &mut self,
+        text: &str,
+        parses: impl Fn(Range<usize>) -> bool,
+        continues: bool,
+        out: &mut Output<T>,
+    ) -> Result<()> {
+        let Self { model, caches } = self;
+        for (outer, token) in model.added.split(false, text, &parses)? {
+            if let Some(id) = token {
+                out.push(id, outer.end);
+                continue;
+            }
+            let composed = composed(model, &text[outer.clone()]);
+            let text = composed.as_ref().map_or(&text[outer.clone()], NormalizedString::get);
+            let origin = |at: usize| {
+                let before =
+                    composed.as_ref().and_then(|text| text.convert_offsets(Normalized(at..text.len())));
+                if at == text.len() {
+                    outer.end
+                } else {
+                    outer.start + before.map_or(at, |range| range.start)
+                }
+            };
+            for (inner, token) in
+                model.added.split(true, text, |range| parses(origin(range.start)..origin(range.end)))?
+            {
+                let continues = continues && outer.start + inner.start == 0;
+                match token {
+                    Some(id) => out.push(id, origin(inner.end)),
+                    None => out.moved(
+                        |end| origin(inner.start + end),
+                        |out| caches.encode(model, &text[inner.clone()], continues, out),
+                    )?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<T: Id> Caches<T> {
+    /// Encodes text that holds no added token.
+    fn encode(&mut self, model: &Model, text: &str, continues: bool, out: &mut Output<T>) -> Result<()> {
+        let (tables, words) = match &model.core {
+            Core::Bytes(ByteLevel { tables, words, .. }) => (tables, words),
+            Core::Pieces(pieces) => return pieces.encode(text, continues, &mut self.pieces, out),
+            Core::General(general) => return general.encode(text, Special::Text, out),
+        };
+        let (bpe, first) = (self.bytes.get_or_insert_with(|| Bpe::new(Arc::clone(tables))), out.ids.len());
+        match words {
+            Words::Known(pattern) => bpe.encode(*pattern, text, out.ids),
+            Words::Regex(regex) => {
+                for word in regex.find_iter(text) {
+                    let word =
+                        word.map_err(|cause| error!(Limit, "the split pattern fails on this text: {cause}"))?;
+                    bpe.encode_word(word.as_str(), out.ids);
+                }
+            }
+        }
+        if let Some(ends) = &mut out.ends {
+            let mut kept = (1..).zip(text.bytes()).filter(|&(_, byte)| !tables.lacks(byte));
+            let mut end = 0;
+            ends.extend(out.ids[first..].iter().map(|&id| {
+                let length = model.spellings.get(id.into()).map_or(1, <[u8]>::len);
+                end = if tables.lacks_bytes {
+                    kept.nth(length - 1).map_or(end, |(end, _)| end)
+                } else {
+                    end + length
+                };
+                end
+            }));
+        }
+        Ok(())
+    }
+}
+
+/// `text` in Unicode's form C, if the model wants that and the text may not be in it. The tables are
+/// those of `tokenizers`, which are older than Unicode's current ones.
+fn composed(model: &Model, text: &str) -> Option<NormalizedString> {
+    let composes = matches!(model.core, Core::Bytes(ByteLevel { composes: true, .. }));
+    (composes && !text.is_ascii() && is_nfc_quick(text.chars()) != IsNormalized::Yes).then(|| {
+        let mut composed = NormalizedString::from(text);
+        composed.nfc();
+        composed
+    })
 }

@@ -1,22 +1,52 @@
-//! Text to ids and back.
+//! Text to ids and back, for every kind of tokenizer.
+//!
+//! [`load`] turns a name or some files into a [`Model`], whose engine is our byte-level BPE ([`split`]
+//! and [`bpe`]), our [`sentencepiece`], or the `tokenizers` crate ([`general`]). Each worker encodes
+//! with an [`Encoder`] of its own.
 
+mod added;
+mod batch;
 mod bpe;
+pub(crate) mod byte_level;
+mod cuts;
+mod decode;
 mod encoder;
+mod general;
+mod load;
+mod model;
+mod sentencepiece;
+mod spellings;
+mod split;
 
 use std::fmt;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
 
+pub use batch::{EncodeOptions, Encoding, Padding};
 pub(crate) use encoder::{Encoder, Id};
+pub(crate) use load::Files;
+pub use load::TokenizerBuilder;
+use model::{Core, Model};
+pub use split::Pattern;
 use xxhash_rust::xxh3::Xxh3;
 
+use crate::Result;
 use crate::choice::choice;
 use crate::pipeline::lock;
-use crate::{Result, error};
 
 /// A token's number in its vocabulary.
 pub type TokenId = u32;
 
-const END_OF_TEXT: &str = "<|endoftext|>";
+/// A table that the build script wrote, as a slice of its numbers.
+macro_rules! built {
+    ($($name:expr),+) => {{
+        #[repr(C, align(8))]
+        struct Aligned<T: ?Sized>(T);
+        static BYTES: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/", $($name),+)));
+        bytemuck::cast_slice(&BYTES.0)
+    }};
+}
+use built;
 
 choice! {
     /// What becomes of text that spells a special token, such as `<|endoftext|>`.
@@ -27,6 +57,18 @@ choice! {
         Text = "text",
         /// It becomes that token. It is still no document boundary.
         Parse = "parse",
+    }
+}
+
+choice! {
+    /// The code that a tokenizer encodes with.
+    pub enum Engine {
+        /// Our encoder for byte-level BPE.
+        TunedBpe = "tuned-bpe",
+        /// Our encoder for SentencePiece models.
+        SentencePiece = "sentencepiece",
+        /// Hugging Face's `tokenizers` crate.
+        Tokenizers = "tokenizers",
     }
 }
 
@@ -41,68 +83,146 @@ choice! {
 /// # Ok::<(), tokenloom_data::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct Tokenizer(Arc<Model>);
-
-struct Model {
-    name: String,
-    tables: bpe::Tables,
-    specials: Vec<(String, TokenId)>,
-    eos: Option<TokenId>,
-    hash: OnceLock<String>,
+pub struct Tokenizer {
+    model: Arc<Model>,
+    origin: Option<Arc<str>>,
     /// Encoders that [`Tokenizer::encode`] has used, kept for their caches.
-    idle: Mutex<Vec<Encoder<TokenId>>>,
+    idle: Arc<Mutex<Vec<Encoder<TokenId>>>>,
 }
 
 impl Tokenizer {
     /// GPT-2's byte-level BPE, with 50,257 tokens. It is built in, and ready at once.
     pub fn gpt2() -> Self {
-        let tables = bpe::Tables::gpt2();
-        let eos = tables.token_count();
-        Self(Arc::new(Model {
-            name: "gpt2".into(),
-            tables,
-            specials: vec![(END_OF_TEXT.into(), eos)],
-            eos: Some(eos),
-            hash: OnceLock::new(),
-            idle: Mutex::default(),
-        }))
+        Self::load("gpt2").expect("the built-in vocabularies always load")
     }
 
-    /// The tokenizer that `--tokenizer` would give for this name.
+    /// The tokenizer that `--tokenizer` would give for this name: `gpt2`, `p50k`, `cl100k` or `o200k`,
+    /// a `tokenizer.json`, `.model` or `.tiktoken` file, a model's folder, or `hf:ID`.
     pub fn load(name: &str) -> Result<Self> {
-        match name {
-            "gpt2" | "r50k" | "r50k_base" => Ok(Self::gpt2()),
-            _ => Err(error!(Settings, "there is no tokenizer `{name}`; the built-in one is gpt2")),
+        Self::builder(name).build()
+    }
+
+    /// The same, for a model whose files leave out its pattern, special tokens, prefix or EOS.
+    pub fn builder(name: &str) -> TokenizerBuilder {
+        TokenizerBuilder::new(name)
+    }
+
+    /// The tokenizer that the text of a `tokenizer.json` describes. Messages call it `name`.
+    pub fn from_json(name: &str, json: &str) -> Result<Self> {
+        Self::from_files(name, Files::of_json(json), None)
+    }
+
+    pub(crate) fn from_files(name: &str, files: Files, origin: Option<&Path>) -> Result<Self> {
+        let model =
+            load::assemble(name, files).map_err(|error| error.at(format_args!("tokenizer {name}")))?;
+        let origin = origin.and_then(Path::to_str).map(Arc::from);
+        Ok(Self { model: Arc::new(model), origin, idle: Arc::default() })
+    }
+
+    /// Writes its files to `folder`, from which [`Tokenizer::load`] gives it back.
+    pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
+        self.model.files.write(folder.as_ref())
+    }
+
+    /// The files that it was made of, unless its name alone brings it back.
+    pub(crate) fn files(&self) -> Option<&Files> {
+        Some(&self.model.files).filter(|_| !self.model.is_built_in)
+    }
+
+    /// What [`Tokenizer::load`] takes, from any working folder, to give this tokenizer again.
+    #[doc(hidden)]
+    pub fn origin(&self) -> Option<&str> {
+        self.origin.as_deref()
+    }
+
+    /// Whether [`Tokenizer::load`] takes `name` for a built-in vocabulary, and so for no path.
+    #[doc(hidden)]
+    pub fn is_built_in(name: &str) -> bool {
+        load::canonical(name).is_some()
+    }
+
+    /// Its built-in name, its `hf:ID`, or the name of its file or folder.
+    pub fn name(&self) -> &str {
+        &self.model.name
+    }
+
+    /// The code that it encodes with.
+    pub fn engine(&self) -> Engine {
+        match self.model.core {
+            Core::Bytes(_) => Engine::TunedBpe,
+            Core::Pieces(_) => Engine::SentencePiece,
+            Core::General(_) => Engine::Tokenizers,
         }
     }
 
-    /// The name that this tokenizer is loaded by.
-    pub fn name(&self) -> &str {
-        &self.0.name
-    }
-
-    /// The largest id plus one, special tokens included: the rows that an embedding table needs.
+    /// The largest id plus one, added tokens included: the rows that an embedding table needs.
     pub fn vocab_size(&self) -> u64 {
-        let past_specials = self.0.specials.iter().map(|(_, id)| id + 1);
-        past_specials.fold(self.0.tables.token_count(), u32::max).into()
+        self.model.vocab_size().into()
     }
 
-    /// The token that ends a document.
+    /// The token that begins a text.
+    pub fn bos_id(&self) -> Option<TokenId> {
+        self.model.roles.bos
+    }
+
+    /// The token that ends a document. For a model that has only a separator, such as BERT, it is that.
     pub fn eos_id(&self) -> Option<TokenId> {
-        self.0.eos
+        self.model.roles.eos
     }
 
-    /// The special tokens, with their spellings.
+    /// The token that the model pads with.
+    pub fn pad_id(&self) -> Option<TokenId> {
+        self.model.roles.pad
+    }
+
+    /// The token for text that the vocabulary cannot spell.
+    pub fn unknown_id(&self) -> Option<TokenId> {
+        self.model.roles.unknown
+    }
+
+    /// The ids that the model's own tokenizer puts before a text.
+    pub fn prefix(&self) -> &[TokenId] {
+        &self.model.prefix
+    }
+
+    /// The ids that the model's own tokenizer puts after a text.
+    pub fn suffix(&self) -> &[TokenId] {
+        &self.model.suffix
+    }
+
+    /// The special tokens, with their spellings, by id.
     pub fn special_tokens(&self) -> impl Iterator<Item = (&str, TokenId)> {
-        self.0.specials.iter().map(|(spelling, id)| (spelling.as_str(), *id))
+        self.model.added.iter().filter(|token| token.special).map(|token| (token.content.as_str(), token.id))
     }
 
-    /// A hash of the vocabulary, by which a store knows its tokenizer again.
+    /// The tokens that have a role, by the names that chat templates use, such as `eos_token`.
+    pub fn named_tokens(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        self.model
+            .roles
+            .named()
+            .filter_map(|(role, id)| Some((role, str::from_utf8(self.model.bytes(id)?).ok()?)))
+    }
+
+    /// The Jinja template that came with it.
+    pub fn chat_template(&self) -> Option<&str> {
+        self.model.chat_template.as_deref()
+    }
+
+    pub(crate) fn is_chatglm3(&self) -> bool {
+        matches!(&self.model.core, Core::Pieces(pieces) if pieces.is_chatglm3())
+    }
+
+    /// The one token that is spelt so. Ordinary tokens are searched one by one.
+    pub fn token_id(&self, spelling: &str) -> Option<TokenId> {
+        self.model.token_id(spelling)
+    }
+
+    /// A hash of what each id stands for, by which a store knows its tokenizer again.
     pub fn hash(&self) -> &str {
-        self.0.hash.get_or_init(|| {
+        self.model.hash.get_or_init(|| {
             let mut hash = Xxh3::new();
-            for id in 0..self.vocab_size() as TokenId {
-                let token = self.token_bytes(id).unwrap_or_default();
+            for id in 0..self.model.vocab_size() {
+                let token = self.model.bytes(id).unwrap_or_default();
                 hash.update(&(token.len() as u32).to_le_bytes());
                 hash.update(token);
             }
@@ -117,63 +237,17 @@ impl Tokenizer {
 
     /// The ids of `text`, with a choice of what a special token's spelling becomes.
     pub fn encode_with(&self, text: &str, special: Special) -> Result<Vec<TokenId>> {
-        let idle = lock(&self.0.idle).pop();
-        let mut encoder = idle.unwrap_or_else(|| Encoder::new(self));
         let mut ids = Vec::new();
-        encoder.encode(text, special, &mut ids);
-        lock(&self.0.idle).push(encoder);
+        self.with_encoder(|encoder| encoder.encode(text, special, &mut ids))?;
         Ok(ids)
     }
 
-    /// The bytes that one token stands for. They may be only part of a character.
-    pub fn token_bytes(&self, id: TokenId) -> Result<&[u8]> {
-        let special =
-            || self.special_tokens().find(|special| special.1 == id).map(|special| special.0.as_bytes());
-        self.0.tables.token(id).or_else(special).ok_or_else(|| {
-            error!(
-                OutOfRange,
-                "id {id} is not in {}'s vocabulary of {} tokens",
-                self.name(),
-                self.vocab_size()
-            )
-        })
-    }
-
-    /// The bytes that `ids` stand for.
-    pub fn decode_bytes(&self, ids: &[TokenId]) -> Result<Vec<u8>> {
-        let mut bytes = Vec::with_capacity(ids.len() * 4);
-        for &id in ids {
-            bytes.extend_from_slice(self.token_bytes(id)?);
-        }
-        Ok(bytes)
-    }
-
-    /// The text that `ids` stand for. Ids that begin or end inside a character are an error.
-    pub fn decode(&self, ids: &[TokenId]) -> Result<String> {
-        String::from_utf8(self.decode_bytes(ids)?).map_err(|cause| {
-            let at = cause.utf8_error().valid_up_to();
-            error!(Input, "these ids hold part of a character, at byte {at}; decode them lossily or as bytes")
-        })
-    }
-
-    /// The text that `ids` stand for, with U+FFFD in place of each partial character.
-    pub fn decode_lossy(&self, ids: &[TokenId]) -> Result<String> {
-        Ok(String::from_utf8_lossy(&self.decode_bytes(ids)?).into_owned())
-    }
-
-    /// The last place where `text`, whatever follows it, can be cut with no change to any id.
-    pub(crate) fn last_cut(&self, text: &str, special: Special) -> Option<usize> {
-        let inside_special = |at: usize| {
-            let (before, after) = text.as_bytes().split_at(at);
-            self.special_tokens().any(|(spelling, _)| {
-                (1..spelling.len()).map(|cut| spelling.as_bytes().split_at(cut)).any(|(head, tail)| {
-                    before.ends_with(head) && (after.starts_with(tail) || tail.starts_with(after))
-                })
-            })
-        };
-        let neighbours = text.char_indices().rev().zip(text.chars().rev().skip(1));
-        let mut cuts = neighbours.filter(|&((_, after), before)| bpe::always_splits(before, after));
-        cuts.find(|&((at, _), _)| special == Special::Text || !inside_special(at)).map(|((at, _), _)| at)
+    pub(crate) fn with_encoder<R>(&self, work: impl FnOnce(&mut Encoder<TokenId>) -> R) -> R {
+        let idle = lock(&self.idle).pop();
+        let mut encoder = idle.unwrap_or_else(|| Encoder::new(self));
+        let outcome = work(&mut encoder);
+        lock(&self.idle).push(encoder);
+        outcome
     }
 }
 

@@ -2,33 +2,33 @@
 
 use std::{cmp::Reverse, collections::BinaryHeap};
 
-use super::{layout::NO_MERGE, tables::Tables};
+use super::tables::{NO_MERGE, Tables};
 
-/// Appends the tokens of `word` to `ids`.
+/// Appends the symbols of `word`, which is not empty, to `symbols`.
 #[inline(always)]
-pub fn merge(tables: &Tables, word: &[u8], ids: &mut Vec<u32>) {
+pub fn merge(tables: &Tables, word: &[u8], symbols: &mut Vec<u32>) {
     if word.len() <= 16 {
-        return by_scan::<16>(tables, word, ids);
+        return by_scan::<16>(tables, word, symbols);
     }
     for part in word.chunk_by(|&first, &second| tables.joinable(first, second)) {
         match part.len() {
-            1 => ids.push(tables.byte_id(part[0])),
-            2..=64 => by_scan::<64>(tables, part, ids),
-            _ => by_heap(tables, part, ids),
+            1 => symbols.push(part[0].into()),
+            2..=64 => by_scan::<64>(tables, part, symbols),
+            _ => by_heap(tables, part, symbols),
         }
     }
 }
 
 /// For words of up to `N` bytes. Each round is one vector minimum over keys of (rank, place).
 #[inline(always)]
-fn by_scan<const N: usize>(tables: &Tables, word: &[u8], ids: &mut Vec<u32>) {
+fn by_scan<const N: usize>(tables: &Tables, word: &[u8], symbols: &mut Vec<u32>) {
     const PLACE_BITS: u32 = 6;
     const SPENT: u32 = NO_MERGE << PLACE_BITS;
     let key = |merged: u32, place: usize| merged << PLACE_BITS | place as u32;
 
     let (mut tokens, mut keys) = ([0; N], [SPENT; N]);
     for (token, &byte) in tokens.iter_mut().zip(word) {
-        *token = tables.byte_id(byte);
+        *token = byte.into();
     }
     for (place, pair) in word.windows(2).enumerate() {
         keys[place] = key(tables.merged_bytes(pair[0], pair[1]), place);
@@ -56,21 +56,21 @@ fn by_scan<const N: usize>(tables: &Tables, word: &[u8], ids: &mut Vec<u32>) {
         }
     }
     while starts != 0 {
-        ids.push(tokens[starts.trailing_zeros() as usize % N]);
+        symbols.push(tokens[starts.trailing_zeros() as usize % N]);
         starts &= starts - 1;
     }
 }
 
 /// For words of any length, in O(n log n): a linked list, and a heap whose stale entries are skipped.
 #[inline(never)]
-fn by_heap(tables: &Tables, word: &[u8], ids: &mut Vec<u32>) {
+fn by_heap(tables: &Tables, word: &[u8], symbols: &mut Vec<u32>) {
     const PLACE_BITS: u32 = 40;
     const ABSORBED: u32 = u32::MAX;
     let entry = |merged: u32, place: usize| {
         (merged != NO_MERGE).then_some(Reverse(u64::from(merged) << PLACE_BITS | place as u64))
     };
 
-    let mut tokens: Vec<u32> = word.iter().map(|&byte| tables.byte_id(byte)).collect();
+    let mut tokens: Vec<u32> = word.iter().map(|&byte| byte.into()).collect();
     // A token's length in bytes, kept at its first and its last byte: the list's links both ways.
     let mut lengths = vec![1_u32; word.len()];
     let pairs = word.windows(2).enumerate();
@@ -96,5 +96,5 @@ fn by_heap(tables: &Tables, word: &[u8], ids: &mut Vec<u32>) {
             heap.extend(entry(tables.merged(tokens[before], merged), before));
         }
     }
-    ids.extend(tokens.into_iter().filter(|&token| token != ABSORBED));
+    symbols.extend(tokens.into_iter().filter(|&token| token != ABSORBED));
 }

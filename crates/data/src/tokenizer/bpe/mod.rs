@@ -2,30 +2,28 @@
 //!
 //! Why it is fast:
 //!
-//! - Words are found from bit masks of 64 bytes ([`block`], [`split`]), with no regex.
-//! - A word is also cut between characters that no token spans. Chinese then reaches the cache as
-//!   single characters, where whole clauses would all be misses.
+//! - Words are found from bit masks of 64 bytes, with no regex.
+//! - A word is also cut between characters that no token spans. Chinese then reaches the cache a few
+//!   characters at a time, where whole clauses would all be misses.
 //! - Words go in runs. One pass makes their keys and prefetches their cache lines, and a second
 //!   copies out their ids, 16 bytes every time, so that no branch depends on how many there are.
-//! - A miss is merged in registers ([`merge`]), from tables that were built at compile time.
+//! - A miss is merged in registers ([`merge`]), from flat tables.
 #![allow(unsafe_code)]
 
-mod block;
 mod cache;
-mod layout;
 mod merge;
-mod split;
 mod tables;
 #[cfg(test)]
 mod tests;
 
-use block::{BLOCK_BYTES, Classifier};
-use cache::{KEY_BYTES, Key, Line, LongWords, Packed, ShortWords};
-pub(super) use split::always_splits;
-use split::{Block, Splitter};
-pub(super) use tables::Tables;
+use std::sync::Arc;
 
-use super::Id;
+pub(super) use cache::LongWords;
+use cache::{KEY_BYTES, Key, Line, Packed, ShortWords};
+pub(super) use tables::{MAX_RANKS, Tables};
+
+use super::split::{BLOCK_BYTES, Block, BlockWork, Splitter};
+use super::{Id, Pattern};
 
 /// A run ends with the first block that takes it to this many words.
 const RUN_WORDS: usize = 192;
@@ -41,37 +39,44 @@ pub(super) struct Bpe<T> {
 
 /// What is needed for the words that are not first in their cache line.
 struct Misses<T> {
-    tables: Tables,
+    tables: Arc<Tables>,
     long: LongWords<T>,
     merged: Vec<u32>,
 }
 
+/// One call of [`Bpe::encode`].
+struct Encoding<'a, T> {
+    bpe: &'a mut Bpe<T>,
+    text: &'a str,
+    ids: &'a mut Vec<T>,
+}
+
+impl<T: Id> BlockWork for Encoding<'_, T> {
+    #[inline(always)]
+    fn run(self, splitter: impl Splitter) {
+        self.bpe.encode_blocks(splitter, self.text.as_bytes(), self.ids);
+    }
+}
+
 impl<T: Id> Bpe<T> {
-    pub fn new(tables: Tables) -> Box<Self> {
+    pub fn new(tables: Arc<Tables>) -> Box<Self> {
         let misses = Misses { tables, long: LongWords::default(), merged: Vec::new() };
         Box::new(Self { short: ShortWords::new(), misses, starts: [0; _], keys: [(0, 0); _] })
     }
 
     /// Appends the tokens of `text` to `ids`.
-    pub fn encode(&mut self, text: &str, ids: &mut Vec<T>) {
-        #[cfg(target_arch = "x86_64")]
-        if let Some(avx2) = block::Avx2::detect() {
-            // SAFETY: `detect` found each feature that `encode_avx2` enables.
-            return unsafe { self.encode_avx2(avx2, text, ids) };
-        }
-        self.encode_with(block::Portable, text, ids);
+    pub fn encode(&mut self, pattern: Pattern, text: &str, ids: &mut Vec<T>) {
+        pattern.split(text, Encoding { bpe: self, text, ids });
     }
 
-    #[cfg(target_arch = "x86_64")]
-    #[target_feature(enable = "avx2,bmi1,bmi2,lzcnt,popcnt")]
-    fn encode_avx2(&mut self, avx2: block::Avx2, text: &str, ids: &mut Vec<T>) {
-        self.encode_with(avx2, text, ids);
+    /// Appends the tokens of a word that was split by other means.
+    pub fn encode_word(&mut self, word: &str, ids: &mut Vec<T>) {
+        (self.starts[0], self.starts[1]) = (0, word.len());
+        self.encode_run(word.as_bytes(), usize::from(!word.is_empty()), ids);
     }
 
     #[inline(always)]
-    fn encode_with(&mut self, classifier: impl Classifier, text: &str, ids: &mut Vec<T>) {
-        let mut splitter = Splitter::new(text, classifier);
-        let text = text.as_bytes();
+    fn encode_blocks(&mut self, mut splitter: impl Splitter, text: &[u8], ids: &mut Vec<T>) {
         let mut count = 0;
         loop {
             let ended = loop {
@@ -99,11 +104,14 @@ impl<T: Id> Bpe<T> {
     /// The places inside words, before characters outside ASCII, that no token spans.
     #[inline(always)]
     fn free_cuts(&self, text: &[u8], block: &Block) -> u64 {
-        let (mut candidates, mut cuts) = (block.leads & !block.starts, 0);
+        let (tables, mut candidates, mut cuts) = (&*self.misses.tables, block.leads & !block.starts, 0);
+        // Part of a word would be taken for a whole one.
+        if candidates == 0 || !tables.whole_words.is_empty() {
+            return 0;
+        }
         while candidates != 0 {
             let bit = candidates.trailing_zeros();
-            let at = block.offset + bit as usize;
-            cuts |= u64::from(!self.misses.tables.joinable(text[at - 1], text[at])) << bit;
+            cuts |= u64::from(!tables.spanned(text, block.offset + bit as usize)) << bit;
             candidates &= candidates - 1;
         }
         cuts
@@ -165,8 +173,7 @@ impl<T: Id> Misses<T> {
             ids.extend_from_slice(known);
             return false;
         }
-        self.merged.clear();
-        merge::merge(&self.tables, word, &mut self.merged);
+        self.merge(word);
         if word.len() < KEY_BYTES
             && let Some(packed) = cache::pack::<T>(&self.merged)
         {
@@ -177,6 +184,26 @@ impl<T: Id> Misses<T> {
         ids.extend(self.merged.iter().map(|&id| T::narrow(id)));
         self.long.insert(word, &ids[first..]);
         false
+    }
+
+    /// Leaves the ids of `word` in `merged`.
+    #[inline(always)]
+    fn merge(&mut self, word: &[u8]) {
+        let tables = &*self.tables;
+        self.merged.clear();
+        if let Some(&id) = tables.whole_words.get(word) {
+            return self.merged.push(id);
+        }
+        let kept: Vec<u8>;
+        let mut word = word;
+        if tables.lacks_bytes && word.iter().any(|&byte| tables.lacks(byte)) {
+            kept = word.iter().copied().filter(|&byte| !tables.lacks(byte)).collect();
+            word = &kept;
+        }
+        if !word.is_empty() {
+            merge::merge(tables, word, &mut self.merged);
+        }
+        self.merged.iter_mut().for_each(|symbol| *symbol = tables.id(*symbol));
     }
 }
 

@@ -3,16 +3,20 @@
 
 pub const BLOCK_BYTES: usize = 64;
 
-/// Bit i describes byte i. The first five masks cover ASCII only.
+/// Bit i describes byte i. All but the last two masks cover ASCII only.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Masks {
     pub letter: u64,
+    pub upper: u64,
     pub digit: u64,
     /// Any white space.
     pub white: u64,
     /// The space character alone.
     pub blank: u64,
+    /// A line feed or a carriage return.
+    pub newline: u64,
     pub apostrophe: u64,
+    pub slash: u64,
     /// The first byte of a character of several.
     pub lead: u64,
     /// Its other bytes.
@@ -22,47 +26,48 @@ pub struct Masks {
 /// A way to compute [`Masks`]. Holding one proves that this CPU can run it.
 pub trait Classifier: Copy {
     fn masks(self, block: &[u8; BLOCK_BYTES]) -> Masks;
+
+    /// The masks of the start of `rest`. White space after its end keeps a last run of white space whole.
+    #[inline(always)]
+    fn padded_masks(self, rest: &[u8]) -> Masks {
+        match rest.first_chunk() {
+            Some(block) => self.masks(block),
+            None => {
+                let mut padded = [b'\n'; BLOCK_BYTES];
+                padded[..rest.len()].copy_from_slice(rest);
+                self.masks(&padded)
+            }
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
 pub struct Portable;
 
-/// One bit for each field of [`Masks`], in order.
-const FLAGS: [u8; 256] = {
-    let mut flags = [0; 256];
-    let mut byte = 0;
-    while byte < 256 {
-        flags[byte] = match byte as u8 {
-            b'a'..=b'z' | b'A'..=b'Z' => 1,
-            b'0'..=b'9' => 2,
-            b'\t'..=b'\r' => 4,
-            b' ' => 4 | 8,
-            b'\'' => 16,
-            0xC0.. => 32,
-            0x80.. => 64,
-            _ => 0,
-        };
-        byte += 1;
-    }
-    flags
-};
-
 impl Classifier for Portable {
     #[inline(always)]
     fn masks(self, block: &[u8; BLOCK_BYTES]) -> Masks {
-        let mut masks = [0_u64; 7];
-        for (index, eight) in block.as_chunks::<8>().0.iter().enumerate() {
-            let flags = u64::from_le_bytes(eight.map(|byte| FLAGS[usize::from(byte)]));
-            for (bit, mask) in masks.iter_mut().enumerate() {
-                // The product gathers the low bit of each byte into the top byte.
-                let gathered =
-                    (flags >> bit & 0x0101_0101_0101_0101).wrapping_mul(0x0102_0408_1020_4080) >> 56;
-                *mask |= gathered << (8 * index);
-            }
+        Masks {
+            letter: mask(block, |byte| byte.is_ascii_alphabetic()),
+            upper: mask(block, |byte| byte.is_ascii_uppercase()),
+            digit: mask(block, |byte| byte.is_ascii_digit()),
+            white: mask(block, |byte| matches!(byte, b'\t'..=b'\r' | b' ')),
+            blank: mask(block, |byte| byte == b' '),
+            newline: mask(block, |byte| matches!(byte, b'\n' | b'\r')),
+            apostrophe: mask(block, |byte| byte == b'\''),
+            slash: mask(block, |byte| byte == b'/'),
+            lead: mask(block, |byte| byte >= 0xC0),
+            continuation: mask(block, |byte| matches!(byte, 0x80..0xC0)),
         }
-        let [letter, digit, white, blank, apostrophe, lead, continuation] = masks;
-        Masks { letter, digit, white, blank, apostrophe, lead, continuation }
     }
+}
+
+#[inline(always)]
+fn mask(block: &[u8; BLOCK_BYTES], test: impl Fn(u8) -> bool) -> u64 {
+    let flags: [[u8; 8]; 8] = bytemuck::cast(block.map(|byte| u8::from(test(byte))));
+    // The product gathers the low bit of each byte into the top byte.
+    let gather = |eight| (u64::from_le_bytes(eight).wrapping_mul(0x0102_0408_1020_4080) >> 56) as u8;
+    u64::from_le_bytes(flags.map(gather))
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -116,10 +121,13 @@ mod avx2 {
         let (blank, continuation) = (equal(b' '), range(0x80, 0xBF));
         Masks {
             letter: bits(letters(low), letters(high)),
+            upper: range(b'A', b'Z'),
             digit: range(b'0', b'9'),
             white: range(b'\t', b'\r') | blank,
             blank,
+            newline: equal(b'\n') | equal(b'\r'),
             apostrophe: equal(b'\''),
+            slash: equal(b'/'),
             lead: bits(low, high) & !continuation,
             continuation,
         }

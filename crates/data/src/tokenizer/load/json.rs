@@ -1,0 +1,78 @@
+//! Hugging Face's `tokenizer.json`: by our encoder where that is the same, and else by their crate.
+
+use serde::de::IgnoredAny;
+use tokenizers::{Encoding, Model as _, ModelWrapper, PostProcessor, PostProcessorWrapper, Token};
+
+use super::{MAX_ID, tuned_json};
+use crate::tokenizer::TokenId;
+use crate::tokenizer::added::AddedToken;
+use crate::tokenizer::byte_level::{byte_of, fallback_byte};
+use crate::tokenizer::general::{General, guarded};
+use crate::tokenizer::model::{Core, Model};
+use crate::tokenizer::spellings::Spellings;
+use crate::{Result, ensure, error};
+
+pub fn load(bytes: &[u8]) -> Result<Model> {
+    let json = simdutf8::basic::from_utf8(bytes).map_err(|_| error!(Input, "it is not UTF-8"))?;
+    let (mut model, template) = tuned_json::load(json).map_or_else(|| general(json), Ok)?;
+    if let Some(template) = template {
+        (model.prefix, model.suffix) = surroundings(&template)?;
+    }
+    let unknown = model.prefix.iter().chain(&model.suffix).find(|&&id| model.bytes(id).is_none());
+    unknown.map_or(Ok(()), |id| {
+        Err(error!(Input, "its template adds id {id}, which is not in its vocabulary"))
+    })?;
+    Ok(model)
+}
+
+fn general(json: &str) -> Result<(Model, Option<PostProcessorWrapper>)> {
+    serde_json::from_str::<IgnoredAny>(json)
+        .map_err(|cause| error!(Input, "it is damaged or cut short: {cause}"))?;
+    let inner: tokenizers::Tokenizer = guarded(|| json.parse())
+        .map_err(|cause| error!(Input, "it is no tokenizer.json that can be read: {cause}"))?;
+    let added = inner.get_added_tokens_decoder().into_iter().map(|(id, token)| {
+        let tokenizers::AddedToken { content, special, normalized, lstrip, rstrip, single_word } = token;
+        AddedToken { id, content, special, normalized, lstrip, rstrip, single_word, only_after: None }
+    });
+    let vocabulary = inner.get_model().get_vocab();
+    ensure!(!vocabulary.is_empty(), Input, "its vocabulary is empty");
+    ensure!(vocabulary.values().all(|&id| id <= MAX_ID), Limit, "it has an id past the limit of {MAX_ID}");
+
+    let decoder = serde_json::to_string(&inner.get_decoder()).unwrap_or_default();
+    let (by_bytes, falls_back, marks_blanks) =
+        (decoder.contains("ByteLevel"), decoder.contains("ByteFallback"), decoder.contains('▁'));
+    let spell = |text: &str| match fallback_byte(text).filter(|_| falls_back) {
+        Some(byte) => vec![byte],
+        None if by_bytes => text.chars().map(byte_of).collect::<Option<_>>().unwrap_or_else(|| text.into()),
+        None if marks_blanks => text.replace('▁', " ").into(),
+        None => text.into(),
+    };
+    // A Unigram vocabulary may spell two ids alike, and its map then has only one of them.
+    let ids = vocabulary.values().copied().chain(0..inner.get_model().get_vocab_size() as TokenId);
+    let tokens: Vec<_> =
+        ids.filter_map(|id| Some((id, spell(&inner.get_model().id_to_token(id)?)))).collect();
+
+    let unknown = match inner.get_model() {
+        ModelWrapper::BPE(model) => model.unk_token.as_ref().and_then(|token| model.token_to_id(token)),
+        ModelWrapper::WordPiece(model) => model.token_to_id(&model.unk_token),
+        ModelWrapper::WordLevel(model) => model.token_to_id(&model.unk_token),
+        ModelWrapper::Unigram(model) => {
+            serde_json::to_value(model).ok().and_then(|model| model["unk_id"].as_u64()?.try_into().ok())
+        }
+    };
+    let (added, template) = (added.collect(), inner.get_post_processor().cloned());
+    let mut model = Model::new(Core::General(Box::new(General::new(inner))), Spellings::new(&tokens), added);
+    model.roles.unknown = unknown;
+    Ok((model, template))
+}
+
+/// What `template` puts before and after one text.
+fn surroundings(template: &PostProcessorWrapper) -> Result<(Vec<TokenId>, Vec<TokenId>)> {
+    const TEXT: TokenId = TokenId::MAX;
+    let text = Encoding::from_tokens(vec![Token::new(TEXT, "text".into(), (0, 4))], 0);
+    let whole = guarded(|| template.process(text, None, true))?;
+    match whole.get_ids().split(|&id| id == TEXT).collect::<Vec<_>>()[..] {
+        [before, after] => Ok((before.into(), after.into())),
+        _ => Err(error!(Input, "its template does not hold the text exactly once")),
+    }
+}

@@ -1,0 +1,172 @@
+//! A `tokenizer.json` that our byte-level encoder gives the very same ids for. Any doubt gives `None`.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+
+use foldhash::HashMap;
+use serde::Deserialize;
+use serde::de::{self, Deserializer, SeqAccess, Visitor};
+use serde_json::{Value, json};
+use tokenizers::PostProcessorWrapper;
+
+use crate::tokenizer::added::{AddedToken, AddedTokens};
+use crate::tokenizer::bpe::{MAX_RANKS, Tables};
+use crate::tokenizer::byte_level::byte_of;
+use crate::tokenizer::model::{ByteLevel, Core, Model, Words};
+use crate::tokenizer::spellings::Spellings;
+use crate::tokenizer::{Pattern, TokenId};
+
+#[derive(Deserialize)]
+struct File<'a> {
+    #[serde(default)]
+    added_tokens: Vec<AddedToken>,
+    #[serde(default)]
+    normalizer: Value,
+    pre_tokenizer: Value,
+    post_processor: Option<PostProcessorWrapper>,
+    #[serde(borrow)]
+    model: Bpe<'a>,
+}
+
+#[derive(Deserialize)]
+struct Bpe<'a> {
+    r#type: Option<&'a str>,
+    unk_token: Option<String>,
+    continuing_subword_prefix: Option<String>,
+    end_of_word_suffix: Option<String>,
+    byte_fallback: Option<bool>,
+    ignore_merges: Option<bool>,
+    #[serde(borrow)]
+    vocab: HashMap<Text<'a>, TokenId>,
+    #[serde(borrow)]
+    merges: Vec<Merge<'a>>,
+}
+
+#[derive(Deserialize, PartialEq, Eq, Hash)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+/// Two tokens, which older files write as one string with a blank between.
+struct Merge<'a>(Text<'a>, Text<'a>);
+
+pub fn load(json: &str) -> Option<(Model, Option<PostProcessorWrapper>)> {
+    let File { added_tokens, normalizer, pre_tokenizer, post_processor, model: bpe } =
+        serde_json::from_str(json).ok()?;
+    let (pattern, composes) = (pattern(&pre_tokenizer)?, composes(&normalizer)?);
+    let no_affix = [&bpe.continuing_subword_prefix, &bpe.end_of_word_suffix]
+        .iter()
+        .all(|affix| affix.as_deref().is_none_or(str::is_empty));
+    let fits = bpe.merges.len() <= MAX_RANKS && bpe.vocab.values().all(|&id| (id as usize) < MAX_RANKS);
+    (bpe.r#type.is_none_or(|name| name == "BPE") && no_affix && fits).then_some(())?;
+
+    let id = |text: &str| bpe.vocab.get(&Text(text.into())).copied();
+    let mut ranks = HashMap::with_capacity_and_hasher(bpe.merges.len(), Default::default());
+    let mut joined = String::new();
+    for (Merge(left, right), rank) in bpe.merges.iter().zip(0..) {
+        joined.clear();
+        joined.extend([&*left.0, &*right.0]);
+        id(&joined)?;
+        ranks.insert((id(&left.0)?, id(&right.0)?), rank);
+    }
+
+    // `tokenizers` numbers added tokens by this rule, whatever ids the file gives them.
+    let mut next_id = bpe.vocab.len() as TokenId;
+    for token in &added_tokens {
+        let expected = id(&token.content).unwrap_or(next_id);
+        next_id = next_id.max(expected + 1);
+        let keeps_form = !(composes && token.normalized) || token.content.is_ascii();
+        (token.id == expected && keeps_form && !token.single_word && !token.content.is_empty())
+            .then_some(())?;
+    }
+    let added: AddedTokens = added_tokens.into_iter().collect();
+
+    // A token that is not spelt in bytes cannot come of merging, so it has to be an added one.
+    let (mut bytes, mut spans) = (Vec::new(), Vec::with_capacity(bpe.vocab.len()));
+    for (Text(text), &id) in &bpe.vocab {
+        let start = bytes.len();
+        match text.chars().try_for_each(|character| byte_of(character).map(|byte| bytes.push(byte))) {
+            Some(()) => spans.push((id, start..bytes.len())),
+            None => _ = added.get(id)?,
+        }
+    }
+    let spellings =
+        Spellings::new(&spans.iter().map(|(id, span)| (*id, &bytes[span.clone()])).collect::<Vec<_>>());
+    (spellings.iter().count() == spans.len()).then_some(())?;
+    let whole_words = bpe.ignore_merges == Some(true);
+    let tables =
+        Tables::build(spellings.iter().collect(), bpe.merges.len(), whole_words, |_, left, right| {
+            ranks.get(&(left, right)).copied()
+        });
+    // Only a model with no stand-in for them drops the bytes that it lacks.
+    (!tables.lacks_bytes || bpe.unk_token.is_none() && bpe.byte_fallback != Some(true)).then_some(())?;
+
+    let core = Core::Bytes(ByteLevel { tables: Arc::new(tables), words: Words::Known(pattern), composes });
+    let mut model = Model::new(core, spellings, added);
+    model.roles.unknown = bpe.unk_token.as_deref().and_then(id);
+    Some((model, post_processor))
+}
+
+/// The steps of a stage, which may be none, one, or a sequence under `key`.
+fn steps<'a>(stage: &'a Value, key: &str) -> &'a [Value] {
+    match &stage[key] {
+        _ if stage.is_null() => &[],
+        Value::Array(steps) => steps,
+        _ => std::slice::from_ref(stage),
+    }
+}
+
+fn composes(normalizer: &Value) -> Option<bool> {
+    match steps(normalizer, "normalizers") {
+        [] => Some(false),
+        [only] => (only["type"] == "NFC").then_some(true),
+        _ => None,
+    }
+}
+
+fn pattern(pre_tokenizer: &Value) -> Option<Pattern> {
+    let (last, before) = steps(pre_tokenizer, "pretokenizers").split_last()?;
+    (last["type"] == "ByteLevel" && last["add_prefix_space"] == false).then_some(())?;
+    match (before, last["use_regex"] != false) {
+        ([], true) => Some(Pattern::Gpt2),
+        ([digits], true) => {
+            (*digits == json!({"type": "Digits", "individual_digits": true})).then_some(Pattern::Smollm2)
+        }
+        ([split], false) if split["type"] == "Split" => {
+            let keeps_matches =
+                split["behavior"] == "Isolated" || split["behavior"] == "Removed" && split["invert"] == true;
+            Pattern::of_regex(split["pattern"]["Regex"].as_str()?).filter(|_| keeps_matches)
+        }
+        _ => None,
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Merge<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(MergeVisitor)
+    }
+}
+
+struct MergeVisitor;
+
+impl<'de> Visitor<'de> for MergeVisitor {
+    type Value = Merge<'de>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("two tokens")
+    }
+
+    fn visit_borrowed_str<E: de::Error>(self, text: &'de str) -> Result<Self::Value, E> {
+        let (left, right) = text.split_once(' ').ok_or_else(|| E::invalid_length(1, &self))?;
+        Ok(Merge(Text(left.into()), Text(right.into())))
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self::Value, E> {
+        let Merge(left, right) = MergeVisitor.visit_borrowed_str(text)?;
+        Ok(Merge(Text(left.0.into_owned().into()), Text(right.0.into_owned().into())))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, pair: A) -> Result<Self::Value, A::Error> {
+        Deserialize::deserialize(de::value::SeqAccessDeserializer::new(pair))
+            .map(|(left, right)| Merge(left, right))
+    }
+}

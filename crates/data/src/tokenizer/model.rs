@@ -1,0 +1,97 @@
+//! Everything that is known of a tokenizer once it has loaded.
+
+use std::sync::{Arc, OnceLock};
+
+use super::added::AddedTokens;
+use super::bpe::Tables;
+use super::general::General;
+use super::sentencepiece::SentencePiece;
+use super::spellings::Spellings;
+use super::{Files, Pattern, TokenId};
+
+pub struct Model {
+    pub name: String,
+    pub files: Files,
+    pub is_built_in: bool,
+    pub core: Core,
+    pub spellings: Spellings,
+    pub added: AddedTokens,
+    pub roles: Roles,
+    pub prefix: Vec<TokenId>,
+    pub suffix: Vec<TokenId>,
+    pub chat_template: Option<String>,
+    pub hash: OnceLock<String>,
+}
+
+/// What encodes the text between added tokens.
+pub enum Core {
+    Bytes(ByteLevel),
+    Pieces(Box<SentencePiece>),
+    General(Box<General>),
+}
+
+pub struct ByteLevel {
+    pub tables: Arc<Tables>,
+    pub words: Words,
+    /// Whether text is first put in Unicode's form C.
+    pub composes: bool,
+}
+
+pub enum Words {
+    Known(Pattern),
+    Regex(fancy_regex::Regex),
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Roles {
+    pub bos: Option<TokenId>,
+    pub eos: Option<TokenId>,
+    pub pad: Option<TokenId>,
+    pub unknown: Option<TokenId>,
+}
+
+impl Roles {
+    pub fn named(self) -> impl Iterator<Item = (&'static str, TokenId)> {
+        [
+            ("bos_token", self.bos),
+            ("eos_token", self.eos),
+            ("pad_token", self.pad),
+            ("unk_token", self.unknown),
+        ]
+        .into_iter()
+        .filter_map(|(role, id)| Some((role, id?)))
+    }
+}
+
+impl Model {
+    pub fn new(core: Core, spellings: Spellings, added: AddedTokens) -> Self {
+        Self {
+            name: String::new(),
+            files: Files::default(),
+            is_built_in: false,
+            core,
+            spellings,
+            added,
+            roles: Roles::default(),
+            prefix: Vec::new(),
+            suffix: Vec::new(),
+            chat_template: None,
+            hash: OnceLock::new(),
+        }
+    }
+
+    pub fn vocab_size(&self) -> u32 {
+        self.spellings.count().max(self.added.iter().next_back().map_or(0, |token| token.id + 1))
+    }
+
+    pub fn bytes(&self, id: TokenId) -> Option<&[u8]> {
+        self.added.get(id).map(|token| token.content.as_bytes()).or_else(|| self.spellings.get(id))
+    }
+
+    pub fn token_id(&self, spelling: &str) -> Option<TokenId> {
+        let added = self.added.iter().find(|token| token.content == spelling).map(|token| token.id);
+        // A piece comes after the byte that it could fall back on.
+        let ordinary = || self.spellings.iter().filter(|(_, token)| *token == spelling.as_bytes()).last();
+        added.or_else(|| ordinary().map(|(id, _)| id))
+    }
+}
