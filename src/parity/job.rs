@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 use tokenloom_data::{
-    Config, Corpus, InputFormat, LayoutKind, Order, Overlong, Packing, PositionIds, Positions, Result,
-    Special, Store, Tail, TokenId, ensure,
+    Config, Corpus, InputFormat, Layout, LayoutKind, Order, Overlong, Packing, PositionIds, Positions,
+    Result, Special, Store, Tail, TokenId, Tokenizer, ensure,
 };
 
 /// An embedding is `dim / 2` times the size of its ids, so only this many batches' are compared.
@@ -55,6 +55,7 @@ pub(super) struct Input {
     files: Vec<(String, InputFormat)>,
     documents: Vec<String>,
     pub ids: Option<Vec<Vec<TokenId>>>,
+    loss: Option<Vec<bool>>,
     eos: bool,
     #[serde(skip)]
     pub note: Option<&'static str>,
@@ -96,7 +97,7 @@ pub(super) fn check(config: &Config) -> Result<()> {
 
 impl<'a> Job<'a> {
     /// The defaults are spelt out again here, so that the loader's are compared too.
-    pub fn new(config: &'a Config, store: &Store, device: String) -> Result<Self> {
+    pub fn new(config: &'a Config, store: &Store, layout: Layout, device: String) -> Result<Self> {
         let tokens = store.token_count();
         ensure!(
             tokens <= MAX_TOKENS,
@@ -108,16 +109,21 @@ impl<'a> Job<'a> {
         let (input, world_size) = (Input::new(config, store, field)?, config.world_size.unwrap_or(1));
         let distributed = world_size > 1 || config.order == Some(Order::TorchDistributed);
         let drops_tail = drop_last || config.tail == Some(Tail::Drop);
+        let fits_whole = store.chat().is_some() && layout.kind() == LayoutKind::Packed;
         let stored_tokenizer = input.ids.as_ref().and(store.tokenizer());
         Ok(Self {
             input,
             field,
             parse_special: config.special == Some(Special::Parse),
-            layout: config.layout().kind(),
+            layout: layout.kind(),
             max_length: config.max_length(),
-            stride: config.layout().stride(),
-            packing: config.packing.unwrap_or(Packing::Cut),
-            overlong: config.overlong.unwrap_or(Overlong::Split),
+            stride: layout.stride(),
+            packing: config.packing.unwrap_or(if fits_whole { Packing::BestFit } else { Packing::Cut }),
+            overlong: config.overlong.unwrap_or(if store.chat().is_some() {
+                Overlong::Drop
+            } else {
+                Overlong::Split
+            }),
             attend_across: config.attend_across.unwrap_or(false),
             position_ids: config.position_ids.unwrap_or(PositionIds::Restart),
             special_loss: config.special_loss.unwrap_or(true),
@@ -147,13 +153,24 @@ impl Input {
         // The inputs have just been loaded, so they fail as a corpus only by being tokens.
         let corpus =
             config.corpus().ok().filter(|corpus| corpus.size_bytes().is_some() && config.split.is_none());
-        let Some(corpus) = corpus else {
-            let note = "a store, a split or a pipe has no text to read again, so PyTorch was handed the ids";
+        let is_plain_gpt2 = store.chat().is_none()
+            && store.tokenizer().is_none_or(|own| {
+                own.hash() == Tokenizer::gpt2().hash() && own.eos_id() == Tokenizer::gpt2().eos_id()
+            })
+            && config.add_special != Some(true);
+        let note = match corpus {
+            Some(_) => {
+                "the reference program tokenizes only plain text with gpt2, so PyTorch was handed the ids"
+            }
+            None => "a store, a split or a pipe has no text to read again, so PyTorch was handed the ids",
+        };
+        let Some(corpus) = corpus.filter(|_| is_plain_gpt2) else {
+            let loss = store.loss_mask(0..store.token_count())?;
             let ids = match store.document_count() {
                 0 => vec![store.tokens(0..store.token_count())?],
                 count => (0..count).map(|index| store.document(index)).collect::<Result<_>>()?,
             };
-            return Ok(Self { ids: Some(ids), eos: stored_eos, note: Some(note), ..Self::default() });
+            return Ok(Self { ids: Some(ids), loss, eos: stored_eos, note: Some(note), ..Self::default() });
         };
         if let Some(files) = readable_files(&corpus, field) {
             let one_text = matches!((&config.inputs[..], &files[..]), ([input], [(path, InputFormat::Text)]) if input == path);

@@ -63,13 +63,14 @@ impl Parity {
     pub fn compare(&mut self, job: &Config) -> Result<ParityReport> {
         job::check(job)?;
         let device = choose_device(job.device())?;
-        job.loader_builder().check()?;
+        job.check_loader()?;
         let store = job.store()?;
-        let loader = Loader::from(job.loader_builder().build(store.clone())?).tensors_for(device.device());
+        let loader =
+            Loader::from(job.loader_builder_for([&store]).build(store.clone())?).tensors_for(device.device());
         let variables = nn::VarStore::new(device.device());
         let embedding = InputEmbedding::for_job(job, store.tokenizer(), variables.root())?;
 
-        let theirs = Job::new(job, &store, device.name())?;
+        let theirs = Job::new(job, &store, loader.layout(), device.name())?;
         let (mut python, versions) = self.running.take().map_or_else(|| Python::start(&self.path), Ok)?;
         python.send(&theirs)?;
         let mut comparison = Comparison::new(&mut python);

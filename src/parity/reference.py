@@ -33,6 +33,7 @@ class Job:
     field: str
     documents: list[str]  # for inputs that this program cannot read
     ids: list[list[int]] | None  # for inputs that are tokens already
+    loss: list[bool] | None  # for conversations: whether predicting each of all their tokens counts
     eos: bool
     parse_special: bool
     layout: str
@@ -84,9 +85,16 @@ def tokenize(job: Job, gpt2: tiktoken.Encoding) -> Iterator[Tensor]:
 # Tokens to rows
 
 
+def counted(job: Job, documents: list[Tensor]) -> Tensor:
+    """The ids of all documents, with NO_LOSS in the place of each that is no target."""
+    ids = torch.cat(documents)
+    return ids if job.loss is None else ids.where(torch.tensor(job.loss), NO_LOSS)
+
+
 class Windows(Dataset[Batch]):
     def __init__(self, job: Job, documents: list[Tensor]) -> None:
         self.ids = torch.cat(documents)
+        self.counted = counted(job, documents)
         self.length = job.max_length
         self.starts = range(0, len(self.ids) - job.max_length, job.stride)
 
@@ -95,7 +103,7 @@ class Windows(Dataset[Batch]):
 
     def __getitem__(self, index: int) -> Batch:
         at = self.starts[index]
-        return {"inputs": self.ids[at : at + self.length], "targets": self.ids[at + 1 : at + self.length + 1]}
+        return {"inputs": self.ids[at : at + self.length], "targets": self.counted[at + 1 : at + self.length + 1]}
 
 
 class Piece(NamedTuple):
@@ -111,13 +119,13 @@ class Piece(NamedTuple):
 
 
 def whole_documents(job: Job, documents: list[Tensor]) -> Iterator[Piece]:
-    for ids in documents:
-        targets = torch.cat([ids[1:], torch.tensor([NO_LOSS])])
+    for ids, own in zip(documents, counted(job, documents).split_with_sizes([len(ids) for ids in documents]), strict=True):
+        targets = torch.cat([own[1:], torch.tensor([NO_LOSS])])
         if job.eos and not job.special_loss:
             targets[-2:] = NO_LOSS
         if len(ids) <= job.max_length or job.overlong == "split":
             yield Piece(ids, targets)
-        elif job.overlong == "truncate":
+        elif job.overlong == "truncate" and (job.loss is None or (targets[: job.max_length] != NO_LOSS).any()):
             yield Piece(ids, targets).part(0, job.max_length)
 
 

@@ -1,7 +1,10 @@
 //! The flags that mirror config keys. Each group serializes to the keys that it sets.
 
+mod chat;
+
 use std::path::PathBuf;
 
+use chat::ChatFlags;
 use clap::Args;
 use clap::builder::PossibleValuesParser as OneOf;
 use serde::Serialize;
@@ -62,6 +65,9 @@ pub struct InputFlags {
     #[command(flatten)]
     #[serde(flatten)]
     tokens: TokenFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    chat: ChatFlags,
 }
 
 impl InputFlags {
@@ -84,7 +90,7 @@ pub fn require_input(config: Config) -> Result<Config> {
 #[derive(Args, Serialize)]
 #[command(next_help_heading = "Reading")]
 pub struct ReadFlags {
-    /// The field or column that holds the text; dots go down a level [default: text]
+    /// The field or column that holds the text, or with --chat the messages; dots go down a level [default: text]
     #[arg(long, value_name = "PATH")]
     field: Option<String>,
     /// Keep only records that meet a condition, such as lang=en or 'meta.score>=0.5'; may be repeated
@@ -199,7 +205,7 @@ struct LoaderFlags {
 #[derive(Args, Serialize)]
 #[command(next_help_heading = "Rows")]
 struct RowFlags {
-    /// How tokens are cut into rows [default: windows]
+    /// How tokens are cut into rows [default: windows; packed for chat]
     #[arg(long, value_parser = OneOf::new(LayoutKind::NAMES))]
     layout: Option<String>,
     /// The slots in a row [default: 256]
@@ -208,10 +214,10 @@ struct RowFlags {
     /// windows: the distance from one to the next [default: half of max-length]
     #[arg(long, value_name = "N")]
     stride: Option<u64>,
-    /// packed: fill rows in order, or fit whole documents [default: cut]
+    /// packed: fill rows in order, or fit whole documents [default: cut; best-fit for chat]
     #[arg(long, value_parser = OneOf::new(Packing::NAMES))]
     packing: Option<String>,
-    /// padded, packed: what becomes of a document that is longer than a row [default: split]
+    /// padded, packed: what becomes of a document that is longer than a row [default: split; drop for chat]
     #[arg(long, value_name = "POLICY", value_parser = OneOf::new(Overlong::NAMES))]
     overlong: Option<String>,
     /// packed: let attention cross the documents of a row

@@ -3,10 +3,16 @@
 use std::fmt::Display;
 use std::io::Write;
 
-use tokenloom_data::{Config, Loader, ReadReport, Result, State, Store};
+use tokenloom_data::{
+    Config, Corpus, Coverage, Layout, Loader, LossCoverage, Overlong, Packing, ReadReport, Result, State,
+    Store, TokenizeOptions,
+};
 
 use crate::output::{grouped, inert, percent};
 use crate::progress;
+
+/// Losing more than this share of the loss tokens changes what a model learns.
+const LARGE_SHARE: f64 = 0.05;
 
 fn tell(label: &str, text: impl Display) {
     let lines: Vec<_> = text.to_string().lines().map(inert).collect();
@@ -27,6 +33,12 @@ pub(crate) fn error(text: impl Display) {
     tell("error", text);
 }
 
+/// Gives `options` a progress bar, after telling what is amiss with them.
+pub(crate) fn watch(corpus: &Corpus, options: TokenizeOptions) -> TokenizeOptions {
+    chat(&options);
+    progress::watch(corpus, options)
+}
+
 /// Builds the job's loader behind a progress bar, and tells what it leaves out.
 pub fn load(config: &Config) -> Result<Loader> {
     let is_set = |name: &str, value: Option<u64>| {
@@ -39,12 +51,18 @@ pub fn load(config: &Config) -> Result<Loader> {
             config.world_size.unwrap_or(1)
         ));
     }
-    let loader = config.loader_watched(&progress::watch)?;
+    let loader = config.loader_watched(&watch)?;
     for store in loader.stores() {
         split(config, store);
         if store.info().format == "memory" {
             reading(store.report());
         }
+    }
+    if loader.stores().all(|store| store.info().format != "memory") {
+        loader.stores().take(1).for_each(|store| unread(config, store));
+    }
+    if config.stream == Some(true) && config.chat == Some(true) {
+        chat(&config.tokenize_options()?);
     }
     resuming(config)?;
     losses(config, &loader);
@@ -75,6 +93,17 @@ fn losses(config: &Config, loader: &Loader) {
             "the data does not record an EOS after every document, so --no-special-loss leaves nothing out of it",
         );
     }
+    let has_chat = config.chat == Some(true) || loader.stores().any(|store| store.chat().is_some());
+    if has_chat && !layout.has_segments() {
+        warn(format_args!(
+            "the {} layout cuts conversations, and lets each see those before it",
+            layout.kind()
+        ));
+    } else if has_chat && config.packing == Some(Packing::Cut) {
+        warn(
+            "--packing cut parts conversations between rows, so some answers are trained without their questions",
+        );
+    }
     let Some(coverage) = loader.coverage() else {
         if let skipped @ 1.. = layout.stride().saturating_sub(layout.max_length()) {
             warn(format_args!(
@@ -93,14 +122,73 @@ fn losses(config: &Config, loader: &Loader) {
             grouped(coverage.pairs)
         ));
     }
-    if layout.has_segments() && coverage.lost_tokens > 0 {
+    overlong(&layout, &coverage);
+}
+
+/// Tells what documents that are longer than a row cost.
+pub(crate) fn overlong(layout: &Layout, coverage: &Coverage) {
+    if let Some(loss) = coverage.loss.filter(|loss| loss.lost_by_drop > 0) {
+        let harmed = if layout.overlong_policy() == Overlong::Split {
+            loss.lost_by_truncate
+        } else {
+            loss.lost_loss_tokens
+        };
+        let text = format!("{}; {}", overlong_cost(layout, coverage, &loss), overlong_choices(&loss));
+        match harmed as f64 > LARGE_SHARE * loss.loss_tokens as f64 {
+            true => warn(format_args!("{text}; consider a larger --max-length")),
+            false => note(text),
+        }
+    } else if layout.has_segments() && coverage.lost_tokens > 0 {
         warn(format_args!(
             "{} documents are longer than a row, and --overlong {} loses {} of {} tokens ({})",
             grouped(coverage.overlong_documents),
-            config.overlong.unwrap_or_default(),
+            layout.overlong_policy(),
             grouped(coverage.lost_tokens),
             grouped(coverage.tokens),
             percent(coverage.lost_share())
+        ));
+    }
+}
+
+pub(crate) fn overlong_cost(layout: &Layout, coverage: &Coverage, loss: &LossCoverage) -> String {
+    let emptied = match loss.emptied_documents {
+        0 => String::new(),
+        count => format!(", and drops {} conversations that have none left", grouped(count)),
+    };
+    format!(
+        "{} conversations are longer than a row, and --overlong {} loses {} of {} loss tokens ({}){emptied}",
+        grouped(coverage.overlong_documents),
+        layout.overlong_policy(),
+        grouped(loss.lost_loss_tokens),
+        grouped(loss.loss_tokens),
+        percent(loss.lost_share())
+    )
+}
+
+pub(crate) fn overlong_choices(loss: &LossCoverage) -> String {
+    let [dropped, beyond] = [loss.lost_by_drop, loss.lost_by_truncate].map(grouped);
+    format!(
+        "drop costs {dropped}, truncate costs {beyond}, and split trains those {beyond} without their conversation's start"
+    )
+}
+
+/// Tells of a chat format that the user may not have meant.
+pub(crate) fn chat(options: &TokenizeOptions) {
+    options.chat().iter().flat_map(|chat| chat.warnings()).for_each(warn);
+}
+
+/// Tells of the settings for reading text that were given with `store`, if it was not read from text.
+pub(crate) fn unread(config: &Config, store: &Store) {
+    let format = store.info().format;
+    let given = [
+        ("--field", config.field.is_some()),
+        ("--documents", config.documents.is_some()),
+        ("--encoding", config.encoding.is_some()),
+        ("--special", config.special.is_some() && format != "tokenloom"),
+    ];
+    for (flag, _) in given.into_iter().filter(|&(_, given)| given && format != "memory") {
+        warn(format_args!(
+            "{flag} is for reading text, and does nothing to an input that is tokenized already"
         ));
     }
 }

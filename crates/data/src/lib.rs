@@ -33,7 +33,7 @@ pub use loader::{
 };
 pub use machine::{available_workers, free_memory_bytes};
 pub use order::{Order, Tail};
-pub use rows::{Coverage, Layout, LayoutKind, Overlong, Packing, PositionIds};
+pub use rows::{Coverage, Layout, LayoutKind, LossCoverage, Overlong, Packing, PositionIds};
 pub use store::{
     Boundary, Dtype, Export, ExportFormat, Import, LengthBucket, Prepare, Split, Store, StoreInfo,
     TaskReport, TokenizeOptions,

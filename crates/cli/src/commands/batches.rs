@@ -114,6 +114,7 @@ pub fn run(args: &Args) -> Outcome {
     }
     if config.stream == Some(true) {
         notes::reading(&loader.read_report());
+        loader.coverage().inspect(|coverage| notes::overlong(&loader.layout(), coverage));
     }
     if only_counts {
         return stats.print(&config, &loader, args.json);

@@ -22,6 +22,9 @@ pub struct ExportArgs {
     /// llmc: the most tokens in a shard [default: 100000000]
     #[arg(long, value_name = "N")]
     shard_tokens: Option<u64>,
+    /// Export conversations although no format has a place for their loss bits
+    #[arg(long)]
+    ids_only: bool,
     /// Replace files that exist
     #[arg(long)]
     overwrite: bool,
@@ -38,7 +41,8 @@ pub fn export(args: &ExportArgs) -> Outcome {
     let config = flags::require_input(args.input.config()?.overlaid(&args.split)?)?;
     let store = open_tokenized(&config)?;
     notes::split(&config, &store);
-    let export = Export::new(args.format.parse()?, &args.out).overwrite(args.overwrite);
+    let export =
+        Export::new(args.format.parse()?, &args.out).overwrite(args.overwrite).ids_only(args.ids_only);
     let paths = args.shard_tokens.into_iter().fold(export, Export::shard_tokens).run(&store)?;
     let files: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
     let mut lines = vec![("tokens", grouped(store.token_count()))];
@@ -77,6 +81,6 @@ pub fn import(args: &ImportArgs) -> Outcome {
         boundary.into_iter().fold(Import::new(&args.out).overwrite(args.overwrite), Import::boundary);
     let store =
         args.shard_size.into_iter().fold(import, |import, size| import.shard_bytes(size.0)).run(&source)?;
-    let (object, lines) = inspect::describe(&store);
+    let (object, lines) = inspect::describe(&store)?;
     output::summary(args.json, &object, &lines)
 }

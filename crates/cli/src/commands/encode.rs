@@ -1,5 +1,7 @@
 //! `tokenloom encode`.
 
+mod chat;
+
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -10,11 +12,11 @@ use crate::{Failure, Outcome, notes, output};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Encode this text, in place of inputs
+    /// Encode this text, in place of inputs; with --chat, one record as JSON
     #[arg(long, conflicts_with = "inputs", allow_hyphen_values = true)]
     text: Option<String>,
-    /// Print a JSON object for each document, with its attention mask and positions
-    #[arg(long)]
+    /// Print a JSON object for each document, with its attention mask and positions, or for chat its loss mask
+    #[arg(long, conflicts_with_all = ["render", "generation_prompt"])]
     mask: bool,
     /// Cut longer documents to this many tokens
     #[arg(long, value_name = "N")]
@@ -22,6 +24,12 @@ pub struct Args {
     /// Fill shorter documents up to --length, on this side
     #[arg(long, value_name = "SIDE", requires = "length")]
     pad: Option<Padding>,
+    /// With --chat, print the template's text as a JSON string, in place of ids
+    #[arg(long)]
+    render: bool,
+    /// With --chat, end each conversation with what asks the model for the next answer
+    #[arg(long)]
+    generation_prompt: bool,
     #[command(flatten)]
     input: InputFlags,
 }
@@ -54,16 +62,37 @@ impl<W: Write> Lines<W> {
 
 pub fn run(args: &Args) -> Outcome {
     let config = args.input.config()?;
-    if args.text.is_some() || args.mask || args.length.is_some() {
-        return whole_documents(args, config);
+    let is_stored = args.text.is_none() && flags::require_input(config.clone())?.is_tokenized()?;
+    if config.chat == Some(true) && !is_stored {
+        return chat::run(args, &config);
+    }
+    if args.render || args.generation_prompt {
+        return Err(error!(
+            Settings,
+            "--render and --generation-prompt are for records that are read with --chat"
+        )
+        .into());
+    }
+    if !is_stored && (args.text.is_some() || args.mask || args.length.is_some()) {
+        return whole_documents(args, &config);
     }
     let (eos, mut lines) =
         (config.eos == Some(true), Lines { out: output::stdout(), has_ids: false, is_open: false });
-    if flags::require_input(config.clone())?.is_tokenized()? {
+    if is_stored {
         let store = config.store()?;
+        if args.length.is_some() || args.mask && store.chat().is_none() {
+            return Err(error!(
+                Settings,
+                "--mask and --length are for text; for a store, use `batches --layout padded`"
+            )
+            .into());
+        }
+        notes::unread(&config, &store);
         // Where a format has no boundaries, asking for document 0 gives the error that says so.
-        (0..store.document_count().max(1))
-            .try_for_each(|index| lines.write(&store.document(index)?, true))?;
+        for index in 0..store.document_count().max(1) {
+            let loss = if args.mask { store.loss_mask(store.document_range(index)?)? } else { None };
+            chat::write_ids(&mut lines.out, &store.document(index)?, loss.as_deref())?;
+        }
     } else {
         notes::reading(
             &config
@@ -77,7 +106,9 @@ pub fn run(args: &Args) -> Outcome {
 }
 
 /// Encodes one document at a time, since each may be cut or padded.
-fn whole_documents(args: &Args, config: Config) -> Outcome {
+fn whole_documents(args: &Args, config: &Config) -> Outcome {
+    // It refuses chat's settings, which would do nothing here.
+    config.chat()?;
     let options = EncodeOptions::default()
         .special(config.special.unwrap_or_default())
         .add_special(config.add_special == Some(true))
@@ -99,14 +130,6 @@ fn whole_documents(args: &Args, config: Config) -> Outcome {
     if let Some(text) = &args.text {
         write(text)?;
     } else {
-        let config = flags::require_input(config)?;
-        if config.is_tokenized()? {
-            return Err(error!(
-                Settings,
-                "--mask and --length are for text; for a store, use `batches --layout padded`"
-            )
-            .into());
-        }
         notes::reading(&config.corpus()?.try_for_each(write)?);
     }
     out.flush()?;

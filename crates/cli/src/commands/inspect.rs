@@ -1,11 +1,12 @@
 //! `tokenloom inspect`.
 
 use serde_json::{Value, json};
-use tokenloom_data::{ReadReport, Store, Tokenizer};
+use tokenloom_data::{ReadReport, Result, Store, Tokenizer};
 
+use super::show;
 use crate::flags::{self, InputFlags, SplitFlags};
-use crate::output::{self, grouped, inert};
-use crate::{Outcome, progress};
+use crate::output::{self, grouped, inert, percent};
+use crate::{Outcome, notes};
 
 /// Unless a document is asked for, only this much of the first is shown.
 const PREVIEW_TOKENS: u64 = 100;
@@ -26,7 +27,7 @@ pub struct Args {
 }
 
 /// A store's counts and settings, as JSON and as labelled lines.
-pub fn describe(store: &Store) -> (Value, Vec<(&'static str, String)>) {
+pub fn describe(store: &Store) -> Result<(Value, Vec<(&'static str, String)>)> {
     let info = store.info();
     let tokenizer = store.tokenizer().map(|tokenizer| {
         format!(
@@ -48,6 +49,12 @@ pub fn describe(store: &Store) -> (Value, Vec<(&'static str, String)>) {
         ("documents", info.documents.map_or_else(|| "not recorded".into(), grouped)),
         ("tokens", format!("{}{added}", grouped(info.tokens))),
     ];
+    let mut object = json!(info);
+    if let Some((chat, counted)) = info.chat.as_ref().zip(store.loss_token_count()?) {
+        let share = percent(counted as f64 / info.tokens.max(1) as f64);
+        lines.push(("loss", format!("{}: {} tokens ({share})", chat.loss, grouped(counted))));
+        object["loss_tokens"] = counted.into();
+    }
     let ReadReport { text_bytes, empty, filtered, skipped, .. } = info.report;
     if text_bytes > 0 {
         let [text_bytes, empty, filtered, skipped] = [text_bytes, empty, filtered, skipped].map(grouped);
@@ -58,13 +65,14 @@ pub fn describe(store: &Store) -> (Value, Vec<(&'static str, String)>) {
             ),
         ));
     }
-    (json!(info), lines)
+    Ok((object, lines))
 }
 
 pub fn run(args: &Args) -> Outcome {
-    let store =
-        flags::require_input(args.input.config()?.overlaid(&args.split)?)?.store_watched(&progress::watch)?;
-    let (mut object, mut lines) = describe(&store);
+    let config = flags::require_input(args.input.config()?.overlaid(&args.split)?)?;
+    let store = config.store_watched(&notes::watch)?;
+    notes::unread(&config, &store);
+    let (mut object, mut lines) = describe(&store)?;
 
     let histogram = store.length_histogram()?;
     let tallest = histogram.iter().map(|bucket| bucket.documents).max().unwrap_or(1);
@@ -89,10 +97,17 @@ pub fn run(args: &Args) -> Outcome {
         Some(tokenizer) => Some(tokenizer.decode_lossy(&ids)?),
         None => Tokenizer::gpt2().decode_lossy(&ids).ok(),
     };
-    let shown = text.as_deref().map_or_else(|| format!("{ids:?}"), inert);
+    let loss = store.loss_mask(range.start..end)?;
+    let shown = match loss.as_ref().zip(store.tokenizer()) {
+        Some((loss, tokenizer)) => show::marked(&ids, loss, tokenizer, show::wants_colour())?,
+        None => text.as_deref().map_or_else(|| format!("{ids:?}"), inert),
+    };
     let guessed = if store.tokenizer().is_none() && text.is_some() { "(as gpt2) " } else { "" };
     lines.push(("document", format!("{guessed}{shown}{}", if end < range.end { " …" } else { "" })));
     object["histogram"] = json!(histogram);
     object["document"] = json!({"index": args.document.unwrap_or(0), "tokens": range.end - range.start, "ids": ids, "text": text});
+    if let Some(loss) = loss {
+        object["document"]["loss"] = loss.into_iter().map(u8::from).collect();
+    }
     output::summary(args.json, &object, &lines)
 }

@@ -9,7 +9,7 @@ use tokenloom_data::{ByteSize, TaskReport};
 
 use super::inspect;
 use crate::flags::{self, InputFlags};
-use crate::{Outcome, notes, output, progress};
+use crate::{Outcome, notes, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -56,7 +56,7 @@ pub fn run(args: &Args) -> Outcome {
     let config = flags::require_input(args.input.config()?.overlaid(&args.output)?)?;
     let corpus = config.corpus()?;
     let prepare = config
-        .prepare(&corpus, &progress::watch(&corpus, config.tokenize_options()?))?
+        .prepare(&corpus, &notes::watch(&corpus, config.tokenize_options()?))?
         .overwrite(args.overwrite);
     if let Some((index, shares)) = args.task {
         let tasks = prepare.run_share(index, shares)?;
@@ -73,7 +73,7 @@ pub fn run(args: &Args) -> Outcome {
     };
     drop(prepare);
     notes::reading(store.report());
-    let (mut object, mut lines) = inspect::describe(&store);
+    let (mut object, mut lines) = inspect::describe(&store)?;
     let seconds = started.elapsed().as_secs_f64();
     (object["tasks"], object["seconds"]) = (json!(tasks), json!(seconds));
     lines.extend(tasks.map(tasks_line));

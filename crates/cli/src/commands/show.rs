@@ -9,17 +9,35 @@ use crate::output::inert;
 pub const LEGEND: &str =
     "⟦text⟧ is read but not predicted; → is a last target that lies beyond the row; ‖ parts documents";
 
+const MARKS: [char; 3] = ['⟦', '⟧', '‖'];
+
 pub fn wants_colour() -> bool {
-    std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+    let is_set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+    (std::io::stdout().is_terminal() || is_set("CLICOLOR_FORCE")) && !is_set("NO_COLOR")
+}
+
+fn paint(colour: bool, code: &str, text: &str) -> String {
+    if colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text.into() }
+}
+
+/// `ids` as text, with those that are not `predicted` dimmed and in brackets.
+pub fn marked(ids: &[TokenId], predicted: &[bool], tokenizer: &Tokenizer, colour: bool) -> Result<String> {
+    let (mut shown, mut rest) = (String::new(), ids);
+    for stretch in predicted.chunk_by(|a, b| a == b) {
+        let words = inert(&tokenizer.decode_lossy(rest.split_off(..stretch.len()).unwrap_or_default())?);
+        // The data's own marks are spelt out, so that none passes for ours.
+        let words =
+            MARKS.iter().fold(words, |words, mark| words.replace(*mark, &mark.escape_unicode().to_string()));
+        shown += &if stretch[0] {
+            paint(colour, "32", &words)
+        } else {
+            paint(colour, "2", &format!("⟦{words}⟧"))
+        };
+    }
+    Ok(shown)
 }
 
 pub fn rows(batch: &Batch, tokenizer: &Tokenizer, colour: bool) -> Result<String> {
-    let decode = |ids: &[i64]| {
-        tokenizer
-            .decode_lossy(&ids.iter().map(|&id| id as TokenId).collect::<Vec<_>>())
-            .map(|text| inert(&text))
-    };
-    let paint = |code: &str, text: String| if colour { format!("\x1b[{code}m{text}\x1b[0m") } else { text };
     // Rows without segments have no padding, unless they are filler from end to end.
     let segment_of = |slot: usize| {
         batch.segment_ids.as_ref().map_or(i64::from(batch.targets[slot] != IGNORE_INDEX), |ids| ids[slot])
@@ -31,25 +49,20 @@ pub fn rows(batch: &Batch, tokenizer: &Tokenizer, colour: bool) -> Result<String
         for segment in slots.chunk_by(|&a, &b| segment_of(a) == segment_of(b)) {
             let (first, last) = (segment[0], segment[segment.len() - 1]);
             if segment_of(first) == 0 {
-                segments.push(paint("2", format!("padding × {}", segment.len())));
+                segments.push(paint(colour, "2", &format!("padding × {}", segment.len())));
                 continue;
             }
             let predicted = |slot: usize| slot > first && batch.targets[slot - 1] != IGNORE_INDEX;
-            let mut shown = String::new();
-            for stretch in segment.chunk_by(|&a, &b| predicted(a) == predicted(b)) {
-                let words = decode(&batch.inputs[stretch[0]..][..stretch.len()])?;
-                shown += &if predicted(stretch[0]) {
-                    paint("32", words)
-                } else {
-                    paint("2", format!("⟦{words}⟧"))
-                };
-            }
+            let (ids, predicted): (Vec<_>, Vec<_>) =
+                segment.iter().map(|&slot| (batch.inputs[slot] as TokenId, predicted(slot))).unzip();
+            let mut shown = marked(&ids, &predicted, tokenizer, colour)?;
             if batch.targets[last] != IGNORE_INDEX {
-                shown += &format!(" →{}", paint("32", decode(&batch.targets[last..=last])?));
+                shown +=
+                    &format!(" →{}", marked(&[batch.targets[last] as TokenId], &[true], tokenizer, colour)?);
             }
             segments.push(shown);
         }
-        text += &format!("{row:>4}  {}\n", segments.join(&paint("1;33", " ‖ ".into())));
+        text += &format!("{row:>4}  {}\n", segments.join(&paint(colour, "1;33", " ‖ ")));
     }
     Ok(text)
 }

@@ -3,10 +3,10 @@
 use std::time::Instant;
 
 use serde_json::json;
-use tokenloom_data::{BatchInfo, Config, Loader, Result, SourceReport, State, Store, TailReport};
+use tokenloom_data::{BatchInfo, Config, Loader, Result, SourceReport, State, TailReport};
 
-use crate::Outcome;
 use crate::output::{self, grouped, percent};
+use crate::{Outcome, notes};
 
 /// What this rank has been given.
 pub struct Stats {
@@ -67,8 +67,11 @@ impl Stats {
         let (padding_share, tokens_per_second) =
             (self.padding as f64 / self.slots.max(1) as f64, (tokens as f64 / seconds) as u64);
         let (coverage, tail, read) = (loader.coverage(), loader.tail_report(), loader.read_report());
-        let [documents, stored_tokens] =
-            [Store::document_count, Store::token_count].map(|count| loader.stores().map(count).sum::<u64>());
+        // A stream has no store, and a bare token file does not record its documents.
+        let documents = match loader.stores().next() {
+            Some(_) => loader.stores().map(|store| store.info().documents).sum(),
+            None => Some(read.documents),
+        };
         let object = json!({
             "batches": self.batches,
             "rows": self.rows,
@@ -80,7 +83,7 @@ impl Stats {
             "seconds": seconds,
             "first_batch_seconds": self.first_batch_seconds,
             "tokens_per_second": tokens_per_second,
-            "data": coverage.map(|_| json!({"split": config.split, "documents": documents, "tokens": stored_tokens})),
+            "data": coverage.map(|epoch| json!({"split": config.split, "documents": documents, "tokens": epoch.tokens})),
             "epoch": coverage,
             "tail": tail,
             "sources": self.sources(config, loader)?,
@@ -99,9 +102,9 @@ impl Stats {
             lines.push((
                 "data",
                 format!(
-                    "{} documents, {} tokens, {} rows an epoch",
-                    grouped(documents),
-                    grouped(stored_tokens),
+                    "{}{} tokens, {} rows an epoch",
+                    documents.map(|count| format!("{} documents, ", grouped(count))).unwrap_or_default(),
+                    grouped(epoch.tokens),
                     grouped(epoch.rows)
                 ),
             ));
@@ -112,6 +115,10 @@ impl Stats {
                     percent(epoch.lost_share())
                 ),
             ));
+            if let Some(loss) = epoch.loss.filter(|loss| loss.lost_by_drop > 0) {
+                lines.push(("overlong", notes::overlong_cost(&loader.layout(), &epoch, &loss)));
+                lines.push(("", notes::overlong_choices(&loss)));
+            }
         }
         if tail != TailReport::default() {
             lines.push((

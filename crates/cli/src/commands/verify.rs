@@ -22,7 +22,7 @@ pub struct Args {
 pub fn open_tokenized(config: &Config) -> Result<Store> {
     let names: Vec<_> = config.inputs.iter().map(|path| path.display().to_string()).collect();
     match config.is_tokenized()? {
-        true => config.store(),
+        true => config.store().inspect(|store| notes::unread(config, store)),
         false => Err(error!(
             Input,
             "{} is no store or token file; make a store with `tokenloom prepare`",

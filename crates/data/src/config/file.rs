@@ -6,10 +6,14 @@ use std::path::Path;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use toml::Spanned;
+use toml::de::DeTable;
 
 use super::{Config, SourceConfig};
 use crate::error::suggestion;
 use crate::{Result, ensure, error, files};
+
+/// Curation reads this table itself, so that one file can serve it and the job that follows.
+const CURATE_TABLE: &str = "curate";
 
 pub(super) fn keys_of(settings: &impl Serialize) -> Result<Map<String, Value>> {
     match serde_json::to_value(settings) {
@@ -42,6 +46,32 @@ pub(super) fn line_at(text: &str, at: usize) -> String {
     format!("line {}", 1 + text.bytes().take(at).filter(|&byte| byte == b'\n').count())
 }
 
+/// Checks each `[[sources]]` table on its own, so that a fault names its own line. A lone string
+/// becomes a list where one is expected.
+fn check_sources(text: &str, sources: &mut Value) -> Result<()> {
+    let (known, parsed) = (keys_of(&SourceConfig::default())?, DeTable::parse(text).ok());
+    let Some(places) = parsed.as_ref().and_then(|parsed| parsed.get_ref().get("sources")) else {
+        return Ok(());
+    };
+    let places = places.get_ref().as_array().map_or(std::slice::from_ref(places), |tables| tables);
+    let tables = match sources {
+        Value::Array(tables) => tables,
+        one => std::slice::from_mut(one),
+    };
+    for (table, place) in tables.iter_mut().zip(places) {
+        for key in place.get_ref().as_table().into_iter().flat_map(|table| table.keys()) {
+            let name = key.get_ref().as_ref();
+            check_known(name, &known).map_err(|error| error.at(line_at(text, key.span().start)))?;
+            if known[name].is_array() && table[name].is_string() {
+                table[name] = json!([table[name]]);
+            }
+        }
+        let place = format!("{}: in `sources`", line_at(text, place.span().start));
+        from_keys(json!({"sources": [table]})).map_err(|error| error.at(place))?;
+    }
+    Ok(())
+}
+
 impl Config {
     /// Reads a TOML file. Paths in it are relative to it.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
@@ -59,10 +89,10 @@ impl Config {
 
     pub(super) fn relative_to(self, file: &Path) -> Self {
         let (mut config, folder) = (self, file.parent().unwrap_or(Path::new("")));
-        let Self { inputs, sources, resume, save_state, out, .. } = &mut config;
+        let Self { inputs, sources, resume, save_state, out, chat_template, .. } = &mut config;
         let listed = inputs.iter_mut().chain(sources.iter_mut().flat_map(|source| &mut source.inputs));
         for path in listed
-            .chain([resume, save_state, out].into_iter().flatten())
+            .chain([resume, save_state, out, chat_template].into_iter().flatten())
             .filter(|path| path.as_os_str() != "-")
         {
             *path = folder.join(&*path);
@@ -92,8 +122,12 @@ impl Config {
                 .at(line_of(at))
         })?;
         let (known, mut keys) = (keys_of(&Self::default())?, Map::new());
-        for (spanned, mut value) in table.into_iter().filter(|(key, _)| !others.contains_key(key.get_ref())) {
+        let is_own = |key: &String| key != CURATE_TABLE && !others.contains_key(key);
+        for (spanned, mut value) in table.into_iter().filter(|(key, _)| is_own(key.get_ref())) {
             let key = spanned.get_ref().replace('-', "_");
+            if key == "sources" {
+                check_sources(text, &mut value)?;
+            }
             let mut check = || {
                 check_known(&key, &known).map_err(|error| match value.is_object() {
                     true if !others.is_empty() => {
@@ -111,12 +145,6 @@ impl Config {
                 if known[&key].is_array() && !value.is_array() {
                     value = json!([value]);
                 }
-                let inputs =
-                    value.as_array_mut().into_iter().flatten().filter_map(|table| table.get_mut("inputs"));
-                inputs.filter(|inputs| inputs.is_string()).for_each(|inputs| *inputs = json!([inputs]));
-                let tables = value.as_array().into_iter().flatten().filter_map(Value::as_object);
-                let source_keys = keys_of(&SourceConfig::default())?;
-                tables.flat_map(Map::keys).try_for_each(|key| check_known(key, &source_keys))?;
                 from_keys(json!({&key: value})).map_err(|error| error.at(format_args!("in `{key}`")))
             };
             check().map_err(|error| error.at(line_of(spanned.span().start)))?;
@@ -142,7 +170,10 @@ impl Config {
                 keys.remove(replaced);
             }
         }
-        if later.get("layout").is_some_and(|layout| *layout != json!(self.layout.unwrap_or_default())) {
+        if let Some(Value::Object(variables)) = later.get_mut("chat_variables") {
+            *variables = self.chat_variables.clone().into_iter().chain(std::mem::take(variables)).collect();
+        }
+        if later.get("layout").is_some_and(|layout| *layout != json!(self.layout().kind())) {
             keys.retain(|key, _| {
                 !["stride", "packing", "attend_across", "position_ids", "max_tokens"].contains(&key.as_str())
             });

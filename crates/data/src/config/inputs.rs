@@ -90,6 +90,14 @@ impl Config {
             Settings,
             "what {name} has around its documents cannot be changed now; leave out add_special"
         );
+        if let Some(stored) = store.special().filter(|&stored| self.special.is_some_and(|own| own != stored))
+        {
+            return Err(error!(
+                Settings,
+                "{name} was stored with --special {stored}, which cannot be changed now"
+            ));
+        }
+        self.check_stored_chat(&store)?;
         if self.names_a_tokenizer() { store.with_tokenizer(&self.tokenizer()?) } else { Ok(store) }
     }
 
@@ -98,6 +106,11 @@ impl Config {
         let is_mixture = !self.sources.is_empty() || !self.weights.is_empty();
         ensure!(!is_mixture, Settings, "a mixture has no place here; name one source's inputs");
         if self.inputs.is_empty() {
+            ensure!(
+                !self.is_chat(),
+                Settings,
+                "no input was named, and the built-in sample holds no conversations"
+            );
             return Corpus::from_text(SAMPLE_TEXT, &self.read_options()).map(Opened::Text);
         }
         let (mut stores, mut text) = (Vec::new(), None);

@@ -6,20 +6,9 @@ use super::inputs::{Opened, Watch};
 use super::{Config, SourceConfig};
 use crate::files::PendingFile;
 use crate::{
-    Batches, Corpus, Layout, LayoutKind, Loader, LoaderBuilder, Prepare, ReadOptions, Result, State,
+    Batches, Corpus, Layout, LayoutKind, Loader, LoaderBuilder, Prepare, ReadOptions, Result, State, Store,
     TokenizeOptions, Tokenizer, ensure, error,
 };
-
-/// Calls a builder's method of the same name for each setting that is given.
-macro_rules! apply {
-    ($builder:expr, $config:expr; $($setting:ident),+) => {{
-        let mut builder = $builder;
-        $(if let Some(value) = $config.$setting.clone() {
-            builder = builder.$setting(value);
-        })+
-        builder
-    }};
-}
 
 impl Config {
     /// The tokenizer that is named, or GPT-2's.
@@ -51,8 +40,11 @@ impl Config {
 
     /// How they become ids.
     pub fn tokenize_options(&self) -> Result<TokenizeOptions> {
-        let options =
-            apply!(TokenizeOptions::new(&self.tokenizer()?), self; special, eos, add_special, dtype, workers);
+        let options = match self.chat()? {
+            Some(chat) => TokenizeOptions::for_chat(&chat),
+            None => TokenizeOptions::new(&self.tokenizer()?),
+        };
+        let options = apply!(options, self; special, eos, add_special, dtype, workers);
         Ok(self.memory_limit.into_iter().fold(options, |options, limit| options.memory_limit_bytes(limit.0)))
     }
 
@@ -70,7 +62,12 @@ impl Config {
 
     /// How tokens are cut into rows.
     pub fn layout(&self) -> Layout {
-        let (kind, length) = (self.layout.unwrap_or_default(), self.max_length());
+        self.layout_of(self.is_chat() || self.sources.iter().any(|source| source.chat == Some(true)))
+    }
+
+    fn layout_of(&self, has_chat: bool) -> Layout {
+        let kind = self.layout.or(has_chat.then(|| self.chat_layout())).unwrap_or_default();
+        let length = self.max_length();
         let default_stride = if kind == LayoutKind::Windows { (length / 2).max(1) } else { length };
         let layout = Layout { stride: self.stride.unwrap_or(default_stride), ..Layout::new(kind, length) };
         apply!(layout, self; packing, overlong, attend_across, position_ids, special_loss, max_tokens, pad_id)
@@ -78,8 +75,29 @@ impl Config {
 
     /// A loader's settings, for a store of your own.
     pub fn loader_builder(&self) -> LoaderBuilder {
-        let builder =
-            Loader::builder(self.layout()).rank(self.rank.unwrap_or(0), self.world_size.unwrap_or(1));
+        self.builder_of(self.layout())
+    }
+
+    /// The same, with chat's default layout if one of `stores` holds conversations.
+    pub fn loader_builder_for<'a>(&self, stores: impl IntoIterator<Item = &'a Store>) -> LoaderBuilder {
+        self.builder_of(self.layout_of(stores.into_iter().any(|store| store.chat().is_some())))
+    }
+
+    /// Finds the faults of the loader's settings that show before any text is read.
+    #[doc(hidden)]
+    pub fn check_loader(&self) -> Result<()> {
+        // A store may turn out to hold conversations, which have other defaults.
+        let is_store =
+            |input: &PathBuf| Self { inputs: vec![input.clone()], ..Self::default() }.is_tokenized();
+        let mut inputs = self.inputs.iter().chain(self.sources.iter().flat_map(|source| &source.inputs));
+        self.loader_builder().check().or_else(|fault| {
+            let may_be_chat = self.layout.is_none() && inputs.any(|input| is_store(input) == Ok(true));
+            if may_be_chat { Ok(()) } else { Err(fault) }
+        })
+    }
+
+    fn builder_of(&self, layout: Layout) -> LoaderBuilder {
+        let builder = Loader::builder(layout).rank(self.rank.unwrap_or(0), self.world_size.unwrap_or(1));
         apply!(builder, self; batch_size, shuffle, order, shuffle_documents, repack, drop_last, tail, seed, workers, prefetch)
     }
 
@@ -90,8 +108,8 @@ impl Config {
 
     #[doc(hidden)]
     pub fn loader_watched(&self, watch: Watch) -> Result<Loader> {
-        let (builder, sources) = (self.loader_builder(), self.mixture()?);
-        builder.check()?;
+        let sources = self.mixture()?;
+        self.check_loader()?;
         if self.stream == Some(true) {
             let plain = sources.is_empty()
                 && self.split.is_none()
@@ -103,7 +121,9 @@ impl Config {
                 "a stream cannot be mixed, split, saved or resumed; make a store with `tokenloom prepare`"
             );
             return match self.open_inputs()? {
-                Opened::Text(corpus) => builder.build_stream(&corpus, &self.tokenize_options()?),
+                Opened::Text(corpus) => {
+                    self.loader_builder().build_stream(&corpus, &self.tokenize_options()?)
+                }
                 Opened::Tokens(store) => Err(error!(
                     Settings,
                     "{} is read in flat memory already; leave out --stream",
@@ -113,20 +133,24 @@ impl Config {
         }
         self.check_save_state()?;
         if sources.is_empty() {
-            return builder.build(self.store_watched(watch)?);
+            let store = self.store_watched(watch)?;
+            return self.loader_builder_for([&store]).build(store);
         }
-        let several = sources.len() > 1;
-        let stores = sources.into_iter().map(|SourceConfig { name, inputs, weight, field }| {
+        let (several, has_chat) = (sources.len() > 1, sources.iter().any(|source| source.chat == Some(true)));
+        let stores = sources.into_iter().map(|SourceConfig { name, inputs, weight, field, filter, chat }| {
             ensure!(!inputs.is_empty(), Settings, "the source `{name}` has no inputs");
             let (field, sources, weights) = (field.or_else(|| self.field.clone()), Vec::new(), Vec::new());
-            let mut source = Self { inputs, field, sources, weights, ..self.clone() };
+            let filter = [&self.filter[..], &filter].concat();
+            let mut source = Self { inputs, field, filter, sources, weights, ..self.clone() };
+            source.chat = chat.or(self.chat).or(has_chat.then_some(false));
             // Whether EOS follows a text is settled for the job, and not for each source.
-            if several && source.eos.is_none() && !source.is_tokenized()? {
+            if several && source.eos.is_none() && !source.is_chat() && !source.is_tokenized()? {
                 source.eos = Some(true);
             }
             Ok((source.store_watched(watch)?, weight))
         });
-        builder.build_mixture(stores.collect::<Result<Vec<_>>>()?)
+        let stores = stores.collect::<Result<Vec<_>>>()?;
+        self.loader_builder_for(stores.iter().map(|(store, _)| store)).build_mixture(stores)
     }
 
     /// The job's batches: from `resume` if it is given, until `epochs` or `steps` is reached.

@@ -1,5 +1,17 @@
 //! A whole job as plain settings, which a TOML file and the command line spell alike.
 
+/// Calls a builder's method of the same name for each setting that is given.
+macro_rules! apply {
+    ($builder:expr, $config:expr; $($setting:ident),+) => {{
+        let mut builder = $builder;
+        $(if let Some(value) = $config.$setting.clone() {
+            builder = builder.$setting(value);
+        })+
+        builder
+    }};
+}
+
+mod chat;
 mod file;
 mod inputs;
 mod job;
@@ -12,7 +24,7 @@ use serde::{Deserialize, Serialize};
 pub use size::ByteSize;
 
 use crate::{
-    Documents, Dtype, InputFormat, LayoutKind, OnError, Order, Overlong, Packing, PositionIds, Special,
+    Documents, Dtype, InputFormat, LayoutKind, Loss, OnError, Order, Overlong, Packing, PositionIds, Special,
     Split, Tail, TokenId,
 };
 
@@ -93,7 +105,20 @@ pub struct Config {
     /// The share that a split holds out. The default is 0.1.
     pub validation_share: Option<f64>,
 
-    /// How tokens are cut into rows.
+    /// Whether records are conversations.
+    pub chat: Option<bool>,
+    /// A file with the chat template. The default is the tokenizer's own.
+    pub chat_template: Option<PathBuf>,
+    /// Variables for the template, such as `enable_thinking`.
+    pub chat_variables: serde_json::Map<String, serde_json::Value>,
+    /// Which tokens of a conversation count in the loss. The default is the assistant's.
+    pub loss: Option<Loss>,
+    /// Whether tools, calls and results are written as text, for a template that ignores them.
+    pub inline_tools: Option<bool>,
+    /// Whether the template may leave out the reasoning of an answer that is trained.
+    pub allow_lost_reasoning: Option<bool>,
+
+    /// How tokens are cut into rows. The default is `windows` for text, and `packed` for conversations.
     pub layout: Option<LayoutKind>,
     /// The slots in a row. The default is 256.
     pub max_length: Option<u64>,
@@ -174,6 +199,11 @@ pub struct SourceConfig {
     pub weight: f64,
     /// Its text's field, if that is not the job's.
     pub field: Option<String>,
+    /// Conditions that its records must meet, besides the job's.
+    #[serde(default)]
+    pub filter: Vec<String>,
+    /// Whether its records are conversations, if that is not as for the job.
+    pub chat: Option<bool>,
 }
 
 impl Config {

@@ -14,7 +14,7 @@ use crate::machine::{MAX_WORKERS, available_workers, free_memory_bytes};
 use crate::order::{Dealer, Interleave, Order, Tail};
 use crate::permute::mix;
 use crate::pipeline::Crew;
-use crate::rows::{Layout, LayoutKind, Overlong, Packing};
+use crate::rows::{Layout, LayoutKind, Overlong};
 use crate::{Corpus, Result, Store, TokenizeOptions, Tokenizer, ensure};
 
 /// The seed of a job that names none.
@@ -177,15 +177,21 @@ impl<L: From<Loader>> LoaderBuilder<L> {
     /// loader. It cannot resume, and each epoch reads the corpus again.
     pub fn build_stream(&self, corpus: &Corpus, options: &TokenizeOptions) -> Result<L> {
         self.check()?;
-        let Layout { kind, packing, max_tokens, overlong, .. } = self.layout;
+        let job = options.settle(corpus)?;
+        let layout = self.layout.settled(job.chat().is_some());
+        let Layout { kind, max_tokens, .. } = layout;
+        let drops_chat = job.chat().is_some() && layout.overlong_policy() == Overlong::Drop;
         for (setting, given) in [
             ("shuffle", self.shuffle == Some(true)),
             ("shuffle_documents", self.shuffle_documents),
             ("repack", self.repack),
             ("the random layout", kind == LayoutKind::Random),
-            ("best-fit packing", packing == Packing::BestFit),
+            ("best-fit packing (chat's default in the packed layout)", layout.fits_whole()),
             ("max_tokens", max_tokens.is_some()),
-            ("any overlong policy but split", overlong != Overlong::Split),
+            (
+                "any overlong policy but split, or drop for chat",
+                layout.overlong_policy() != Overlong::Split && !drops_chat,
+            ),
         ] {
             ensure!(
                 !given,
@@ -193,17 +199,10 @@ impl<L: From<Loader>> LoaderBuilder<L> {
                 "a stream cannot have {setting}; leave one of them out, or make a store with `tokenloom prepare`"
             );
         }
-        let job = options.settle(corpus)?;
         let fingerprint = [("stream".to_owned(), json!(true))].into_iter().collect();
-        let recipe = self.recipe(Some(job.tokenizer()), fingerprint, u64::MAX)?;
+        let recipe = self.recipe(layout, Some(job.tokenizer()), fingerprint, u64::MAX)?;
         let crew = Crew { may_block: corpus.size_bytes().is_none(), ..self.crew };
-        Ok(Loader::new(
-            Feed::Stream(Arc::new(Stream { job, report: Default::default() })),
-            recipe,
-            Shuffling::NONE,
-            crew,
-        )
-        .into())
+        Ok(Loader::new(Feed::Stream(Arc::new(Stream::new(job))), recipe, Shuffling::NONE, crew).into())
     }
 
     fn dealer(&self) -> Dealer {
@@ -223,16 +222,23 @@ impl<L: From<Loader>> LoaderBuilder<L> {
 
     fn finish(&self, supply: Arc<Supply>) -> Result<L> {
         let tokenizer = supply.sources.iter().find_map(|source| source.store.tokenizer());
-        let recipe = self.recipe(tokenizer, self.fingerprint(&supply), supply.end())?;
+        let layout = self.layout.settled(supply.sources.iter().any(|source| source.store.chat().is_some()));
+        let recipe = self.recipe(layout, tokenizer, self.fingerprint(layout, &supply), supply.end())?;
         Ok(Loader::new(Feed::Stored(supply), recipe, self.shuffling(self.seed), self.crew).into())
     }
 
-    fn recipe(&self, tokenizer: Option<&Tokenizer>, fingerprint: Fingerprint, units: u64) -> Result<Recipe> {
+    fn recipe(
+        &self,
+        layout: Layout,
+        tokenizer: Option<&Tokenizer>,
+        fingerprint: Fingerprint,
+        units: u64,
+    ) -> Result<Recipe> {
         if let (Some(pad_id), Some(tokenizer)) = (self.layout.pad_id, tokenizer) {
             tokenizer.token_bytes(pad_id).map_err(|error| error.at("pad_id"))?;
         }
         let recipe = Recipe {
-            layout: self.layout,
+            layout,
             dealer: self.dealer(),
             tokenizer: tokenizer.cloned(),
             fingerprint: Arc::new(fingerprint),
@@ -254,7 +260,7 @@ impl<L: From<Loader>> LoaderBuilder<L> {
     }
 
     /// Settings come before the data, so that a mismatch names the cause and not its effect.
-    fn fingerprint(&self, supply: &Supply) -> Fingerprint {
+    fn fingerprint(&self, layout: Layout, supply: &Supply) -> Fingerprint {
         let Shuffling { seed, rows, documents } = self.shuffling(self.seed);
         let is_random =
             rows.is_some() || documents != DocumentOrder::Stored || self.layout.kind == LayoutKind::Random;
@@ -262,7 +268,10 @@ impl<L: From<Loader>> LoaderBuilder<L> {
             Some(supply.sources.iter().map(|source| value(&source.store)).collect())
         };
         let is_split = supply.sources.iter().any(|source| source.store.split_taken().is_some());
+        let has_text = supply.sources.iter().any(|source| source.store.chat().is_none());
+        let has_chat = supply.sources.iter().any(|source| source.store.chat().is_some());
         let entries = [
+            ("text_layout", (has_text && has_chat).then(|| self.layout.fingerprint().into())),
             ("shuffle", Some(json!(rows.is_some()))),
             ("order", rows.map(|order| json!(order))),
             ("repack", (documents == DocumentOrder::ShuffledEachEpoch).then_some(json!(true))),
@@ -271,6 +280,7 @@ impl<L: From<Loader>> LoaderBuilder<L> {
             ("weights", supply.mixture.as_ref().map(|mixture| json!(mixture.quotas))),
             ("split", each(|store| json!(store.split_taken())).filter(|_| is_split)),
             ("eos", each(|store| json!(!store.added().after.is_empty()))),
+            ("loss", each(|store| json!(store.chat().map(|chat| chat.loss))).filter(|_| has_chat)),
             (
                 "data",
                 each(
@@ -278,7 +288,7 @@ impl<L: From<Loader>> LoaderBuilder<L> {
                 ),
             ),
         ];
-        let mut fingerprint = self.layout.fingerprint();
+        let mut fingerprint = layout.fingerprint();
         fingerprint.extend(entries.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
         fingerprint
     }

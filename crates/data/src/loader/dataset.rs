@@ -47,7 +47,7 @@ impl Dataset {
             "there is no row {index} among {}; they are counted from 0",
             self.len()
         );
-        let (store, mut rows) = (&self.source.store, Rows::default());
+        let (store, mut rows) = (&self.source.kept, Rows::default());
         self.source.push(0, index, &mut None, &mut rows)?;
         let state = State { epoch: 0, position: index + 1, fingerprint: Arc::default() };
         let (stores, tokenizer) = (vec![store; rows.len()], store.tokenizer());

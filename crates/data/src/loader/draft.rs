@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 
 use super::{Batch, BatchInfo, IGNORE_INDEX, State};
 use crate::rows::{Layout, Piece, PositionIds, Rows};
-use crate::store::{Ids, Store, in_own_width};
+use crate::store::{Bits, Ids, Store, in_own_width};
 use crate::{Result, Tokenizer, ensure};
 
 /// A batch that is not written yet, so that a worker can write it straight into tensors.
@@ -66,6 +66,16 @@ impl Slots<'_> {
     fn widen(&mut self, ids: Ids) {
         let slots = self.take(ids.len());
         in_own_width!(Ids, ids, ids => slots.iter_mut().zip(ids).for_each(|(slot, &id)| _ = slot.write(id.into())));
+    }
+
+    /// Writes the ids that count in the loss, and [`IGNORE_INDEX`] for the rest. Returns how many count.
+    #[inline(always)]
+    fn widen_marked(&mut self, ids: Ids, bits: Bits) -> u64 {
+        let slots = self.take(ids.len()).iter_mut().zip(bits.iter());
+        in_own_width!(Ids, ids, ids => slots.zip(ids).for_each(|((slot, counts), &id)| {
+            slot.write(if counts { id.into() } else { IGNORE_INDEX });
+        }));
+        bits.count()
     }
 
     #[inline(always)]
@@ -146,15 +156,23 @@ impl Draft<'_> {
                     |ids| inputs.widen(ids),
                 )?;
                 let elsewhere = u64::from(last_target != start + length);
-                cursor.read(
-                    start + 1,
-                    trained - elsewhere,
-                    #[inline(always)]
-                    |ids| targets.widen(ids),
-                )?;
-                cursor.read(last_target, elsewhere, |ids| targets.widen(ids))?;
+                if store.chat().is_some() {
+                    for (start, length) in [(start + 1, trained - elsewhere), (last_target, elsewhere)] {
+                        cursor.read_marked(start, length, |ids, bits| {
+                            info.loss_tokens += targets.widen_marked(ids, bits)
+                        })?;
+                    }
+                } else {
+                    cursor.read(
+                        start + 1,
+                        trained - elsewhere,
+                        #[inline(always)]
+                        |ids| targets.widen(ids),
+                    )?;
+                    cursor.read(last_target, elsewhere, |ids| targets.widen(ids))?;
+                    info.loss_tokens += trained;
+                }
                 targets.repeat(IGNORE_INDEX, length - trained);
-                info.loss_tokens += trained;
             }
             inputs.repeat(pad_id.into(), padding);
             targets.repeat(IGNORE_INDEX, padding);

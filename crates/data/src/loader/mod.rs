@@ -8,6 +8,7 @@ mod batches;
 mod builder;
 mod dataset;
 mod draft;
+mod overlong;
 mod report;
 mod source;
 mod state;

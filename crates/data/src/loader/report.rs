@@ -37,8 +37,11 @@ pub struct TailReport {
 
 impl<T> Loader<T> {
     /// Where the tokens go in one epoch, or in one pass over each source of a mixture. A stream has
-    /// no plan, and so no such account.
+    /// no plan, and so no such account until it has read its corpus through.
     pub fn coverage(&self) -> Option<Coverage> {
+        if let Feed::Stream(stream) = &self.feed {
+            return *lock(&stream.coverage);
+        }
         let mut coverage = Coverage::default();
         self.supply()?.sources.iter().for_each(|source| coverage.add(&source.coverage));
         Some(coverage)

@@ -8,10 +8,11 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use super::overlong;
 use crate::order::{Order, Shuffle};
 use crate::permute::{self, Feistel, mix};
 use crate::pipeline::lock;
-use crate::rows::{Coverage, Documents, Layout, LayoutKind, Plan, Rows};
+use crate::rows::{Coverage, Documents, Layout, LayoutKind, Overlong, Plan, Rows};
 use crate::store::{Span, Store};
 use crate::{Error, Result, error};
 
@@ -54,6 +55,8 @@ impl Shuffling {
 
 pub(super) struct Source {
     pub store: Store,
+    /// The part of it that rows are cut from: all but the conversations that have no loss token left.
+    pub kept: Store,
     layout: Layout,
     shuffling: Shuffling,
     arrangement: Arrangement,
@@ -79,6 +82,7 @@ pub(super) struct Stretch {
 
 impl Source {
     pub fn new(store: Store, layout: Layout, mut shuffling: Shuffling) -> Result<Self> {
+        let layout = layout.settled(store.chat().is_some());
         layout.check()?;
         if layout.has_segments() {
             store.require_boundaries(&format!("the {} layout", layout.kind))?;
@@ -86,13 +90,34 @@ impl Source {
         if layout.kind == LayoutKind::Random {
             shuffling.rows = None;
         }
-        let (arrangement, coverage) = (Arrangement::Grouped(Vec::new()), Coverage::default());
-        let mut source =
-            Self { store, layout, shuffling, arrangement, units: 0, coverage, recent: Mutex::default() };
+        let (mut coverage, mut kept) = (Coverage::default(), store.clone());
+        if store.chat().is_some() {
+            let (loss, emptied) = overlong::survey(&store, &layout)?;
+            let (documents, tokens) =
+                (loss.emptied_documents, emptied.iter().map(|(_, span)| span.length).sum());
+            (coverage.loss, coverage.overlong_documents) = (Some(loss), documents);
+            (coverage.tokens, coverage.lost_tokens) = (tokens, tokens);
+            (coverage.pairs, coverage.untrained_pairs) = (tokens - documents, tokens - documents);
+            if documents > 0 {
+                kept = store.without(&emptied);
+            }
+        }
+        let arrangement = Arrangement::Grouped(Vec::new());
+        let mut source = Self {
+            store,
+            kept,
+            layout,
+            shuffling,
+            arrangement,
+            units: 0,
+            coverage,
+            recent: Mutex::default(),
+        };
         let mut group_units = Vec::new();
         if shuffling.documents == DocumentOrder::Stored {
             let plan = source.plan(None, None)?;
-            (source.units, source.coverage) = (plan.units, plan.coverage);
+            source.units = plan.units;
+            source.coverage.add(&plan.coverage);
             source.arrangement = Arrangement::Whole(Arc::new(plan));
         } else {
             source.store.require_boundaries("shuffling documents")?;
@@ -123,6 +148,10 @@ impl Source {
                 error!(Input, "{name} is empty; change --validation-share")
             }
             true if tokens == 0 => error!(Input, "{name} is empty"),
+            true if self.layout.overlong_policy() == Overlong::Truncate => error!(
+                Input,
+                "no conversation of {name} has a loss token within max_length {length}; raise it"
+            ),
             true => error!(
                 Input,
                 "every document of {name} is longer than max_length {length}; raise it, or choose another --overlong"
@@ -136,7 +165,7 @@ impl Source {
     }
 
     fn documents<'a>(&'a self, listed: Option<&'a [Span]>) -> Documents<'a> {
-        let store = &self.store;
+        let store = &self.kept;
         let stored = || Documents::Stored {
             cursor: store.cursor(),
             count: store.document_count(),
@@ -150,7 +179,7 @@ impl Source {
     }
 
     fn runs(&self) -> u64 {
-        self.store.document_count().div_ceil(RUN_DOCUMENTS)
+        self.kept.document_count().div_ceil(RUN_DOCUMENTS)
     }
 
     /// The documents of a group, in the store's order. Groups are as even as runs allow.
@@ -161,9 +190,9 @@ impl Source {
             (group..runs).step_by(groups as usize).map(|place| dealing.get(place)).collect();
         own.sort_unstable();
         let (mut spans, mut cursor) =
-            (Vec::with_capacity(own.len() * RUN_DOCUMENTS as usize), self.store.cursor());
+            (Vec::with_capacity(own.len() * RUN_DOCUMENTS as usize), self.kept.cursor());
         for first in own.into_iter().map(|run| run * RUN_DOCUMENTS) {
-            cursor.each_span(first..self.store.document_count().min(first + RUN_DOCUMENTS), |span| {
+            cursor.each_span(first..self.kept.document_count().min(first + RUN_DOCUMENTS), |span| {
                 spans.push(span)
             })?;
         }

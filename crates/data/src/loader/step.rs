@@ -126,7 +126,7 @@ impl Recipe {
                     source
                 }
             };
-            stores.resize(rows.len(), &source.store);
+            stores.resize(rows.len(), &source.kept);
         }
         Ok(Draft {
             layout: &self.layout,

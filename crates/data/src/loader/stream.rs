@@ -12,14 +12,22 @@ use super::source::{Shuffling, Source};
 use super::step::{Recipe, Run, Supply};
 use crate::corpus::ReadReport;
 use crate::pipeline::lock;
-use crate::rows::{LayoutKind, Rows};
-use crate::store::{MemoryStore, Runs, Tokenizing};
+use crate::rows::{Coverage, Layout, LayoutKind, Overlong, Rows};
+use crate::store::{Ids, MemoryStore, Part, Runs, Tokenizing};
 use crate::{Result, ensure};
 
 pub(super) struct Stream {
     pub job: Tokenizing,
     /// What has become of the records of the latest pass so far.
     pub report: Mutex<ReadReport>,
+    /// Where the tokens went, once a pass has reached the end.
+    pub coverage: Mutex<Option<Coverage>>,
+}
+
+impl Stream {
+    pub fn new(job: Tokenizing) -> Self {
+        Self { job, report: Mutex::default(), coverage: Mutex::default() }
+    }
 }
 
 /// One reading of the corpus.
@@ -38,6 +46,53 @@ struct Pass {
     position: u64,
     first_supply: Option<Arc<Supply>>,
     ready: VecDeque<Run>,
+    account: Account,
+}
+
+/// The coverage of a pass, kept as its documents go by.
+#[derive(Default)]
+struct Account {
+    coverage: Coverage,
+    /// The tokens so far of the document that has not ended.
+    length: u64,
+}
+
+impl Account {
+    /// Counts `part`, and says whether it goes into rows. A conversation comes whole, so it can be dropped.
+    fn admits(&mut self, part: Part, layout: &Layout, added_after: u64) -> bool {
+        self.length += part.ids.len() as u64;
+        let (coverage, length) = (&mut self.coverage, self.length);
+        let overlong = layout.has_segments() && length > layout.length;
+        let dropped = overlong && layout.overlong_policy() == Overlong::Drop;
+        if let Some(marks) = part.loss {
+            let count = |from: u64| marks.iter().skip(from as usize).filter(|&&counts| counts).count() as u64;
+            let (loss, all) = (coverage.loss.get_or_insert_default(), count(0));
+            loss.loss_tokens += all;
+            loss.lost_loss_tokens += if dropped { all } else { 0 };
+            loss.lost_by_drop += if overlong { all } else { 0 };
+            loss.lost_by_truncate += if overlong { count(layout.length + 1) } else { 0 };
+        }
+        if part.ends {
+            let (pairs, untrained_end) =
+                (length.saturating_sub(1), if layout.special_loss { 0 } else { added_after });
+            coverage.tokens += length;
+            coverage.lost_tokens += if dropped { length } else { 0 };
+            coverage.pairs += pairs;
+            coverage.untrained_pairs += if dropped { pairs } else { pairs.min(untrained_end) };
+            coverage.overlong_documents += u64::from(overlong);
+            self.length = 0;
+        }
+        !dropped
+    }
+
+    fn finish(&self, layout: &Layout) -> Coverage {
+        let Coverage { rows, tokens, lost_tokens, loss, .. } = self.coverage;
+        let slots = rows * layout.length;
+        match layout.has_segments() {
+            true => Coverage { slots, padding: slots - (tokens - lost_tokens), ..self.coverage },
+            false => Coverage { loss, ..Coverage::of_windows(tokens, rows, layout.length, layout.stride) },
+        }
+    }
 }
 
 pub(super) fn runs(
@@ -69,6 +124,7 @@ impl Pass {
             position: 0,
             first_supply: None,
             ready: VecDeque::new(),
+            account: Account::default(),
         })
     }
 
@@ -84,9 +140,12 @@ impl Pass {
                 self.release()?;
                 break;
             };
-            for (ids, ends) in run.stretches() {
+            for part @ Part { ids, ends, .. } in run.parts() {
+                if !self.account.admits(part, &self.recipe.layout, self.stream.job.added.after.len() as u64) {
+                    continue;
+                }
                 let skipped = self.to_skip.min(ids.len() as u64);
-                self.held.push(ids.slice(skipped as usize..ids.len()), ends);
+                self.held.push(part.slice(skipped as usize..ids.len(), ends));
                 self.to_skip -= skipped;
                 self.held_tokens += ids.len() as u64 - skipped;
                 self.held_ends += u64::from(ends);
@@ -112,9 +171,20 @@ impl Pass {
         // The last row may yet grow, and whether the row before it trains on its end is not known.
         let certain = source.units.saturating_sub(if layout.has_segments() { 2 } else { 0 });
         let end = if ended { source.units } else { certain - certain % dealer.stride() };
+        self.account.coverage.rows += end;
         if ended && self.first_supply.is_none() {
+            ensure!(
+                end > 0 || self.account.coverage.lost_tokens == 0,
+                Input,
+                "every conversation is longer than max_length {}; raise it, or choose another --overlong",
+                layout.length
+            );
             ensure!(end > 0, Input, "{}", source.no_rows());
             super::builder::check_has_batches(dealer, end)?;
+        }
+
+        if ended {
+            *lock(&self.stream.coverage) = Some(self.account.finish(layout));
         }
 
         let mut steps = self.recipe.steps(self.epoch, 0, 0, end).peekable();
@@ -147,7 +217,10 @@ impl Pass {
             .each_span(0..store.document_count(), |span| kept.extend((span.end() > from).then_some(span)))?;
         for span in kept {
             let (start, ends) = (span.start.max(from), span.end() < tokens || self.last_document_ended);
-            store.cursor().read(start, span.end() - start, |ids| self.held.push(ids, ends))?;
+            let loss = store.loss_mask(start..span.end())?;
+            // What is held is one shard, so a document comes in one part.
+            let keep = |ids: Ids| self.held.push(Part { ids, loss: loss.as_deref(), ends });
+            store.cursor().read(start, span.end() - start, keep)?;
             self.held_ends += u64::from(ends);
         }
         Ok(())

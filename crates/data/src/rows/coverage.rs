@@ -29,11 +29,39 @@ pub struct Coverage {
     pub skipped_pairs: u64,
     /// The documents that are longer than a row.
     pub overlong_documents: u64,
+    /// For conversations: the same account of the tokens that count in the loss.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub loss: Option<LossCoverage>,
+}
+
+/// What conversations that are longer than a row cost in loss tokens, under each policy.
+///
+/// `split` loses none, but trains those that `truncate` loses without the start of their conversation.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct LossCoverage {
+    /// The tokens in the store that count in the loss.
+    pub loss_tokens: u64,
+    /// Those that the layout's policy loses.
+    pub lost_loss_tokens: u64,
+    /// Those that `drop` loses, or would.
+    pub lost_by_drop: u64,
+    /// Those that `truncate` loses, or would.
+    pub lost_by_truncate: u64,
+    /// The conversations that `truncate` leaves no loss token of, and that are dropped for it.
+    pub emptied_documents: u64,
+}
+
+impl LossCoverage {
+    /// The share of loss tokens that the layout's policy loses.
+    pub fn lost_share(&self) -> f64 {
+        self.lost_loss_tokens as f64 / self.loss_tokens.max(1) as f64
+    }
 }
 
 impl Coverage {
     /// The account of `rows` windows over a stream of `tokens`.
-    pub(super) fn of_windows(tokens: u64, rows: u64, length: u64, stride: u64) -> Self {
+    pub(crate) fn of_windows(tokens: u64, rows: u64, length: u64, stride: u64) -> Self {
         let (gaps, pairs) = (rows.saturating_sub(1), tokens.saturating_sub(1));
         let covered = |reach: u64| if rows == 0 { 0 } else { gaps * stride.min(reach) + reach };
         Self {
@@ -60,6 +88,14 @@ impl Coverage {
         self.untrained_pairs += other.untrained_pairs;
         self.skipped_pairs += other.skipped_pairs;
         self.overlong_documents += other.overlong_documents;
+        if let Some(other) = other.loss {
+            let own = self.loss.get_or_insert_default();
+            own.loss_tokens += other.loss_tokens;
+            own.lost_loss_tokens += other.lost_loss_tokens;
+            own.lost_by_drop += other.lost_by_drop;
+            own.lost_by_truncate += other.lost_by_truncate;
+            own.emptied_documents += other.emptied_documents;
+        }
     }
 
     /// The share of slots that are padding.

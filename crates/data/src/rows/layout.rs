@@ -73,8 +73,9 @@ pub struct Layout {
     pub(crate) kind: LayoutKind,
     pub(crate) length: u64,
     pub(crate) stride: u64,
-    pub(crate) packing: Packing,
-    pub(crate) overlong: Overlong,
+    /// These two are left open until it is known whether the documents are conversations.
+    pub(crate) packing: Option<Packing>,
+    pub(crate) overlong: Option<Overlong>,
     pub(crate) attend_across: bool,
     pub(crate) position_ids: PositionIds,
     pub(crate) special_loss: bool,
@@ -88,8 +89,8 @@ impl Layout {
             kind,
             length: max_length,
             stride: max_length,
-            packing: Packing::default(),
-            overlong: Overlong::default(),
+            packing: None,
+            overlong: None,
             attend_across: false,
             position_ids: PositionIds::default(),
             special_loss: true,
@@ -124,14 +125,16 @@ impl Layout {
         Self::new(LayoutKind::Packed, max_length)
     }
 
-    /// For `packed`: how documents are fitted into rows.
+    /// For `packed`: how documents are fitted into rows. By default text is cut, and conversations
+    /// are fitted whole.
     pub fn packing(self, packing: Packing) -> Self {
-        Self { packing, ..self }
+        Self { packing: Some(packing), ..self }
     }
 
-    /// For `padded` and `packed`: what becomes of a document that is longer than a row.
+    /// For `padded` and `packed`: what becomes of a document that is longer than a row. By default
+    /// text is split, and a conversation is dropped.
     pub fn overlong(self, overlong: Overlong) -> Self {
-        Self { overlong, ..self }
+        Self { overlong: Some(overlong), ..self }
     }
 
     /// For `packed`: makes all of a row's documents one segment, so that attention crosses them.
@@ -181,6 +184,23 @@ impl Layout {
         matches!(self.kind, LayoutKind::Padded | LayoutKind::Packed)
     }
 
+    /// What becomes of a document that is longer than a row. A loader's layout knows chat's default.
+    pub fn overlong_policy(&self) -> Overlong {
+        self.overlong.unwrap_or_default()
+    }
+
+    pub(crate) fn fits_whole(&self) -> bool {
+        self.packing == Some(Packing::BestFit)
+    }
+
+    /// The layout for conversations or for text. What is left open cuts no conversation.
+    pub(crate) fn settled(self, for_chat: bool) -> Self {
+        let packing =
+            self.packing.or((for_chat && self.kind == LayoutKind::Packed).then_some(Packing::BestFit));
+        let overlong = self.overlong.or((for_chat && self.has_segments()).then_some(Overlong::Drop));
+        Self { packing, overlong, ..self }
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         let Self { kind, length, stride, .. } = *self;
         ensure!(
@@ -214,8 +234,8 @@ impl Layout {
         let settings = |layout: &Self| -> [(_, _, &'static [_]); 7] {
             [
                 ("stride", json!(layout.stride), &[Windows]),
-                ("packing", json!(layout.packing), &[Packed]),
-                ("overlong", json!(layout.overlong), &[Padded, Packed]),
+                ("packing", json!(layout.packing.unwrap_or_default()), &[Packed]),
+                ("overlong", json!(layout.overlong_policy()), &[Padded, Packed]),
                 ("attend_across", json!(layout.attend_across), &[Packed]),
                 ("position_ids", json!(layout.position_ids), &[Packed]),
                 ("special_loss", json!(layout.special_loss), &[Padded, Packed]),

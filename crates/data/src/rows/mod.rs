@@ -11,7 +11,7 @@ mod layout;
 mod plan;
 mod tally;
 
-pub use coverage::Coverage;
+pub use coverage::{Coverage, LossCoverage};
 pub use layout::{Layout, LayoutKind, Overlong, Packing, PositionIds};
 pub(crate) use plan::Plan;
 

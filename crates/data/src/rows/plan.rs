@@ -6,7 +6,7 @@ use super::best_fit::BestFit;
 use super::budget::Bundles;
 use super::by_length::Histogram;
 use super::tally::Tally;
-use super::{Coverage, Documents, Layout, LayoutKind, Overlong, Packing, Piece, Rows};
+use super::{Coverage, Documents, Layout, LayoutKind, Overlong, Piece, Rows};
 use crate::permute::draw_below;
 use crate::store::Span;
 use crate::{Result, ensure};
@@ -95,7 +95,7 @@ impl Plan {
         stir: Option<u64>,
     ) -> Result<Self> {
         let untrained_end = if layout.special_loss { 0 } else { added_after };
-        let sizes = Sizes { row: layout.length, overlong: layout.overlong, untrained_end };
+        let sizes = Sizes { row: layout.length, overlong: layout.overlong_policy(), untrained_end };
         match layout.has_segments() {
             true => Self::of_documents(layout, sizes, documents, stir),
             false => Self::of_stream(layout, sizes, documents),
@@ -127,7 +127,7 @@ impl Plan {
         documents: &mut Documents,
         stir: Option<u64>,
     ) -> Result<Self> {
-        let sorts = layout.packing == Packing::BestFit || layout.max_tokens.is_some();
+        let sorts = layout.fits_whole() || layout.max_tokens.is_some();
         let count = documents.count();
         ensure!(
             !sorts || count < u32::MAX.into(),

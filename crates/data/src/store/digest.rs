@@ -4,7 +4,7 @@
 
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_64};
 
-use super::ids::Ids;
+use super::ids::{Ids, Part};
 
 const BASE: u64 = 0x9E37_79B9_7F4A_7C15;
 
@@ -36,11 +36,17 @@ pub(super) struct Digester {
     /// The hash so far of a document that comes in several stretches.
     unfinished: Option<Box<Xxh3Default>>,
     folded: Vec<u16>,
+    /// The same, of its loss marks.
+    marks: Option<Box<Xxh3Default>>,
 }
 
 impl Digester {
-    /// Takes the next stretch of a document. When the document `ends`, returns its key.
-    pub fn feed(&mut self, ids: Ids, ends: bool) -> Option<u32> {
+    /// Takes the next stretch of a document. When the document `ends`, returns its key. Loss marks
+    /// change the digest and not the key, so a conversation's side of a split does not depend on them.
+    pub fn feed(&mut self, Part { ids, loss, ends }: Part) -> Option<u32> {
+        if let Some(loss) = loss {
+            self.marks.get_or_insert_default().update(bytemuck::cast_slice(loss));
+        }
         let bytes = match ids {
             Ids::U16(_) => ids.bytes(),
             Ids::U32(ids) => {
@@ -55,8 +61,9 @@ impl Digester {
             self.unfinished.get_or_insert_default().update(bytes);
             self.unfinished.take_if(|_| ends)?.digest()
         };
+        let marks = self.marks.take().map_or(0, |marks| marks.digest());
         self.digest = Digest {
-            value: self.digest.value.wrapping_mul(BASE).wrapping_add(hash),
+            value: self.digest.value.wrapping_mul(BASE).wrapping_add(hash ^ marks),
             documents: self.digest.documents + 1,
         };
         Some((hash >> 32) as u32)

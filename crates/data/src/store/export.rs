@@ -9,7 +9,7 @@ use super::{Store, megatron};
 use crate::choice::choice;
 use crate::error::OnFile;
 use crate::files::PendingFile;
-use crate::{Result, ensure};
+use crate::{Loss, Result, ensure};
 
 choice! {
     /// The token files of other trainers.
@@ -31,12 +31,19 @@ pub struct Export {
     prefix: PathBuf,
     shard_tokens: u64,
     overwrite: bool,
+    ids_only: bool,
 }
 
 impl Export {
     /// A job that writes files whose names start with `prefix`.
     pub fn new(format: ExportFormat, prefix: impl AsRef<Path>) -> Self {
-        Self { format, prefix: prefix.as_ref().to_owned(), shard_tokens: 100_000_000, overwrite: false }
+        Self {
+            format,
+            prefix: prefix.as_ref().to_owned(),
+            shard_tokens: 100_000_000,
+            overwrite: false,
+            ids_only: false,
+        }
     }
 
     /// The most tokens in one llm.c shard, by default 100 million. llm.c needs a whole batch in
@@ -50,10 +57,22 @@ impl Export {
         Self { overwrite, ..self }
     }
 
+    /// Allows leaving a store's loss bits behind, for which none of the formats has a place.
+    pub fn ids_only(self, ids_only: bool) -> Self {
+        Self { ids_only, ..self }
+    }
+
     /// Writes the files, and returns their paths. Each appears whole or not at all.
     pub fn run(&self, store: &Store) -> Result<Vec<PathBuf>> {
         let (tokens, named) = (store.token_count(), |suffix: &str| with_suffix(&self.prefix, suffix));
         ensure!(tokens > 0, Input, "{} has no tokens to export", store.name());
+        ensure!(
+            self.ids_only || store.chat().is_none_or(|chat| chat.loss == Loss::All),
+            Settings,
+            "{} marks which tokens count in the loss, and the {} format cannot, so prompts would be trained too; pass --ids-only to accept that",
+            store.name(),
+            self.format
+        );
         ensure!(
             (1..1 << 31).contains(&self.shard_tokens),
             Settings,

@@ -80,13 +80,6 @@ impl<'a> Ids<'a> {
         }
     }
 
-    /// Each stretch of one document, given where documents end, and whether one ends with it.
-    pub fn stretches(self, ends: &[usize]) -> impl Iterator<Item = (Self, bool)> {
-        let open = (ends.last().copied().unwrap_or(0) < self.len()).then_some((self.len(), false));
-        let (mut start, ends) = (0, ends.iter().map(|&end| (end, true)).chain(open));
-        ends.map(move |(end, closed)| (self.slice(std::mem::replace(&mut start, end)..end), closed))
-    }
-
     pub fn append_to(self, out: &mut Vec<TokenId>) {
         match self {
             Self::U16(ids) => out.extend(ids.iter().map(|&id| TokenId::from(id))),
@@ -145,11 +138,44 @@ impl IdBuffer {
 pub(crate) struct Run {
     pub ids: IdBuffer,
     pub ends: Vec<usize>,
+    /// For conversations: whether each id counts in the loss.
+    pub loss: Option<Vec<bool>>,
 }
 
 impl Run {
-    pub fn stretches(&self) -> impl Iterator<Item = (Ids<'_>, bool)> {
-        self.ids.ids().stretches(&self.ends)
+    pub fn tokens(&self) -> Part<'_> {
+        Part { ids: self.ids.ids(), loss: self.loss.as_deref(), ends: false }
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = Part<'_>> {
+        self.tokens().cut_at(&self.ends)
+    }
+}
+
+/// Consecutive ids of one document, which `ends` with them or goes on.
+#[derive(Clone, Copy)]
+pub(crate) struct Part<'a> {
+    pub ids: Ids<'a>,
+    pub loss: Option<&'a [bool]>,
+    pub ends: bool,
+}
+
+impl<'a> Part<'a> {
+    /// A whole document with no loss marks.
+    pub fn whole(ids: Ids<'a>) -> Self {
+        Self { ids, loss: None, ends: true }
+    }
+
+    pub fn slice(self, range: Range<usize>, ends: bool) -> Self {
+        Self { ids: self.ids.slice(range.clone()), loss: self.loss.map(|loss| &loss[range]), ends }
+    }
+
+    /// The parts of these ids, given where documents end in them.
+    pub fn cut_at(self, ends: &[usize]) -> impl Iterator<Item = Self> {
+        let length = self.ids.len();
+        let open = (ends.last().copied().unwrap_or(0) < length).then_some((length, false));
+        let (mut start, ends) = (0, ends.iter().map(|&end| (end, true)).chain(open));
+        ends.map(move |(end, closed)| self.slice(std::mem::replace(&mut start, end)..end, closed))
     }
 }
 

@@ -4,12 +4,12 @@
 
 use std::path::{Path, PathBuf};
 
-use super::ids::Ids;
+use super::ids::Part;
 use super::manifest::{self, Added, Description, Manifest, ShardEntry, TokenizerEntry};
 use super::prepare::DEFAULT_SHARD_BYTES;
 use super::{Store, staging::Staging, writer::ShardWriter};
 use crate::corpus::ReadReport;
-use crate::{Result, Special, TokenId, ensure};
+use crate::{Result, TokenId, ensure};
 
 /// The id that marks documents in a bare stream of tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +63,12 @@ impl Import {
         if self.boundary.is_none() {
             source.require_boundaries("a store")?;
         }
+        ensure!(
+            self.boundary.is_none() || source.chat().is_none(),
+            Settings,
+            "{} holds conversations, which would be cut apart at every such id",
+            source.name()
+        );
         let plan = format!(
             "import of {:016x} at {:?} in shards of {}",
             source.digest(),
@@ -77,8 +83,9 @@ impl Import {
             let description = Description {
                 tokenizer: source.tokenizer().map(TokenizerEntry::of),
                 dtype: source.dtype(),
-                added: if self.boundary.is_some() { Added::default() } else { source.added().clone() },
-                special: Special::default(),
+                added: self.added(source)?,
+                special: source.special().unwrap_or_default(),
+                chat: source.chat().cloned(),
                 inputs: Vec::new(),
             };
             let documents = shards.iter().map(|shard| shard.documents).sum();
@@ -90,16 +97,35 @@ impl Import {
         Store::open(&self.out)
     }
 
+    /// The id at which documents are cut stands around each, if the file's own end or start has it too.
+    fn added(&self, source: &Store) -> Result<Added> {
+        let at = |place: u64, id| {
+            Ok(source.tokens(place..place + 1)?.into_iter().filter(|&found| found == id).collect())
+        };
+        match self.boundary {
+            None => Ok(source.added().clone()),
+            Some(Boundary::After(id)) => {
+                at(source.token_count() - 1, id).map(|after| Added { after, ..Added::default() })
+            }
+            Some(Boundary::Before(id)) => at(0, id).map(|before| Added { before, ..Added::default() }),
+        }
+    }
+
     fn write_shards(&self, source: &Store, folder: &Path) -> Result<Vec<ShardEntry>> {
         let (dtype, tokens) = (source.dtype(), source.token_count());
         let (mut shards, mut writer) = (Vec::new(), None);
-        let mut write = |ids: Ids, ends: bool| {
+        let mut write = |part: Part| {
             let mut current: ShardWriter = match writer.take() {
                 Some(current) => current,
-                None => ShardWriter::create(folder, manifest::shard_name(shards.len()), dtype)?,
+                None => ShardWriter::create(
+                    folder,
+                    manifest::shard_name(shards.len()),
+                    dtype,
+                    part.loss.is_some(),
+                )?,
             };
-            current.write(ids, ends.then_some(ids.len()).as_slice())?;
-            match ends && current.tokens * dtype.size_bytes() >= self.shard_bytes {
+            current.write(part, part.ends.then_some(part.ids.len()).as_slice())?;
+            match part.ends && current.tokens * dtype.size_bytes() >= self.shard_bytes {
                 true => shards.push(current.finish()?),
                 false => writer = Some(current),
             }
@@ -132,11 +158,12 @@ impl Import {
             cuts.extend((end == tokens).then_some(end));
             cuts.dedup();
             // A cut at the block's very start closes the document that the last block left open.
-            let mut from = 0;
+            let loss = source.loss_mask(start..end)?;
+            let (block, mut from) = (Part { ids, loss: loss.as_deref(), ends: false }, 0);
             for cut in cuts.into_iter().filter(|&cut| cut > 0).map(|cut| (cut - start) as usize) {
-                write(ids.slice(std::mem::replace(&mut from, cut)..cut), true)?;
+                write(block.slice(std::mem::replace(&mut from, cut)..cut, true))?;
             }
-            if from < ids.len() { write(ids.slice(from..ids.len()), false) } else { Ok(()) }
+            if from < ids.len() { write(block.slice(from..ids.len(), false)) } else { Ok(()) }
         })?;
         shards.extend(writer.map(ShardWriter::finish).transpose()?);
         Ok(shards)

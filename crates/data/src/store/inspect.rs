@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::shard::{Contents, IndexFile, Offsets};
 use super::{Dtype, Store, writer::hash_file};
 use crate::corpus::ReadReport;
-use crate::{Error, Result, TokenId, error};
+use crate::{ChatSettings, Error, Result, TokenId, error};
 
 /// What a store is, at a glance.
 #[derive(Clone, Debug, Serialize)]
@@ -31,6 +31,9 @@ pub struct StoreInfo {
     pub added_before: Vec<TokenId>,
     /// The tokens that were put after each document.
     pub added_after: Vec<TokenId>,
+    /// How conversations became ids, if the documents are conversations.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub chat: Option<ChatSettings>,
     /// What became of the records that were read.
     pub report: ReadReport,
 }
@@ -63,6 +66,7 @@ impl Store {
             shards: self.shards.list.len() as u64,
             added_before: self.added().before.clone(),
             added_after: self.added().after.clone(),
+            chat: self.chat().cloned(),
             report: self.report().clone(),
         }
     }
@@ -91,9 +95,7 @@ impl Store {
         for shard in &self.shards.list {
             let Some(files) = &shard.files else { continue };
             if let IndexFile::Native(hashes) = &files.index {
-                for (extension, expected) in
-                    [("bin", &hashes.bin), ("idx", &hashes.idx), ("keys", &hashes.keys)]
-                {
+                for (extension, expected) in hashes.by_extension() {
                     let path = files.ids.with_extension(extension);
                     faults.extend(
                         match hash_file(&path, |bytes| progress(if extension == "bin" { bytes } else { 0 })) {

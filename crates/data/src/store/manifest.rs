@@ -7,16 +7,17 @@ use serde::{Deserialize, Serialize};
 
 use super::digest::Digest;
 use super::ids::Dtype;
+use super::loss;
 use crate::corpus::ReadReport;
 use crate::error::OnFile;
 use crate::tokenizer::{Files, Special, TokenId, Tokenizer};
-use crate::{Result, ensure, error};
+use crate::{ChatSettings, Result, ensure, error};
 
 pub(super) const FILE_NAME: &str = "manifest.json";
 const FORMAT: &str = "tokenloom-store";
 const VERSION: u64 = 1;
 /// The entries of `requires` that this release understands.
-const KNOWN_FEATURES: &[&str] = &[];
+const KNOWN_FEATURES: &[&str] = &[loss::FEATURE];
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Manifest {
@@ -47,6 +48,8 @@ pub(super) struct Description {
     pub dtype: Dtype,
     pub added: Added,
     pub special: Special,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub chat: Option<ChatSettings>,
     pub inputs: Vec<InputEntry>,
 }
 
@@ -93,10 +96,28 @@ pub(super) struct FileHashes {
     pub bin: String,
     pub idx: String,
     pub keys: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub loss: Option<String>,
+}
+
+impl FileHashes {
+    pub fn by_extension(&self) -> impl Iterator<Item = (&'static str, &String)> {
+        let hashes = [Some(&self.bin), Some(&self.idx), Some(&self.keys), self.loss.as_ref()];
+        ShardEntry::EXTENSIONS
+            .into_iter()
+            .zip(hashes)
+            .filter_map(|(extension, hash)| Some((extension, hash?)))
+    }
 }
 
 impl ShardEntry {
-    pub const EXTENSIONS: [&str; 3] = ["bin", "idx", "keys"];
+    pub const EXTENSIONS: [&str; 4] = ["bin", "idx", "keys", "loss"];
+
+    /// The extension and the size of each file that the shard has.
+    pub fn files(&self) -> impl Iterator<Item = (&'static str, u64)> {
+        let sizes = [self.bin_bytes, self.idx_bytes, self.documents * 4, loss::file_bytes(self.tokens)];
+        self.xxh3_128.by_extension().map(|(extension, _)| extension).zip(sizes)
+    }
 
     pub fn digest(&self) -> Option<Digest> {
         Some(Digest { value: u64::from_str_radix(&self.digest, 16).ok()?, documents: self.documents })
@@ -180,8 +201,9 @@ impl Manifest {
         report: ReadReport,
     ) -> Self {
         shards.retain(|shard| shard.tokens > 0);
+        let requires = description.chat.iter().map(|_| loss::FEATURE.into()).collect();
         Self {
-            preamble: Preamble { format: FORMAT.into(), version: VERSION, requires: Vec::new() },
+            preamble: Preamble { format: FORMAT.into(), version: VERSION, requires },
             description,
             plan,
             documents: shards.iter().map(|shard| shard.documents).sum(),
@@ -225,8 +247,15 @@ impl Manifest {
         let adds_up = total(|shard| shard.tokens) == Some(manifest.tokens)
             && total(|shard| shard.documents) == Some(manifest.documents);
         ensure!(adds_up, Store, "the manifest is damaged: its shards do not add up to its totals");
+        let has_loss = requires.iter().any(|feature| feature == loss::FEATURE);
+        ensure!(
+            has_loss == manifest.description.chat.is_some(),
+            Store,
+            "the manifest is damaged: `requires` and `chat` disagree on whether there are loss bits"
+        );
         for shard in &manifest.shards {
             let sound = is_shard_name(&shard.name) && shard.digest().is_some() && shard.documents > 0;
+            let sound = sound && shard.xxh3_128.loss.is_some() == has_loss;
             ensure!(sound, Store, "the manifest is damaged, in the entry of shard `{}`", shard.name);
         }
         Ok(manifest)

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::digest::Digester;
-use super::ids::{Dtype, IdBuffer, Ids};
+use super::ids::{Dtype, IdBuffer, Ids, Part};
+use super::loss::Packer;
 use super::shard::Shard;
 use super::{About, Store, TokenizeOptions, Tokenizing};
 use crate::corpus::{Corpus, ReadOptions, ReadReport};
@@ -35,7 +36,7 @@ impl Store {
             if !fits || held > limit || runs.raw_bytes > SAMPLE_BYTES && foreseen > 2.0 * limit as f64 {
                 return Err(too_large(limit));
             }
-            run.stretches().for_each(|(ids, ends)| memory.push(ids, ends));
+            run.parts().for_each(|part| memory.push(part));
         }
         Ok(memory.finish_as(&job, runs.finish()?))
     }
@@ -51,7 +52,7 @@ impl Store {
                 report.empty += 1;
             } else {
                 report.documents += 1;
-                memory.push(Ids::U32(ids), true);
+                memory.push(Part::whole(Ids::U32(ids)));
             }
         }
         memory.finish(About { name: "the documents".into(), report, ..About::default() })
@@ -72,22 +73,29 @@ pub(crate) struct MemoryStore {
     ids: IdBuffer,
     dtype: Dtype,
     offsets: Vec<u64>,
+    loss: Packer,
     digester: Digester,
 }
 
 impl MemoryStore {
     pub fn new(dtype: Dtype) -> Self {
-        Self { ids: IdBuffer::new(dtype), dtype, offsets: vec![0], digester: Digester::default() }
+        Self {
+            ids: IdBuffer::new(dtype),
+            dtype,
+            offsets: vec![0],
+            loss: Packer::default(),
+            digester: Digester::default(),
+        }
     }
 
     fn size_bytes(&self) -> u64 {
-        (self.ids.ids().bytes().len() + size_of_val(&self.offsets[..])) as u64
+        (self.ids.ids().bytes().len() + size_of_val(&self.offsets[..]) + self.loss.bytes.len()) as u64
     }
 
-    /// Adds a stretch of a document, which `ends` with it or goes on.
-    pub fn push(&mut self, ids: Ids, ends: bool) {
-        self.ids.extend(ids);
-        if self.digester.feed(ids, ends).is_some() {
+    pub fn push(&mut self, part: Part) {
+        self.ids.extend(part.ids);
+        self.loss.extend(part.loss.unwrap_or_default());
+        if self.digester.feed(part).is_some() {
             self.offsets.push(self.ids.ids().len() as u64);
         }
     }
@@ -95,20 +103,22 @@ impl MemoryStore {
     /// A document that has not ended is taken to end here.
     pub fn finish_as(mut self, job: &Tokenizing, report: ReadReport) -> Store {
         if self.offsets.last() != Some(&(self.ids.ids().len() as u64)) {
-            self.push(Ids::U16(&[]), true);
+            self.push(Part::whole(Ids::U16(&[])));
         }
         let added = job.added.clone();
         self.finish(About {
             name: job.corpus.name(),
             tokenizer: Some(job.tokenizer().clone()),
             added,
+            special: Some(job.options.special),
+            chat: job.chat().map(|chat| chat.settings().clone()),
             report,
             ..About::default()
         })
     }
 
     fn finish(self, about: About) -> Store {
-        let shard = Shard::in_memory(self.ids, self.dtype, self.offsets);
+        let shard = Shard::in_memory(self.ids, self.dtype, self.offsets, self.loss.finish());
         Store::new(vec![Arc::new(shard)], About { format: "memory", digest: self.digester.digest, ..about })
     }
 }

@@ -9,6 +9,7 @@ mod ids;
 mod import;
 mod index;
 mod inspect;
+mod loss;
 mod manifest;
 mod megatron;
 mod memory;
@@ -29,9 +30,10 @@ use digest::Digest;
 pub use export::{Export, ExportFormat};
 pub(crate) use foreign::token_file;
 pub use ids::Dtype;
-pub(crate) use ids::{Ids, in_own_width};
+pub(crate) use ids::{Ids, Part, in_own_width};
 pub use import::{Boundary, Import};
 pub use inspect::{LengthBucket, StoreInfo};
+pub(crate) use loss::Bits;
 pub(crate) use manifest::Added;
 use manifest::Manifest;
 pub(crate) use memory::MemoryStore;
@@ -44,7 +46,7 @@ pub(crate) use tokenize::{Runs, Tokenizing};
 pub(crate) use view::{Cursor, Span};
 
 use crate::corpus::ReadReport;
-use crate::{Result, TokenId, Tokenizer, ensure, error};
+use crate::{ChatSettings, Result, Special, TokenId, Tokenizer, ensure, error};
 
 /// Tokenized documents, ready to be cut into rows. It is cheap to clone.
 ///
@@ -69,6 +71,9 @@ struct About {
     format: &'static str,
     tokenizer: Option<Tokenizer>,
     added: Added,
+    /// What became of text that spelt a special token, if that is known.
+    special: Option<Special>,
+    chat: Option<ChatSettings>,
     digest: Digest,
     report: ReadReport,
     split: Option<(Split, f64)>,
@@ -116,6 +121,8 @@ impl Store {
                 format: "tokenloom",
                 tokenizer,
                 added: description.added,
+                special: Some(description.special),
+                chat: description.chat,
                 digest,
                 report,
                 split: None,
@@ -148,6 +155,13 @@ impl Store {
                 store.has_boundaries() == first.has_boundaries(),
                 Settings,
                 "of {} and {}, only one records where documents end, so they cannot be joined",
+                first.name(),
+                store.name()
+            );
+            ensure!(
+                store.chat().is_some() == first.chat().is_some(),
+                Settings,
+                "of {} and {}, only one holds conversations, so they cannot be joined; mix them with --weights",
                 first.name(),
                 store.name()
             );
@@ -211,12 +225,7 @@ impl Store {
 
     /// The ids at these places in the stream of all tokens.
     pub fn tokens(&self, range: Range<u64>) -> Result<Vec<TokenId>> {
-        let count = self.token_count();
-        ensure!(
-            range.start <= range.end && range.end <= count,
-            OutOfRange,
-            "there are no tokens {range:?} among {count}"
-        );
+        self.check_range(&range)?;
         let mut ids = Vec::with_capacity((range.end - range.start) as usize);
         self.cursor().read(range.start, range.end - range.start, |part| part.append_to(&mut ids))?;
         Ok(ids)
@@ -237,6 +246,20 @@ impl Store {
     /// The ids of document `index`.
     pub fn document(&self, index: u64) -> Result<Vec<TokenId>> {
         self.tokens(self.document_range(index)?)
+    }
+
+    fn check_range(&self, range: &Range<u64>) -> Result<()> {
+        let count = self.token_count();
+        ensure!(
+            range.start <= range.end && range.end <= count,
+            OutOfRange,
+            "there are no tokens {range:?} among {count}"
+        );
+        Ok(())
+    }
+
+    pub(crate) fn special(&self) -> Option<Special> {
+        self.about.special
     }
 
     pub(crate) fn cursor(&self) -> Cursor<'_> {

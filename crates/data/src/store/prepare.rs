@@ -4,7 +4,6 @@
 //! receipt. So one thread, many threads and many machines write the same bytes.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
@@ -19,7 +18,6 @@ use crate::corpus::{Corpus, Portion, ReadReport};
 use crate::{Result, ensure, error, files};
 
 pub(super) const DEFAULT_SHARD_BYTES: u64 = 256 << 20;
-const MAX_TASKS: u64 = 1 << 20;
 
 /// Tokenizes a corpus into a store. Killed at any moment it leaves no store, and run again it keeps
 /// the tasks that it had finished.
@@ -164,51 +162,21 @@ impl Prepare {
             dtype: job.dtype,
             added: job.added.clone(),
             special: self.options.special,
+            chat: job.chat().map(|chat| chat.settings().clone()),
             inputs: inputs
                 .map(|input| InputEntry { name: input.relative_name.clone(), bytes: input.size_bytes })
                 .collect(),
         };
-        let identity = json!([description, self.corpus.options(), self.shard_bytes]).to_string();
+        let mut identity = json!([description, self.corpus.options(), self.shard_bytes]).to_string();
+        identity.extend(job.chat().map(|chat| chat.identity().to_string()));
         let hash = format!("{:032x}", xxh3_128(identity.as_bytes()));
         Ok(Plan {
             staging: Staging::new(&self.out, hash.clone()),
             hash,
-            tasks: self.tasks()?,
+            tasks: job.corpus.tasks(self.shard_bytes)?,
             job,
             description,
         })
-    }
-
-    /// Small files share a task. A large one is divided evenly if it can be, and else has its own.
-    fn tasks(&self) -> Result<Vec<Vec<Portion>>> {
-        let (limit, total) = (self.shard_bytes, self.corpus.size_bytes().unwrap_or(0));
-        ensure!(
-            limit > 0 && total / limit <= MAX_TASKS,
-            Settings,
-            "shards of {limit} bytes would make over {MAX_TASKS} tasks, which is the limit; raise --shard-size"
-        );
-        let (mut tasks, mut room) = (Vec::<Vec<Portion>>::new(), None);
-        for input in self.corpus.inputs() {
-            let (size, portion) =
-                (input.size_bytes.unwrap_or(u64::MAX), |range| Portion { input: Arc::clone(input), range });
-            room = match (room.and_then(|room: u64| room.checked_sub(size)), tasks.last_mut()) {
-                (Some(left), Some(task)) => {
-                    task.push(portion(None));
-                    Some(left)
-                }
-                _ if size > limit && self.corpus.divides(input)? => {
-                    let step = size.div_ceil(size.div_ceil(limit));
-                    let starts = (0..size).step_by(step as usize);
-                    tasks.extend(starts.map(|start| vec![portion(Some(start..size.min(start + step)))]));
-                    None
-                }
-                _ => {
-                    tasks.push(vec![portion(None)]);
-                    limit.checked_sub(size)
-                }
-            };
-        }
-        Ok(tasks)
     }
 }
 
@@ -243,10 +211,9 @@ impl Plan {
     /// The same, if its shard is whole too.
     fn receipt(&self, task: usize) -> Option<Receipt> {
         let receipt = self.current_receipt(task)?;
-        let sizes = [receipt.shard.bin_bytes, receipt.shard.idx_bytes, receipt.shard.documents * 4];
-        let whole = ShardEntry::EXTENSIONS
-            .iter()
-            .zip(sizes)
+        let whole = receipt
+            .shard
+            .files()
             .all(|(extension, size)| check_size(&self.path(task, extension), size).is_ok());
         whole.then_some(receipt)
     }
@@ -270,8 +237,9 @@ impl Plan {
         }
         let modified = self.modified(task);
         let mut runs = self.job.start(portions.clone())?;
-        let mut writer = ShardWriter::create(&self.staging.work, name, self.job.dtype)?;
-        runs.try_for_each(|run| run.and_then(|run| writer.write(run.ids.ids(), &run.ends)))?;
+        let mut writer =
+            ShardWriter::create(&self.staging.work, name, self.job.dtype, self.job.chat().is_some())?;
+        runs.try_for_each(|run| run.and_then(|run| writer.write(run.tokens(), &run.ends)))?;
         let receipt =
             Receipt { plan: self.hash.clone(), shard: writer.finish()?, report: runs.report, modified };
         let text =

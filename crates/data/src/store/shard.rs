@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use memmap2::Mmap;
 
 use super::ids::{Dtype, IdBuffer, Ids};
-use super::{index, manifest::FileHashes, megatron};
+use super::{index, loss, manifest::FileHashes, megatron};
 use crate::error::OnFile;
 use crate::{Error, Result, ensure, error};
 
@@ -34,6 +34,13 @@ pub(super) struct Files {
     pub index: IndexFile,
 }
 
+impl Files {
+    fn loss(&self) -> Option<PathBuf> {
+        matches!(self.index, IndexFile::Native(FileHashes { loss: Some(_), .. }))
+            .then(|| self.ids.with_extension("loss"))
+    }
+}
+
 pub(super) enum IndexFile {
     None,
     Native(FileHashes),
@@ -42,9 +49,9 @@ pub(super) enum IndexFile {
 
 impl Shard {
     /// `offsets` has one entry more than there are documents.
-    pub fn in_memory(ids: IdBuffer, dtype: Dtype, offsets: Vec<u64>) -> Self {
+    pub fn in_memory(ids: IdBuffer, dtype: Dtype, offsets: Vec<u64>, loss: Vec<u8>) -> Self {
         let (tokens, documents) = (ids.ids().len() as u64, offsets.len() as u64 - 1);
-        Self { tokens, documents, dtype, files: None, kept: Contents::Memory(ids, offsets).into() }
+        Self { tokens, documents, dtype, files: None, kept: Contents::Memory { ids, offsets, loss }.into() }
     }
 
     /// Checks the files' sizes and headers, and maps nothing yet.
@@ -56,6 +63,7 @@ impl Shard {
             index::check(&files.ids.with_extension("idx"), dtype, documents, tokens)?;
             check_size(&files.ids.with_extension("keys"), documents.saturating_mul(4))?;
         }
+        files.loss().map_or(Ok(()), |path| check_size(&path, loss::file_bytes(tokens)))?;
         Ok(shard)
     }
 
@@ -81,8 +89,14 @@ impl Shard {
             IndexFile::Megatron(header) => Offsets::Megatron(map(&index_path, header.file_bytes)?, header),
         };
         let ids = map(&files.ids, self.ids_file_bytes(files))?;
-        let contents =
-            Contents::Mapped { ids, header_bytes: files.header_bytes as usize, dtype: self.dtype, offsets };
+        let loss = files.loss().map(|path| map(&path, loss::file_bytes(self.tokens))).transpose()?;
+        let contents = Contents::Mapped {
+            ids,
+            header_bytes: files.header_bytes as usize,
+            dtype: self.dtype,
+            offsets,
+            loss,
+        };
         if KEPT_SHARDS.load(Ordering::Relaxed) >= MAX_KEPT_SHARDS {
             return Ok(Held::Passing(Box::new(contents)));
         }
@@ -135,8 +149,8 @@ pub(crate) fn map(path: &Path, expected_bytes: u64) -> Result<Mmap> {
 }
 
 pub(super) enum Contents {
-    Memory(IdBuffer, Vec<u64>),
-    Mapped { ids: Mmap, header_bytes: usize, dtype: Dtype, offsets: Offsets },
+    Memory { ids: IdBuffer, offsets: Vec<u64>, loss: Vec<u8> },
+    Mapped { ids: Mmap, header_bytes: usize, dtype: Dtype, offsets: Offsets, loss: Option<Mmap> },
 }
 
 pub(super) enum Offsets {
@@ -149,8 +163,17 @@ impl Contents {
     #[inline]
     pub fn ids(&self) -> Ids<'_> {
         match self {
-            Self::Memory(ids, _) => ids.ids(),
+            Self::Memory { ids, .. } => ids.ids(),
             Self::Mapped { ids, header_bytes, dtype, .. } => Ids::from_bytes(&ids[*header_bytes..], *dtype),
+        }
+    }
+
+    /// The loss bits, or no bytes where there are none.
+    #[inline]
+    pub fn loss(&self) -> &[u8] {
+        match self {
+            Self::Memory { loss, .. } => loss,
+            Self::Mapped { loss, .. } => loss.as_deref().unwrap_or_default(),
         }
     }
 
@@ -158,7 +181,7 @@ impl Contents {
     #[inline]
     pub fn offset(&self, index: u64) -> u64 {
         match self {
-            Self::Memory(_, offsets) => offsets[index as usize],
+            Self::Memory { offsets, .. } => offsets[index as usize],
             Self::Mapped { offsets: Offsets::Native(file), .. } => index::offset(file, index),
             Self::Mapped { offsets: Offsets::Megatron(file, header), .. } => header.offset(file, index),
             Self::Mapped { offsets: Offsets::None, .. } => 0,

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::Store;
 use super::digest::{Digest, Digester};
-use super::view::{Mark, Selection};
+use super::ids::Part;
+use super::view::{Mark, Selection, Span};
 use crate::choice::choice;
 use crate::{Result, ensure};
 
@@ -31,6 +32,12 @@ impl Store {
             "validation_share is {validation_share}, and must lie between 0 and 1"
         );
         ensure!(self.selection.is_none(), Settings, "{} is one side of a split already", self.name());
+        ensure!(
+            self.chat().is_none() || self.document_count() > 1,
+            Input,
+            "{} holds one conversation, which cannot be split",
+            self.name()
+        );
         let threshold = (validation_share * 2_f64.powi(32)).round() as u64;
         let selection = match self.document_count() {
             0 | 1 => self.select_by_position(side, validation_share),
@@ -48,6 +55,33 @@ impl Store {
             selection: Some(Arc::new(selection)),
             about: Arc::new(about),
         })
+    }
+
+    /// The same store less some whole documents, each given in order with its number and its span.
+    pub(crate) fn without(&self, left_out: &[(u64, Span)]) -> Self {
+        let whole = [(Mark::default(), Mark::default())];
+        let before = self.selection.as_ref().map_or(&whole[..], |selection| &selection.stretches);
+        let end = Mark { document: self.document_count(), token: self.token_count() };
+        let (mut after, mut left_out) = (Selection::default(), left_out.iter().peekable());
+        for (index, &(first, stored)) in before.iter().enumerate() {
+            let (mut from, last) = (first, before.get(index + 1).map_or(end, |next| next.0));
+            while from.document < last.document {
+                let gap = left_out.next_if(|(document, _)| *document < last.document);
+                let to = gap.map_or(last, |&(document, span)| Mark { document, token: span.start });
+                if to.document > from.document {
+                    let source = Mark {
+                        document: stored.document + from.document - first.document,
+                        token: stored.token + from.token - first.token,
+                    };
+                    after.stretches.push((Mark { document: after.documents, token: after.tokens }, source));
+                    after.documents += to.document - from.document;
+                    after.tokens += to.token - from.token;
+                }
+                from =
+                    gap.map_or(last, |&(document, span)| Mark { document: document + 1, token: span.end() });
+            }
+        }
+        Self { selection: Some(Arc::new(after)), ..self.clone() }
     }
 
     fn select_by_position(&self, side: Split, validation_share: f64) -> Selection {
@@ -69,7 +103,8 @@ impl Store {
                 let key = stored.next().or_else(|| {
                     let mut key = None;
                     // A document lies in one shard, so it comes in one part.
-                    outcome = reader.read(span.start, span.length, |ids| key = digester.feed(ids, true));
+                    outcome =
+                        reader.read(span.start, span.length, |ids| key = digester.feed(Part::whole(ids)));
                     key
                 });
                 let kept = key.is_some_and(&keeps);

@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use super::ids::{Dtype, IdBuffer, Run};
+use super::ids::{Dtype, IdBuffer, Part, Run};
 use super::manifest::Added;
-use crate::Result;
+use crate::chat::Marked;
 use crate::corpus::{Chunk, Corpus, Portion, ReadReport, Visitor};
 use crate::machine::available_workers;
 use crate::pipeline::{Crew, Pipeline};
 use crate::tokenizer::{Encoder, Id, Special, TokenId, Tokenizer};
+use crate::{Chat, Result, ensure};
 
 /// How a corpus becomes ids. [`Store::from_corpus`](super::Store::from_corpus),
 /// [`Prepare`](super::Prepare) and streaming loaders all take one.
@@ -17,6 +18,7 @@ use crate::tokenizer::{Encoder, Id, Special, TokenId, Tokenizer};
 pub struct TokenizeOptions {
     pub(super) tokenizer: Tokenizer,
     pub(super) special: Special,
+    chat: Option<Chat>,
     eos: Option<bool>,
     add_special: bool,
     dtype: Option<Dtype>,
@@ -31,6 +33,7 @@ impl TokenizeOptions {
         Self {
             tokenizer: tokenizer.clone(),
             special: Special::default(),
+            chat: None,
             eos: None,
             add_special: false,
             dtype: None,
@@ -38,6 +41,16 @@ impl TokenizeOptions {
             memory_limit_bytes: None,
             progress: None,
         }
+    }
+
+    /// Reads each record as a conversation. The store then has loss bits, and its loaders heed them.
+    pub fn for_chat(chat: &Chat) -> Self {
+        Self { chat: Some(chat.clone()), special: chat.special(), ..Self::new(chat.tokenizer()) }
+    }
+
+    /// The chat format, if records are read as conversations.
+    pub fn chat(&self) -> Option<&Chat> {
+        self.chat.as_ref()
     }
 
     /// Whether EOS follows each document. By default it does, unless the corpus is one plain-text file.
@@ -82,12 +95,21 @@ impl TokenizeOptions {
         corpus: &Corpus,
         mut visit: impl FnMut(&[TokenId], bool) -> Result<(), E>,
     ) -> Result<ReadReport, E> {
+        self.for_each_marked(corpus, |ids, _, ends| visit(ids, ends))
+    }
+
+    /// The same, with whether each id counts in the loss. Only conversations have that, and they come whole.
+    pub fn for_each_marked<E: From<crate::Error>>(
+        &self,
+        corpus: &Corpus,
+        mut visit: impl FnMut(&[TokenId], Option<&[bool]>, bool) -> Result<(), E>,
+    ) -> Result<ReadReport, E> {
         let (mut runs, mut widened) = (self.settle(corpus)?.start(corpus.whole())?, Vec::new());
         for run in &mut runs {
-            for (ids, ends) in run?.stretches() {
+            for Part { ids, loss, ends } in run?.parts() {
                 widened.clear();
                 ids.append_to(&mut widened);
-                visit(&widened, ends)?;
+                visit(&widened, loss, ends)?;
             }
         }
         Ok(runs.finish()?)
@@ -95,9 +117,22 @@ impl TokenizeOptions {
 
     /// Decides what the defaults leave open, once for the whole job.
     pub(crate) fn settle(&self, corpus: &Corpus) -> Result<Tokenizing> {
+        let dtype = Dtype::choose(self.tokenizer.vocab_size(), self.dtype)?;
+        if let Some(chat) = &self.chat {
+            ensure!(
+                self.eos != Some(true) && !self.add_special,
+                Settings,
+                "a chat template writes its own BOS and EOS; leave out --eos and --add-special"
+            );
+            return Ok(Tokenizing {
+                options: self.clone(),
+                corpus: chat.records(corpus)?,
+                added: Added::default(),
+                dtype,
+            });
+        }
         let adds_eos = self.eos.map_or_else(|| corpus.is_one_text().map(|one| !one), Ok)?;
         let (before, after) = self.tokenizer.surroundings(self.add_special, adds_eos)?;
-        let dtype = Dtype::choose(self.tokenizer.vocab_size(), self.dtype)?;
         Ok(Tokenizing {
             options: self.clone(),
             corpus: corpus.clone(),
@@ -133,6 +168,10 @@ impl Tokenizing {
         &self.options.tokenizer
     }
 
+    pub fn chat(&self) -> Option<&Chat> {
+        self.options.chat()
+    }
+
     pub fn advance_progress(&self, raw_bytes: u64) {
         if let Some(progress) = &self.options.progress {
             progress(raw_bytes);
@@ -141,7 +180,10 @@ impl Tokenizing {
 
     pub fn start(&self, portions: Vec<Portion>) -> Result<Runs> {
         let TokenizeOptions { tokenizer, special, workers, .. } = self.options.clone();
-        let chunks = self.corpus.chunks(portions, Arc::new(move |text| tokenizer.last_cut(text, special)));
+        let chunks = match self.chat() {
+            Some(_) => self.corpus.record_chunks(portions),
+            None => self.corpus.chunks(portions, Arc::new(move |text| tokenizer.last_cut(text, special))),
+        };
         let crew =
             Crew { name: "tokenize", workers, prefetch: 4, may_block: self.corpus.size_bytes().is_none() };
         let pipeline = match self.dtype {
@@ -157,8 +199,17 @@ impl Tokenizing {
             (self.options.special, narrowed(&self.added.before), narrowed(&self.added.after));
         let (mut visitor, mut encoder): (Visitor, _) =
             (self.corpus.visitor(), Encoder::new(self.tokenizer()));
-        let mut expected_ids = 0;
+        let (chat, mut expected_ids) = (self.chat().cloned(), 0);
         move |chunk| {
+            if let Some(chat) = &chat {
+                let (mut out, mut ends) = (Marked::default(), Vec::new());
+                let report = visitor.visit_records(&chunk, |record| {
+                    let encoded = chat.encode_record(record, (&mut encoder, special), &mut out);
+                    encoded.map(|()| ends.push(out.ids.len())).map_err(|refusal| refusal.to_string())
+                })?;
+                let run = Run { ids: wrap(out.ids), ends, loss: Some(out.loss) };
+                return Ok(Done { run, report, raw_bytes: chunk.raw_bytes });
+            }
             let (mut ids, mut ends) = (Vec::with_capacity(expected_ids), Vec::new());
             let (continues, mut failure, mut tokenless) = (chunk.continues_a_document(), None, 0);
             let mut report = visitor.visit(&chunk, |text, document_ends| {
@@ -179,7 +230,7 @@ impl Tokenizing {
             failure.map_or(Ok(()), |error| Err(error.at(chunk.input_name())))?;
             (report.documents, report.empty) = (report.documents - tokenless, report.empty + tokenless);
             expected_ids = (ids.len() + ids.len() / 4).min(1 << 18);
-            Ok(Done { run: Run { ids: wrap(ids), ends }, report, raw_bytes: chunk.raw_bytes })
+            Ok(Done { run: Run { ids: wrap(ids), ends, loss: None }, report, raw_bytes: chunk.raw_bytes })
         }
     }
 }

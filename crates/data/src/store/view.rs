@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::ids::Ids;
-use super::shard::{Held, Shard};
+use super::loss::Bits;
+use super::shard::{Contents, Held, Shard};
 use crate::Result;
 
 /// Consecutive tokens of a store.
@@ -104,7 +105,30 @@ impl<'a> Cursor<'a> {
 
     /// Calls `visit` with the `length` ids from `start`, in as many parts as they are stored in.
     #[inline(always)]
-    pub fn read(&mut self, mut start: u64, length: u64, mut visit: impl FnMut(Ids)) -> Result<()> {
+    pub fn read(&mut self, start: u64, length: u64, mut visit: impl FnMut(Ids)) -> Result<()> {
+        self.walk(
+            start,
+            length,
+            #[inline(always)]
+            |contents, tokens| visit(contents.ids().slice(tokens)),
+        )
+    }
+
+    /// The same with their loss bits, which the store has to have.
+    #[inline(always)]
+    pub fn read_marked(&mut self, start: u64, length: u64, mut visit: impl FnMut(Ids, Bits)) -> Result<()> {
+        self.walk(start, length, |contents, tokens| {
+            visit(contents.ids().slice(tokens.clone()), Bits { bytes: contents.loss(), tokens })
+        })
+    }
+
+    #[inline(always)]
+    fn walk(
+        &mut self,
+        mut start: u64,
+        length: u64,
+        mut visit: impl FnMut(&Contents, Range<usize>),
+    ) -> Result<()> {
         let end = start + length;
         while start < end {
             let (from, wanted) = self.selection.map_or((start, end - start), |selection| {
@@ -114,7 +138,7 @@ impl<'a> Cursor<'a> {
             let current = self.seek(from, |mark| mark.token)?;
             let within = from - current.start.token;
             let count = wanted.min(current.shard.tokens - within);
-            visit(current.contents.ids().slice(within as usize..(within + count) as usize));
+            visit(&current.contents, within as usize..(within + count) as usize);
             start += count;
         }
         Ok(())
