@@ -11,7 +11,6 @@ mod positions;
 mod pretrained;
 mod run;
 mod tables;
-mod tiktoken;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -208,3 +208,23 @@ fn composed(model: &Model, text: &str) -> Option<NormalizedString> {
         composed
     })
 }
+
+#[test]
+fn aligned_tokens_end_where_their_text_does_and_literal_ones_stay_text() {
+    let byte = |byte: u8| (super::byte_level::char_of(byte).to_string(), serde_json::json!(byte));
+    let vocab: serde_json::Map<_, _> = (0..=255).map(byte).collect();
+    let end = serde_json::json!({"id": 256, "content": "<e>", "special": true, "normalized": false,
+        "single_word": false, "lstrip": false, "rstrip": false});
+    for (normalizer, engine) in [("NFC", super::Engine::TunedBpe), ("NFKC", super::Engine::Tokenizers)] {
+        let json = serde_json::json!({"added_tokens": [end], "normalizer": {"type": normalizer},
+            "pre_tokenizer": super::Pattern::Qwen.pre_tokenizer_json(), "model": {"type": "BPE", "vocab": vocab, "merges": []}});
+        let tokenizer = Tokenizer::from_json("bytes", &json.to_string()).unwrap();
+        assert_eq!(tokenizer.engine(), engine);
+        let (mut ids, mut ends) = (Vec::<u32>::new(), Vec::new());
+        Encoder::new(&tokenizer)
+            .encode_aligned("e\u{301}a<e><e>b", std::slice::from_ref(&(7..10)), &mut ids, &mut ends)
+            .unwrap();
+        assert_eq!(ids, [0xC3, 0xA9, 97, 256, 60, 101, 62, 98], "{engine}");
+        assert_eq!(ends[2..], [4, 7, 8, 9, 10, 11], "{engine}");
+    }
+}

@@ -56,7 +56,11 @@ pub fn apply(files: &Files, model: &mut Model) -> Result<()> {
         eos: role("eos", own.eos, &["<|endoftext|>", "</s>", "<|end_of_text|>", "<eos>", "[EOS]"])
             .or_else(|| role("sep", None, &["[SEP]"])),
         pad: role("pad", own.pad, &["<pad>", "[PAD]", "<|pad|>"]),
-        unknown: role("unk", own.unknown, &[]),
+        unknown: role(
+            "unk",
+            own.unknown,
+            if settings["model_type"] == "gpt2" { &["<|endoftext|>"] } else { &[] },
+        ),
     };
 
     // A tokenizer.json has its own template. Without one, the settings say what is added.

@@ -1,6 +1,7 @@
 //! Hugging Face's `tokenizer.json`: by our encoder where that is the same, and else by their crate.
 
-use serde::de::IgnoredAny;
+use serde::Deserialize;
+use serde_json::Value;
 use tokenizers::{Encoding, Model as _, ModelWrapper, PostProcessor, PostProcessorWrapper, Token};
 
 use super::{MAX_ID, tuned_json};
@@ -26,9 +27,13 @@ pub fn load(bytes: &[u8]) -> Result<Model> {
 }
 
 fn general(json: &str) -> Result<(Model, Option<PostProcessorWrapper>)> {
-    serde_json::from_str::<IgnoredAny>(json)
-        .map_err(|cause| error!(Input, "it is damaged or cut short: {cause}"))?;
-    let inner: tokenizers::Tokenizer = guarded(|| json.parse())
+    let mut file: Value =
+        serde_json::from_str(json).map_err(|cause| error!(Input, "it is damaged or cut short: {cause}"))?;
+    let scored = file.pointer_mut("/model/vocab").and_then(Value::as_array_mut).into_iter().flatten();
+    for score in scored.filter_map(|piece| piece.get_mut(1)) {
+        *score = score.as_f64().and_then(as_python_reads).map_or(score.take(), Value::from);
+    }
+    let inner = guarded(|| Ok(tokenizers::Tokenizer::deserialize(&file)?))
         .map_err(|cause| error!(Input, "it is no tokenizer.json that can be read: {cause}"))?;
     let added = inner.get_added_tokens_decoder().into_iter().map(|(id, token)| {
         let tokenizers::AddedToken { content, special, normalized, lstrip, rstrip, single_word } = token;
@@ -56,14 +61,21 @@ fn general(json: &str) -> Result<(Model, Option<PostProcessorWrapper>)> {
         ModelWrapper::BPE(model) => model.unk_token.as_ref().and_then(|token| model.token_to_id(token)),
         ModelWrapper::WordPiece(model) => model.token_to_id(&model.unk_token),
         ModelWrapper::WordLevel(model) => model.token_to_id(&model.unk_token),
-        ModelWrapper::Unigram(model) => {
-            serde_json::to_value(model).ok().and_then(|model| model["unk_id"].as_u64()?.try_into().ok())
-        }
+        ModelWrapper::Unigram(_) => file["model"]["unk_id"].as_u64().and_then(|id| id.try_into().ok()),
     };
     let (added, template) = (added.collect(), inner.get_post_processor().cloned());
     let mut model = Model::new(Core::General(Box::new(General::new(inner))), Spellings::new(&tokens), added);
     model.roles.unknown = unknown;
     Ok((model, template))
+}
+
+/// Python's `tokenizers` reads a score as its digits over a power of ten, which may be off in the last
+/// bit. That bit decides Unigram's ties, so the exact reading of this build has to be undone.
+fn as_python_reads(score: f64) -> Option<f64> {
+    let text = score.abs().to_string();
+    let (whole, fraction) = text.split_once('.')?;
+    let digits: u64 = format!("{whole}{fraction}").parse().ok()?;
+    Some((digits as f64 / format!("1e{}", fraction.len()).parse::<f64>().ok()?).copysign(score))
 }
 
 /// What `template` puts before and after one text.
