@@ -17,13 +17,13 @@ from pathlib import Path
 
 import pyarrow
 
-from benches import chat, curate, scale, speed, train, vocabulary, wheel
+from benches import chat, curate, scale, speed, tokenizers, train, vocabulary, wheel
 from benches.measure import BenchError
 from benches.report import Figure, table
 from benches.workbench import Workbench
 
 JOBS: dict[str, Callable[[Workbench], Iterator[Figure]]] = {
-    "prepare": speed.prepare,
+    **tokenizers.JOBS,
     "epoch": speed.epoch,
     "serve": speed.serve,
     "embedding": speed.embedding,
@@ -37,7 +37,7 @@ JOBS: dict[str, Callable[[Workbench], Iterator[Figure]]] = {
     "memory": scale.memory,
     "start": scale.start,
 }
-PEERS = ("torch", "tiktoken", "numpy", "gigatoken", "trl")
+PEERS = ("torch", "tiktoken", "numpy", "gigatoken", "sentencepiece", "trl")
 
 
 def parse_arguments() -> argparse.Namespace:

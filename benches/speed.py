@@ -1,33 +1,12 @@
 """The jobs that race tokenloom against other tools."""
 
 import os
-import shutil
-import zlib
 from collections.abc import Iterator
-from functools import partial
-from pathlib import Path
 
 from benches import stores
-from benches.measure import Sample, race, require_agreement, run
+from benches.measure import race, require_agreement
 from benches.report import Figure, duration, number, speedup
 from benches.workbench import Workbench
-
-
-def prepare(bench: Workbench) -> Iterator[Figure]:
-    """Our whole process, against gigatoken once it has loaded."""
-
-    def whole_process(corpus: Path) -> Sample:
-        out = bench.scratch / "out"
-        sample = run([bench.tokenloom, "prepare", corpus, "--no-eos", "--special=parse", "--out", out])
-        sample["output"] = zlib.crc32(stores.read_ids(out).tobytes())
-        shutil.rmtree(out)
-        return sample
-
-    for corpus in bench.corpora:
-        peer = bench.peer("gigatoken", corpus, bench.scratch / "out.bin")
-        results = race({"tokenloom": partial(whole_process, corpus), "gigatoken": peer}, bench.rounds)
-        require_agreement(*results)
-        yield speedup(f"prepare {corpus.name}", 1, *results, note=f"{number(corpus.stat().st_size / 1e6)} MB")
 
 
 def epoch(bench: Workbench) -> Iterator[Figure]:
