@@ -1,10 +1,176 @@
 //! `tokenloom curate`.
 
-use crate::Outcome;
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::time::Instant;
+
+use indicatif::ProgressBar;
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+use tokenloom_curate::{Curate, CurateConfig, Report, Stage};
+use tokenloom_data::{ByteSize, Result, TaskReport, error};
+
+use crate::flags::ReadFlags;
+use crate::output::grouped;
+use crate::{Outcome, notes, output, progress};
+
+const WARNINGS_SHOWN: usize = 10;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(flatten)]
+    keys: KeyFlags,
+    /// A TOML file of settings, which flags override
+    #[arg(long, short, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Any setting of a stage, such as length.min_chars=200 or licence.allow=MIT,CC0-1.0; may be repeated
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// language: keep only these, such as en,zh
+    #[arg(long, value_name = "CODE,...", value_delimiter = ',')]
+    languages: Vec<String>,
+    /// decontaminate: a file of items to look for; may be repeated
+    #[arg(long, value_name = "FILE")]
+    benchmark: Vec<PathBuf>,
+    /// Replace an earlier result, or another job's unfinished work, in the folder
+    #[arg(long)]
+    overwrite: bool,
+    /// Print the phases and how many tasks each has, and run none
+    #[arg(long, conflicts_with_all = ["task", "commit"])]
+    plan: bool,
+    /// Run only share I of N of a phase, counted from 0, and do not commit
+    #[arg(long, value_name = "I/N", value_parser = share, conflicts_with = "commit")]
+    task: Option<(u64, u64)>,
+    /// The phase that --task is a share of [default: 0]
+    #[arg(long, value_name = "N", requires = "task")]
+    phase: Option<usize>,
+    /// Commit once the shares of phase 0 have finished, and run what is left of later phases
+    #[arg(long)]
+    commit: bool,
+    /// Print the report as one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    reading: ReadFlags,
+}
 
-pub fn run(_: &Args) -> Outcome {
-    Err(tokenloom_data::error!(Settings, "`curate` is not built yet").into())
+#[derive(clap::Args, Serialize)]
+struct KeyFlags {
+    /// Files, folders, globs, or - for stdin: HTML, WARC, WET, and every format that other commands read
+    #[arg(value_name = "INPUT")]
+    inputs: Vec<PathBuf>,
+    /// The folder to write
+    #[arg(long, short, value_name = "DIR")]
+    out: Option<PathBuf>,
+    #[arg(long, value_name = "STAGE,...", value_delimiter = ',')]
+    #[arg(help = format!("The stages to run, in this order, from: {}", Stage::NAMES[1..].join(", ")))]
+    stages: Vec<String>,
+    /// Threads; with 0 the main thread does the work [default: the cores]
+    #[arg(long, value_name = "N")]
+    workers: Option<usize>,
+    /// How much input goes into one task [default: 256M]
+    #[arg(long, value_name = "SIZE")]
+    shard_size: Option<ByteSize>,
+    /// The memory within which deduplication works [default: 1GB]
+    #[arg(long, value_name = "SIZE")]
+    memory_limit: Option<ByteSize>,
+}
+
+impl Args {
+    fn config(&self) -> Result<CurateConfig> {
+        let mut config = self.config.as_ref().map(CurateConfig::load).transpose()?.unwrap_or_default();
+        for flags in [serde_json::to_value(&self.keys), serde_json::to_value(&self.reading)] {
+            let mut keys: Map<_, _> = flags
+                .and_then(serde_json::from_value)
+                .map_err(|_| error!(Settings, "paths must be UTF-8"))?;
+            keys.retain(|_, value| ![Value::Null, json!(false), json!([])].contains(value));
+            if keys.remove("no_literal_quotes").is_some() {
+                config.literal_quotes = Some(false);
+            }
+            config = config.overlaid(&keys)?;
+        }
+        let before = config.clone();
+        config = self.set.iter().try_fold(config, |config, setting| config.with(setting))?;
+        if !self.languages.is_empty() {
+            config.language.keep.clone_from(&self.languages);
+        }
+        if !self.benchmark.is_empty() {
+            config.decontaminate.benchmarks.clone_from(&self.benchmark);
+        }
+        // A flag for a stage that does not run would be passed over in silence.
+        let (before, after) = (json!(before), json!(config));
+        let is_changed = |key: String| before[&key] != after[&key];
+        let mut idle = Stage::ALL.iter().filter(|stage| !config.stages.contains(stage));
+        match idle.find(|stage| is_changed(stage.name().replace('-', "_"))) {
+            Some(stage) => {
+                Err(error!(Settings, "a flag sets up `{stage}`, which does not run; add it to --stages"))
+            }
+            None => Ok(config),
+        }
+    }
+}
+
+pub(super) fn share(text: &str) -> Result<(u64, u64), String> {
+    let numbers =
+        text.split_once('/').and_then(|(index, shares)| Some((index.parse().ok()?, shares.parse().ok()?)));
+    numbers.ok_or_else(|| "expected two whole numbers, such as 0/8".into())
+}
+
+pub(super) fn tasks_line(TaskReport { planned, ran, kept, .. }: TaskReport) -> (&'static str, String) {
+    ("tasks", format!("{ran} run and {kept} found finished, of {planned} planned"))
+}
+
+/// One bar for each phase, which lasts until the next begins.
+fn watched(job: Curate) -> Curate {
+    let shown = Mutex::new(None::<(String, ProgressBar)>);
+    job.progress(move |phase, bytes, total| {
+        let Ok(mut shown) = shown.lock() else { return };
+        drop(shown.take_if(|(name, bar)| *name != phase.name || bar.length() != total));
+        let new = || (phase.name.clone(), progress::bar("", total).with_message(phase.name.clone()));
+        shown.get_or_insert_with(new).1.inc(bytes);
+    })
+}
+
+pub fn run(args: &Args) -> Outcome {
+    let (started, config) = (Instant::now(), args.config()?);
+    let job = watched(Curate::new(&config)?.overwrite(args.overwrite));
+    let phases = job.phases();
+    if args.plan {
+        let line = |(number, phase): (usize, &tokenloom_curate::Phase)| {
+            ("phase", format!("{number}: {} tasks to {}", phase.tasks, phase.name))
+        };
+        let lines: Vec<_> = phases.iter().enumerate().map(line).collect();
+        return output::summary(args.json, &json!({"phases": phases}), &lines);
+    }
+    if let Some((index, shares)) = args.task {
+        let phase = args.phase.unwrap_or(0);
+        let tasks = job.run_share(phase, index, shares)?;
+        drop(job);
+        let further =
+            if phase + 1 < phases.len() { format!("--phase {}, or ", phase + 1) } else { String::new() };
+        let next = format!(
+            "when every share is done, run the same command with {further}--commit in place of --task"
+        );
+        let object = json!({"phase": phase, "phases": phases.len(), "tasks": tasks});
+        return output::summary(args.json, &object, &[tasks_line(tasks), ("next", next)]);
+    }
+    let report = if args.commit { job.commit()? } else { job.run()? };
+    drop(job);
+    tell(&report);
+    let [input, kept, dropped] = [report.input, report.kept, report.dropped].map(grouped);
+    let mut lines = vec![("documents", format!("{input} in, {kept} kept, {dropped} dropped"))];
+    lines.extend(report.stages.iter().map(|stage| {
+        let counts = stage.counts.iter().map(|(name, count)| format!(", {} {name}", grouped(*count)));
+        ("", format!("{:<16}{} dropped{}", stage.stage, grouped(stage.dropped), counts.collect::<String>()))
+    }));
+    lines.push(("report", config.out.unwrap_or_default().join("report.html").display().to_string()));
+    lines.push(("time", format!("{:.3} s", started.elapsed().as_secs_f64())));
+    output::summary(args.json, &json!(report), &lines)
+}
+
+fn tell(report: &Report) {
+    report.warnings.iter().take(WARNINGS_SHOWN).for_each(notes::warn);
+    if let more @ 1.. = report.warnings.len().saturating_sub(WARNINGS_SHOWN) {
+        notes::note(format_args!("the report has {more} more warnings"));
+    }
 }

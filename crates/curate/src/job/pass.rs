@@ -1,0 +1,117 @@
+//! One task of a pass: documents come from the inputs or from the last pass's spool, go through the workers,
+//! and are written in order.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::path::Path;
+use std::sync::Arc;
+
+use tokenloom_data::internal::{PendingFile, Pipeline, Portion, read_text, remove};
+use tokenloom_data::{Error, Result, write_atomically};
+
+use super::matching::gather;
+use super::plan::{Plan, Task};
+use super::spool::{self, Item};
+use super::worker::{Batch, Worker};
+use crate::dedup::sort;
+use crate::read::{self, Raws};
+use crate::report::Tally;
+
+const BATCH_BYTES: u64 = 256 << 10;
+
+type Batches = Box<dyn Iterator<Item = Result<Batch>> + Send>;
+
+pub fn run(plan: &Arc<Plan>, task: Task, pass: usize, advance: &dyn Fn(u64)) -> Result<Tally> {
+    // Every task of the last pass has finished, so nothing will read the one before it again.
+    if let Some(old) = pass.checked_sub(2) {
+        remove(&plan.path(Task { phase: plan.passes[old].phase, ..task }, "spool"))?;
+    }
+    let batches = if pass == 0 { from_inputs(plan, task) } else { from_spool(plan, task, pass - 1)? };
+    let results = Pipeline::start(plan.crew(), batches, || {
+        let mut worker = Worker::new(plan, pass);
+        move |batch| worker.work(batch)
+    })?;
+    let is_last = plan.passes[pass].ends_in.is_none();
+    let mut alive = PendingFile::create(&plan.path(task, if is_last { "kept" } else { "spool" }))?;
+    let mut rejected = PendingFile::create(&plan.path(task, "rejected"))?;
+    let (mut tally, mut keys) = (Tally::default(), plan.sorter());
+    for done in results {
+        let done = done?;
+        let start = spool::id_of(task.index, tally.alive_bytes);
+        done.keys.iter().try_for_each(|&[hash, more, offset]| keys.push([hash, more, start + offset]))?;
+        alive.write(&done.alive)?;
+        rejected.write(&done.rejected)?;
+        tally.add(done.tally);
+        advance(done.progress_bytes);
+    }
+    if !is_last {
+        sort::write(&plan.path(task, "entries"), keys.finish()?)?;
+    }
+    alive.commit()?;
+    if tally.rejected_bytes > 0 {
+        rejected.commit()?;
+    }
+    Ok(tally)
+}
+
+fn from_inputs(plan: &Arc<Plan>, task: Task) -> Batches {
+    let (plan, portions) = (Arc::clone(plan), plan.portions[task.index].clone());
+    let open = move |portion: Portion| -> Raws {
+        let file = plan.file_names[&portion.input.name].clone();
+        read::open(&plan.corpus, &plan.config, portion.clone(), file, || lines_before(&plan, task, &portion))
+            .unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+    };
+    Box::new(portions.into_iter().flat_map(open).map(|raw| raw.map(Batch::Raw)))
+}
+
+/// The lines of a divided file that come before a task's first. Each task leaves its count for the next, so
+/// that a large file is not read from its start for each.
+fn lines_before(plan: &Plan, task: Task, portion: &Portion) -> Result<u64> {
+    let start_of = |index: usize| plan.portions[index][0].range.as_ref().map_or(0, |range| range.start);
+    let Some(path) = portion.input.path().filter(|_| start_of(task.index) > 0) else { return Ok(0) };
+    let note = |index| plan.path(Task { index, ..task }, "lines");
+    let known = (0..task.index).rev().find_map(|index| match start_of(index) {
+        0 => Some((0, 0)),
+        start => Some((start - 1, read_text(&note(index)).ok()?.parse().ok()?)),
+    });
+    let (from, before) = known.unwrap_or_default();
+    let more = count_breaks(path, from, start_of(task.index) - 1)
+        .map_err(|cause| Error::io("read", path, &cause))?;
+    write_atomically(&note(task.index), (before + more).to_string().as_bytes())?;
+    // The line that holds the byte before the start belongs to the task before.
+    Ok(before + more + 1)
+}
+
+fn count_breaks(path: &Path, from: u64, to: u64) -> io::Result<u64> {
+    let mut file = File::open(path)?;
+    file.seek(SeekFrom::Start(from))?;
+    let (mut reader, mut count) = (BufReader::with_capacity(BATCH_BYTES as usize, file.take(to - from)), 0);
+    while !reader.fill_buf()?.is_empty() {
+        count += memchr::memchr_iter(b'\n', reader.buffer()).count() as u64;
+        reader.consume(reader.buffer().len());
+    }
+    Ok(count)
+}
+
+/// The documents that the `earlier` pass left, each with the verdicts on it.
+fn from_spool(plan: &Arc<Plan>, task: Task, earlier: usize) -> Result<Batches> {
+    let writer = Task { phase: plan.passes[earlier].phase, ..task };
+    let (path, size) = (plan.path(writer, "spool"), plan.receipt(writer)?.alive_bytes);
+    let mut verdicts = gather(plan, task.phase - 1, spool::ids_of(task.index), &|_| {})?.peekable();
+    let file = File::open(&path).map_err(|cause| plan.damaged(&path, &cause))?;
+    let (plan, mut reader, mut offset) = (Arc::clone(plan), BufReader::with_capacity(64 << 10, file), 0);
+    let mut next_batch = move || {
+        let (mut items, start) = (Vec::new(), offset);
+        while offset < size.min(start + BATCH_BYTES) {
+            let id = spool::id_of(task.index, offset);
+            let (item, length) = Item::read(&mut reader).map_err(|cause| plan.damaged(&path, &cause))?;
+            let its_own = std::iter::from_fn(|| {
+                verdicts.next_if(|verdict| !matches!(verdict, Ok([other, ..]) if *other != id))
+            });
+            items.push((item, its_own.collect::<Result<_>>()?));
+            offset += length;
+        }
+        Ok((offset > start).then(|| Batch::Spooled(items, offset - start)))
+    };
+    Ok(Box::new(std::iter::from_fn(move || next_batch().transpose())))
+}

@@ -1,0 +1,231 @@
+//! What a job's tasks are, and where each leaves its files.
+//!
+//! A stage that deduplicates ends a pass over the documents. Phases that match its keys follow, and the next
+//! pass starts with their verdicts.
+
+use std::collections::{HashMap, HashSet};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde_json::json;
+use tokenloom_data::internal::{Crew, Portion, read_text};
+use tokenloom_data::{Corpus, ReadOptions, Result, available_workers, ensure, error, write_atomically};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::Phase;
+use crate::dedup::sort::Sorter;
+use crate::report::{Scrubber, Tally};
+use crate::stages::Step;
+use crate::{CurateConfig, Stage};
+
+const DEFAULT_SHARD_BYTES: u64 = 256 << 20;
+const DEFAULT_MEMORY_BYTES: u64 = 1_000_000_000;
+/// Each of these tasks reads a slice of every pass's keys, so more would mostly seek.
+const MAX_MATCH_TASKS: usize = 256;
+const WORK_FOLDER: &str = ".curating";
+
+/// What a phase does, for the pass with this number.
+#[derive(Clone, Copy)]
+pub enum Work {
+    Pass(usize),
+    Match(usize),
+    Verify(usize),
+    Resolve(usize),
+}
+
+pub struct Pass {
+    pub phase: usize,
+    pub steps: Vec<Step>,
+    /// The stage that this pass makes keys for. The last pass has none.
+    pub ends_in: Option<Stage>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Task {
+    pub phase: usize,
+    pub index: usize,
+}
+
+impl Task {
+    pub fn name(self) -> String {
+        format!("{}-{:05}", self.phase, self.index)
+    }
+}
+
+pub struct Plan {
+    pub config: CurateConfig,
+    pub corpus: Corpus,
+    pub portions: Vec<Vec<Portion>>,
+    /// What reports call each input, by its name as typed.
+    pub file_names: HashMap<String, String>,
+    pub passes: Vec<Pass>,
+    pub phases: Vec<(Phase, Work)>,
+    pub scrubber: Scrubber,
+    pub out: PathBuf,
+    pub work: PathBuf,
+    /// Of the settings, and of the inputs' names and sizes. It goes into the report.
+    pub hash: String,
+    /// The same with when each file was last changed, so that work on an older version is never resumed.
+    pub claim: String,
+}
+
+impl Plan {
+    pub fn new(config: &CurateConfig) -> Result<Self> {
+        let out = config
+            .out
+            .clone()
+            .ok_or_else(|| error!(Settings, "there is no folder to write; pass --out DIR"))?;
+        let stages = config.checked_stages()?;
+        config.fuzzy_dedup.check()?;
+        let corpus = open_outside(config, &out)?;
+        let portions = corpus.tasks(config.shard_size.map_or(DEFAULT_SHARD_BYTES, |size| size.0))?;
+
+        let (mut passes, mut phases, tasks) = (Vec::new(), Vec::new(), portions.len());
+        let ends = stages.iter().copied().filter(|stage| stage.is_global()).map(Some).chain([None]);
+        for (pass, (local, ends_in)) in stages.split(|stage| stage.is_global()).zip(ends).enumerate() {
+            let steps = local.iter().map(|&stage| Step::new(stage, config)).collect::<Result<_>>()?;
+            passes.push(Pass { phase: phases.len(), steps, ends_in });
+            let mut add =
+                |name: String, tasks: usize, work| phases.push((Phase { name, tasks: tasks as u64 }, work));
+            let first = if pass == 0 { "read" } else { "drop copies" };
+            add(
+                [first]
+                    .into_iter()
+                    .chain(local.iter().map(|stage| stage.name()))
+                    .collect::<Vec<_>>()
+                    .join(", "),
+                tasks,
+                Work::Pass(pass),
+            );
+            if let Some(stage) = ends_in {
+                add(format!("{stage}: match"), tasks.min(MAX_MATCH_TASKS), Work::Match(pass));
+            }
+            if ends_in == Some(Stage::FuzzyDedup) {
+                add("fuzzy-dedup: verify".into(), tasks, Work::Verify(pass));
+                add("fuzzy-dedup: resolve".into(), 1, Work::Resolve(pass));
+            }
+        }
+        let (hash, claim) = identity(config, &corpus)?;
+        Ok(Self {
+            scrubber: Scrubber::new(config)?,
+            file_names: file_names(&corpus),
+            work: out.join(WORK_FOLDER),
+            config: config.clone(),
+            corpus,
+            portions,
+            passes,
+            phases,
+            out,
+            hash,
+            claim,
+        })
+    }
+
+    pub fn tasks(&self, phase: usize) -> impl Iterator<Item = Task> + use<> {
+        (0..self.phases[phase].0.tasks as usize).map(move |index| Task { phase, index })
+    }
+
+    /// A file that `task` writes.
+    pub fn path(&self, task: Task, kind: &str) -> PathBuf {
+        self.work.join(task.name()).with_extension(kind)
+    }
+
+    /// How much a phase has to read.
+    pub fn bytes_of(&self, phase: usize) -> Option<u64> {
+        let (before, kind) = match self.phases[phase].1 {
+            Work::Pass(0) => return self.corpus.size_bytes(),
+            Work::Pass(pass) => (self.passes[pass - 1].phase, "spool"),
+            _ => (phase - 1, "entries"),
+        };
+        self.tasks(before).map(|task| Some(self.path(task, kind).metadata().ok()?.len())).sum()
+    }
+
+    /// At most two sorters are full at once. The other half of the memory is for documents and dictionaries.
+    pub fn sorter(&self) -> Sorter {
+        Sorter::new(&self.work, self.config.memory_limit.map_or(DEFAULT_MEMORY_BYTES, |limit| limit.0) / 4)
+    }
+
+    pub fn crew(&self) -> Crew {
+        let workers = self.config.workers.unwrap_or_else(available_workers);
+        Crew { name: "curate", workers, prefetch: 4, may_block: self.corpus.size_bytes().is_none() }
+    }
+
+    pub fn is_finished(&self, task: Task) -> bool {
+        self.path(task, "receipt").exists()
+    }
+
+    pub fn write_receipt(&self, task: Task, tally: &Tally) -> Result<()> {
+        write_atomically(&self.path(task, "receipt"), json!(tally).to_string().as_bytes())
+    }
+
+    pub fn receipt(&self, task: Task) -> Result<Tally> {
+        let path = self.path(task, "receipt");
+        serde_json::from_str(&read_text(&path)?).map_err(|cause| self.damaged(&path, &cause))
+    }
+
+    pub fn damaged(&self, path: &Path, cause: &dyn std::fmt::Display) -> tokenloom_data::Error {
+        error!(
+            Store,
+            "{} is damaged ({cause}); remove {} and run the job again",
+            path.display(),
+            self.work.display()
+        )
+    }
+}
+
+/// The inputs, less what an earlier run wrote into one of their folders.
+fn open_outside(config: &CurateConfig, out: &Path) -> Result<Corpus> {
+    let corpus = Corpus::open(&config.inputs, &config.read_options())?.without(out);
+    let is_inside = |input: &PathBuf| {
+        let existing = input.ancestors().find_map(|path| path.canonicalize().ok());
+        existing.zip(out.canonicalize().ok()).is_some_and(|(input, out)| input.starts_with(out))
+    };
+    ensure!(
+        !corpus.inputs().is_empty() && !config.inputs.iter().any(is_inside),
+        Settings,
+        "an input lies inside {}, and inputs are never changed; choose another folder",
+        out.display()
+    );
+    corpus.whole_records(&[config.field()])
+}
+
+/// A file goes by its path below the argument that found it, and by its place among the inputs too if that
+/// is taken. So names are the same wherever the inputs lie.
+fn file_names(corpus: &Corpus) -> HashMap<String, String> {
+    let (mut taken, mut names) = (HashSet::new(), HashMap::new());
+    for (number, input) in (1..).zip(corpus.inputs()) {
+        let name = &input.relative_name;
+        names.entry(input.name.clone()).or_insert_with(|| match taken.insert(name) {
+            true => name.clone(),
+            false => format!("{name} (input {number})"),
+        });
+    }
+    names
+}
+
+fn identity(config: &CurateConfig, corpus: &Corpus) -> Result<(String, String)> {
+    let mut settings =
+        CurateConfig { inputs: Vec::new(), out: None, workers: None, memory_limit: None, ..config.clone() };
+    let CurateConfig { safety, decontaminate, .. } = &mut settings;
+    let lists = [
+        (Stage::Safety, &mut safety.word_files),
+        (Stage::Safety, &mut safety.domain_files),
+        (Stage::Decontaminate, &mut decontaminate.benchmarks),
+    ];
+    let mut corpora = vec![corpus.clone()];
+    for (stage, paths) in lists.map(|(stage, paths)| (stage, std::mem::take(paths))) {
+        if config.stages.contains(&stage) && !paths.is_empty() {
+            corpora.push(Corpus::open(paths, &ReadOptions::default())?);
+        }
+    }
+    let files = || corpora.iter().flat_map(Corpus::inputs);
+    let sizes: Vec<_> = files().map(|input| (&input.relative_name, input.size_bytes)).collect();
+    let changed = |path: Option<&Path>| {
+        path.map_or(Some(SystemTime::now()), |path| path.metadata().ok()?.modified().ok())
+    };
+    let times: Vec<_> = files().map(|input| changed(input.path())).collect();
+    let hash_of = |text: String| format!("{:032x}", xxh3_128(text.as_bytes()));
+    let hash = hash_of(json!([settings, sizes]).to_string());
+    let claim = hash_of(format!("{} {hash} {times:?}", env!("CARGO_PKG_VERSION")));
+    Ok((hash, claim))
+}

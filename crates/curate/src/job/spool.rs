@@ -1,0 +1,124 @@
+//! The documents that are still alive between two passes, in a form that is quick to read at any offset.
+//!
+//! A record is seven little-endian `u32`s, which are the text's slot and the lengths of six parts, and
+//! then the parts. The signature is the first, so that it can be read without the text.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use tokenloom_data::Result;
+
+use super::plan::{Plan, Task};
+use crate::Document;
+use crate::dedup::Id;
+use crate::dedup::fuzzy::Signature;
+
+pub const HEADER_BYTES: usize = 28;
+const OFFSET_BITS: u32 = 43;
+const MAX_OPEN_FILES: usize = 16;
+
+pub fn id_of(task: usize, offset: u64) -> Id {
+    (task as u64) << OFFSET_BITS | offset
+}
+
+/// The task and the offset.
+pub fn place_of(id: Id) -> (usize, u64) {
+    ((id >> OFFSET_BITS) as usize, id % (1 << OFFSET_BITS))
+}
+
+pub fn ids_of(task: usize) -> RangeInclusive<Id> {
+    id_of(task, 0)..=id_of(task + 1, 0) - 1
+}
+
+/// A document, and where it came from.
+pub struct Item {
+    pub document: Document,
+    /// Its file and line.
+    pub source: String,
+    /// What reports count it under.
+    pub group: String,
+}
+
+impl Item {
+    /// How other documents refer to this one.
+    pub fn name(&self) -> String {
+        let id = self.document.field("id").map(|id| id.as_str().map_or_else(|| id.to_string(), Into::into));
+        match id.or_else(|| self.document.url()).filter(|id| *id != self.source) {
+            Some(id) => format!("{} ({id})", self.source),
+            None => self.source.clone(),
+        }
+    }
+
+    pub fn encode(&self, signature: Option<&Signature>, out: &mut Vec<u8>) {
+        let Document { text, record, slot, language } = &self.document;
+        let signature = signature.map(|bins| bins.map(u16::to_le));
+        let signature = signature.as_ref().map_or(&[][..], |bins| bytemuck::cast_slice(bins));
+        let texts = [&self.source, &self.group, language.as_deref().unwrap_or_default(), record, text];
+        let parts = || [signature].into_iter().chain(texts.map(str::as_bytes));
+        [*slot]
+            .into_iter()
+            .chain(parts().map(<[u8]>::len))
+            .for_each(|number| out.extend((number as u32).to_le_bytes()));
+        parts().for_each(|part| out.extend_from_slice(part));
+    }
+
+    /// The record at the reader's position, and its size.
+    pub fn read(reader: &mut impl Read) -> io::Result<(Self, u64)> {
+        let mut header = [0_u32; HEADER_BYTES / 4];
+        reader.read_exact(bytemuck::cast_slice_mut(&mut header))?;
+        let [slot, lengths @ ..] = header.map(u32::from_le);
+        let [_, parts @ ..] = lengths.map(|length| {
+            let mut bytes = vec![0; length as usize];
+            reader.read_exact(&mut bytes).map(|()| bytes)
+        });
+        let [source, group, language, record, text] =
+            parts.map(|bytes| String::from_utf8(bytes?).map_err(io::Error::other));
+        let language = Some(language?).filter(|code| !code.is_empty());
+        let document = Document { text: text?, record: record?, slot: slot as usize, language };
+        Ok((
+            Self { document, source: source?, group: group? },
+            HEADER_BYTES as u64 + lengths.map(u64::from).iter().sum::<u64>(),
+        ))
+    }
+}
+
+/// Looks documents up among the spools of one pass.
+pub struct Spools {
+    plan: Arc<Plan>,
+    phase: usize,
+    open: HashMap<usize, File>,
+}
+
+impl Spools {
+    pub(super) fn new(plan: &Arc<Plan>, pass: usize) -> Self {
+        Self { plan: Arc::clone(plan), phase: plan.passes[pass].phase, open: HashMap::new() }
+    }
+
+    fn read<T>(&mut self, id: Id, skip: usize, read: impl FnOnce(&mut File) -> io::Result<T>) -> Result<T> {
+        let (index, offset) = place_of(id);
+        let path = || self.plan.path(Task { phase: self.phase, index }, "spool");
+        let found = self.open.remove(&index).map_or_else(|| File::open(path()), Ok).and_then(|mut file| {
+            file.seek(SeekFrom::Start(offset + skip as u64))?;
+            Ok((read(&mut file)?, file))
+        });
+        let (found, file) = found.map_err(|cause| self.plan.damaged(&path(), &cause))?;
+        if self.open.len() == MAX_OPEN_FILES {
+            self.open.clear();
+        }
+        self.open.insert(index, file);
+        Ok(found)
+    }
+
+    pub fn item(&mut self, id: Id) -> Result<Item> {
+        self.read(id, 0, |file| Ok(Item::read(&mut io::BufReader::with_capacity(4096, file))?.0))
+    }
+
+    pub fn signature(&mut self, id: Id) -> Result<Signature> {
+        let mut bins: Signature = bytemuck::Zeroable::zeroed();
+        self.read(id, HEADER_BYTES, |file| file.read_exact(bytemuck::cast_slice_mut(&mut bins)))?;
+        Ok(bins.map(u16::from_le))
+    }
+}

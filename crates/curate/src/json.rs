@@ -1,0 +1,61 @@
+//! Finds values in the text of a JSON record, so that one can be replaced and the rest kept as written.
+//! Parsing and printing would round long numbers.
+
+use std::ops::Range;
+
+use serde::de::{DeserializeOwned, IgnoredAny};
+use tokenloom_data::internal::position;
+
+/// The value that starts at or after `at`, and where it lies.
+fn value_at<T: DeserializeOwned>(json: &str, at: usize) -> Option<(T, Range<usize>)> {
+    let rest = json.get(at..)?.trim_ascii_start();
+    let (start, mut values) = (json.len() - rest.len(), serde_json::Deserializer::from_str(rest).into_iter());
+    let value = values.next()?.ok()?;
+    Some((value, start..start + values.byte_offset()))
+}
+
+/// The punctuation mark that comes next, and the offset after it.
+fn mark_at(json: &str, at: usize) -> Option<(u8, usize)> {
+    let rest = json[at..].trim_ascii_start();
+    Some((*rest.as_bytes().first()?, json.len() - rest.len() + 1))
+}
+
+/// The members of the object or array at `at`. An array's are named by their indices.
+pub fn members(json: &str, at: usize) -> Option<Vec<(String, Range<usize>)>> {
+    let (opening, mut at) = mark_at(json, at).filter(|(mark, _)| b"{[".contains(mark))?;
+    let mut found = Vec::new();
+    while !b"}]".contains(&mark_at(json, at)?.0) {
+        let mut name = found.len().to_string();
+        if opening == b'{' {
+            let (key, place) = value_at(json, at)?;
+            (name, at) = (key, mark_at(json, place.end)?.1);
+        }
+        let (IgnoredAny, place) = value_at(json, at)?;
+        at = mark_at(json, place.end).map(|(mark, after)| if mark == b',' { after } else { place.end })?;
+        found.push((name, place));
+    }
+    Some(found)
+}
+
+/// Where the value at `path` lies, by the rules of `--field`.
+pub fn find(json: &str, mut path: &str) -> Option<Range<usize>> {
+    let mut at = 0;
+    loop {
+        let members = members(json, at)?;
+        // Of two keys that are spelt alike the last counts, as it does for every parser.
+        let child = |name| {
+            let index = position(members.iter().rev().map(|member| member.0.as_str()), name)?;
+            Some(members[members.len() - 1 - index].1.clone())
+        };
+        if let Some(found) = child(path) {
+            return Some(found);
+        }
+        let (step, deeper) = path.split_once('.')?;
+        (at, path) = (child(step)?.start, deeper);
+    }
+}
+
+/// Appends `value` as JSON.
+pub fn push(out: &mut Vec<u8>, value: &(impl serde::Serialize + ?Sized)) {
+    serde_json::to_writer(out, value).expect("plain data is written to memory");
+}

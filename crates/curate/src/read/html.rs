@@ -1,0 +1,131 @@
+//! A page to its main text, by trafilatura, with one line for each paragraph, heading, item or table row.
+
+use tokenloom_data::internal::catch_panic;
+use trafilatura::dom::{Document as Tree, NodeId};
+use trafilatura::{HtmlDateMode, Options};
+
+use super::limits::{self, MAX_DEPTH};
+use super::{charset, refusal};
+use crate::Document;
+use crate::stage::Verdict;
+use crate::stages::licence_of_link;
+
+/// Where a link to a licence speaks for the page, best first. Elsewhere it may be a picture's credit.
+const LICENCE_LINKS: [&str; 2] = [
+    "link[rel~=license], a[rel~=license], link[rel~=copyright]",
+    "footer a, [id*=footer] a, [class*=footer] a, [id*=licen] a, [class*=licen] a, [id*=copyright] a, [class*=copyright] a",
+];
+const BLOCKS: [&str; 21] = [
+    "p",
+    "div",
+    "br",
+    "hr",
+    "h1",
+    "h2",
+    "h3",
+    "h4",
+    "h5",
+    "h6",
+    "ul",
+    "ol",
+    "li",
+    "dl",
+    "dt",
+    "dd",
+    "table",
+    "tr",
+    "pre",
+    "blockquote",
+    "caption",
+];
+
+pub fn starts_as_page(bytes: &[u8]) -> bool {
+    let head = bytes[..bytes.len().min(1024)].trim_ascii_start().to_ascii_lowercase();
+    let has = |mark: &str| memchr::memmem::find(&head, mark.as_bytes()).is_some();
+    head.starts_with(b"<") && (has("<!doctype html") || has("<html"))
+}
+
+/// The page's text, in `field`, with its `url` and `license` if it states them.
+pub fn page(bytes: &[u8], served_charset: Option<&str>, field: &str) -> Verdict<Document> {
+    limits::check_size(bytes.len())?;
+    let html = charset::decode(bytes, served_charset);
+    if memchr::memchr_iter(0, html.as_bytes()).count() * 1000 > html.len() {
+        return Err(refusal("not-text", "these bytes are no page"));
+    }
+    limits::check_tags(&html)?;
+    catch_panic(|| extract(&html, field))
+        .unwrap_or_else(|cause| Err(refusal("damaged", format!("the extractor failed: {cause}"))))
+}
+
+fn extract(html: &str, field: &str) -> Verdict<Document> {
+    let tree = Tree::parse(html);
+    // The extractor would leave out in silence what lies too deep.
+    let mut levels = std::iter::successors(Some(vec![tree.root()]), |level| {
+        Some(level.iter().flat_map(|&node| tree.children(node)).collect::<Vec<_>>())
+            .filter(|next| !next.is_empty())
+    });
+    if levels.nth(MAX_DEPTH + 1).is_some() {
+        return Err(limits::too_deep());
+    }
+    let links = |selector| {
+        let nodes = tree.query_selector_all(tree.root(), selector);
+        nodes.into_iter().filter_map(|node| tree.get_attribute(node, "href"))
+    };
+    let licence = LICENCE_LINKS.into_iter().flat_map(links).find_map(|link| licence_of_link(&link));
+    let url = links("link[rel~=canonical]").find(|link| link.starts_with("http"));
+
+    let options = Options::default()
+        .with_fallback(true)
+        .with_exclude_comments(true)
+        .with_html_date_mode(HtmlDateMode::Disabled);
+    let content = trafilatura::extract_document(tree, &options)
+        .map_or_else(|_| String::new(), |found| found.content_html);
+    let (content, mut text) = (Tree::parse(&content), String::new());
+    write_text(&content, content.root(), false, &mut text);
+    let lines: Vec<_> = text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
+    if lines.is_empty() {
+        return Err(refusal("no-main-text", "the page has no text, or only menus"));
+    }
+    let mut document = Document::named(field, lines.join("\n"));
+    for (name, value) in [("url", url), ("license", licence)] {
+        value.into_iter().for_each(|value| document.set(name, &value.into()));
+    }
+    Ok(document)
+}
+
+fn write_text(tree: &Tree, node: NodeId, verbatim: bool, out: &mut String) {
+    if tree.is_text(node) {
+        for character in tree.text_content(node).chars() {
+            match character {
+                _ if verbatim || !character.is_ascii_whitespace() && character != '\u{a0}' => {
+                    out.push(character)
+                }
+                _ if out.is_empty() || out.ends_with([' ', '\n']) => {}
+                _ => out.push(' '),
+            }
+        }
+        return;
+    }
+    let tag = tree.tag_name(node);
+    let in_cell = || {
+        std::iter::successors(tree.parent(node), |&node| tree.parent(node))
+            .take(2)
+            .any(|above| matches!(tree.tag_name(above), "td" | "th"))
+    };
+    let edge = match tag {
+        "p" | "div" if in_cell() => " ",
+        _ if BLOCKS.contains(&tag) => "\n",
+        _ => "",
+    };
+    let mark = |out: &mut String| {
+        out.push_str(if edge == " " && (out.is_empty() || out.ends_with([' ', '\n'])) { "" } else { edge })
+    };
+    mark(out);
+    if matches!(tag, "td" | "th") && tree.prev_element_sibling(node).is_some() {
+        out.push_str(if out.ends_with(' ') { "| " } else { " | " });
+    }
+    for child in tree.child_nodes(node) {
+        write_text(tree, child, verbatim || tag == "pre", out);
+    }
+    mark(out);
+}

@@ -1,0 +1,246 @@
+//! What a job did, as `report.json` holds it. It has no time, host or absolute path.
+
+mod page;
+mod tally;
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+pub(crate) use tally::{SAMPLES_A_RULE, Scrubber, Tally};
+use tokenloom_data::internal::read_text;
+use tokenloom_data::{Result, error};
+
+use crate::Stage;
+
+const FORMAT: u32 = 1;
+/// The language of a document that no stage identified.
+const UNIDENTIFIED: &str = "unidentified";
+
+/// The account of a job: `input` is `kept` plus `dropped`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The version of this layout.
+    pub format: u32,
+    /// A hash of the settings, and of the inputs' names and sizes.
+    pub plan: String,
+    /// The records and pages that came in.
+    pub input: u64,
+    /// Those in `kept/`.
+    pub kept: u64,
+    /// Those in `rejected/`.
+    pub dropped: u64,
+    /// What deserves a look, such as a rule that removed over half of a source.
+    pub warnings: Vec<String>,
+    /// The funnel, from reading on.
+    pub stages: Vec<StageReport>,
+    /// By the language that the `language` or `quality` stage found.
+    pub languages: BTreeMap<String, GroupReport>,
+    /// By input file. Files that are one document each count under their folder.
+    pub inputs: BTreeMap<String, GroupReport>,
+    /// A histogram of lengths.
+    pub lengths: Vec<LengthCounts>,
+    /// The ten largest clusters of each stage that deduplicates.
+    pub clusters: Vec<Cluster>,
+    /// The first three rejects of each rule.
+    pub samples: Vec<Sample>,
+}
+
+/// What one stage did.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct StageReport {
+    /// The stage.
+    pub stage: Stage,
+    /// The documents that reached it.
+    pub input: u64,
+    /// Those that it let through.
+    pub kept: u64,
+    /// Those that it dropped.
+    pub dropped: u64,
+    /// The size in UTF-8 of the text that it let through.
+    pub kept_bytes: u64,
+    /// The documents that each of its rules dropped.
+    pub reasons: BTreeMap<String, u64>,
+    /// What else it counted, such as `edited` and `unjudged` documents, or each `email` that it replaced.
+    pub counts: BTreeMap<String, u64>,
+    /// For a stage that deduplicates, the size of its largest cluster. It is 1 if there are no copies.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub largest_cluster: Option<u64>,
+}
+
+/// What became of the documents of one language or input.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct GroupReport {
+    /// How many there were.
+    pub input: u64,
+    /// How many were kept.
+    pub kept: u64,
+    /// How many were dropped.
+    pub dropped: u64,
+    /// How many each rule dropped, by `stage/reason`.
+    pub reasons: BTreeMap<String, u64>,
+}
+
+/// The documents whose length lies in one range.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct LengthCounts {
+    /// The least length, in code points.
+    pub min_chars: u64,
+    /// The greatest.
+    pub max_chars: u64,
+    /// As they were read.
+    pub input: u64,
+    /// As they were kept.
+    pub kept: u64,
+}
+
+/// A text or paragraph, and its copies.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Cluster {
+    /// The stage that found it.
+    pub stage: Stage,
+    /// The documents in it, with the first.
+    pub size: u64,
+    /// The first, which stays.
+    pub first: String,
+    /// The start of the text.
+    pub text: String,
+}
+
+/// One document that was dropped.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Sample {
+    /// The stage that dropped it.
+    pub stage: Stage,
+    /// The rule.
+    pub reason: String,
+    /// What was measured or matched.
+    pub detail: String,
+    /// The earlier document that it repeats.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duplicate_of: Option<String>,
+    /// Its file and line, and its id or URL.
+    pub source: String,
+    /// The start of its text.
+    pub text: String,
+}
+
+impl Report {
+    /// Reads a `report.json`.
+    pub fn load(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        serde_json::from_str(&read_text(path)?)
+            .map_err(|cause| error!(Input, "{} is no curation report: {cause}", path.display()))
+    }
+
+    pub(crate) fn new(
+        mut tally: Tally,
+        plan: &str,
+        stages: &[Stage],
+        scrubber: &Scrubber,
+        mut warnings: Vec<String>,
+    ) -> Self {
+        let stages: Vec<_> = [Stage::Reading].iter().chain(stages).copied().collect();
+        let place = |stage| stages.iter().position(|&other| other == stage);
+        tally.samples.sort_by_key(|sample| (place(sample.stage), sample.reason.clone()));
+        tally.clusters.sort_by_key(|(_, cluster)| place(cluster.stage));
+
+        let (mut languages, mut inputs) = <(BTreeMap<_, GroupReport>, BTreeMap<_, GroupReport>)>::default();
+        for (end, &count) in &tally.ends.0 {
+            let language = end.language.as_deref().unwrap_or(UNIDENTIFIED);
+            for group in [
+                languages.entry(language.to_owned()).or_default(),
+                inputs.entry(scrubber.show(&end.group)).or_default(),
+            ] {
+                group.input += count;
+                *if end.dropped_by.is_some() { &mut group.dropped } else { &mut group.kept } += count;
+                if let Some((stage, reason)) = &end.dropped_by {
+                    *group.reasons.entry(format!("{stage}/{reason}")).or_default() += count;
+                }
+            }
+        }
+        let named = languages
+            .iter()
+            .filter(|(code, _)| *code != UNIDENTIFIED)
+            .map(|(code, group)| (format!("the language {code}"), group, true));
+        for (name, group, is_language) in
+            inputs.iter().map(|(name, group)| (name.clone(), group, false)).chain(named)
+        {
+            // Dropping a whole language is what a language filter is for.
+            let heavy = group.reasons.iter().filter(|(rule, count)| {
+                **count * 2 > group.input && !(is_language && rule.starts_with("language/"))
+            });
+            warnings.extend(heavy.map(|(rule, count)| {
+                format!("{rule} removed over half of {name}: {count} of {} documents", group.input)
+            }));
+        }
+
+        let (input, kept) = (tally.read_lengths.0.values().sum(), tally.kept_lengths.0.values().sum());
+        if kept == 0 {
+            warnings.insert(0, "no document was kept".into());
+        }
+        let mut alive = input;
+        let funnel = stages.iter().map(|&stage| StageReport::new(stage, &mut alive, &tally)).collect();
+        Self {
+            format: FORMAT,
+            plan: plan.into(),
+            input,
+            kept,
+            dropped: inputs.values().map(|group| group.dropped).sum(),
+            warnings,
+            stages: funnel,
+            languages,
+            inputs,
+            lengths: lengths(&tally),
+            clusters: tally.clusters.into_iter().map(|(_, cluster)| cluster).collect(),
+            samples: tally.samples,
+        }
+    }
+}
+
+impl StageReport {
+    fn new(stage: Stage, alive: &mut u64, tally: &Tally) -> Self {
+        let mut reasons = BTreeMap::new();
+        for (end, count) in &tally.ends.0 {
+            if let Some((_, reason)) = end.dropped_by.as_ref().filter(|rule| rule.0 == stage) {
+                *reasons.entry(reason.to_string()).or_default() += count;
+            }
+        }
+        let (input, dropped) = (*alive, reasons.values().sum());
+        *alive -= dropped;
+        let counts = tally.notes.0.iter().filter(|((other, _), _)| *other == stage);
+        let sizes = tally
+            .clusters
+            .iter()
+            .filter(|(_, cluster)| cluster.stage == stage)
+            .map(|(_, cluster)| cluster.size);
+        Self {
+            stage,
+            input,
+            kept: *alive,
+            dropped,
+            kept_bytes: tally.text_bytes.0.get(&stage).copied().unwrap_or(0),
+            reasons,
+            counts: counts.map(|((_, name), count)| (name.to_string(), *count)).collect(),
+            largest_cluster: stage.is_global().then(|| sizes.max().unwrap_or(input.min(1))),
+        }
+    }
+}
+
+fn lengths(tally: &Tally) -> Vec<LengthCounts> {
+    let (read, kept) = (&tally.read_lengths.0, &tally.kept_lengths.0);
+    let all = || read.keys().chain(kept.keys()).copied();
+    let counts = |bits: u32| LengthCounts {
+        min_chars: (1 << bits) / 2,
+        max_chars: (1 << bits) - 1,
+        input: read.get(&bits).copied().unwrap_or(0),
+        kept: kept.get(&bits).copied().unwrap_or(0),
+    };
+    (all().min().unwrap_or(0)..=all().max().unwrap_or(0)).map(counts).collect()
+}

@@ -1,0 +1,184 @@
+//! The counts of a batch, a task or a job. Adding them in input order gives the same for any split of the work.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use tokenloom_data::Result;
+
+use super::{Cluster, Sample};
+use crate::dedup::{Id, Largest};
+use crate::stage::Notes;
+use crate::stages::Pii;
+use crate::text::excerpt;
+use crate::{CurateConfig, Document, PiiConfig, Rejection, Stage};
+
+pub const SAMPLES_A_RULE: usize = 3;
+const EXCERPT_CHARS: usize = 300;
+
+type Name = Cow<'static, str>;
+
+/// JSON has only strings for keys, so these are stored as pairs.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(from = "Vec<(K, u64)>", into = "Vec<(K, u64)>")]
+pub struct Counts<K: Ord + Clone>(pub BTreeMap<K, u64>);
+
+impl<K: Ord + Clone> Counts<K> {
+    fn add(&mut self, key: K, count: u64) {
+        *self.0.entry(key).or_default() += count;
+    }
+
+    fn merge(&mut self, later: Self) {
+        later.0.into_iter().for_each(|(key, count)| self.add(key, count));
+    }
+}
+
+impl<K: Ord + Clone> Default for Counts<K> {
+    fn default() -> Self {
+        Self(BTreeMap::new())
+    }
+}
+
+impl<K: Ord + Clone> From<Vec<(K, u64)>> for Counts<K> {
+    fn from(pairs: Vec<(K, u64)>) -> Self {
+        Self(pairs.into_iter().collect())
+    }
+}
+
+impl<K: Ord + Clone> From<Counts<K>> for Vec<(K, u64)> {
+    fn from(counts: Counts<K>) -> Self {
+        counts.0.into_iter().collect()
+    }
+}
+
+/// What became of a document.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct End {
+    pub group: String,
+    pub language: Option<String>,
+    pub dropped_by: Option<(Stage, Name)>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Tally {
+    pub ends: Counts<End>,
+    pub notes: Counts<(Stage, Name)>,
+    /// The text that each stage let through.
+    pub text_bytes: Counts<Stage>,
+    /// By the number of bits in a text's length.
+    pub read_lengths: Counts<u32>,
+    pub kept_lengths: Counts<u32>,
+    pub samples: Vec<Sample>,
+    /// Each with what orders it among others of its size.
+    pub clusters: Vec<((Id, u64), Cluster)>,
+    /// The sizes of a task's files.
+    pub alive_bytes: u64,
+    pub rejected_bytes: u64,
+}
+
+fn length_bits(text: &str) -> u32 {
+    usize::BITS - text.chars().count().leading_zeros()
+}
+
+impl Tally {
+    pub fn read(&mut self, text: &str) {
+        self.read_lengths.add(length_bits(text), 1);
+    }
+
+    pub fn note(&mut self, stage: Stage, name: &'static str, count: u64) {
+        if count > 0 {
+            self.notes.add((stage, name.into()), count);
+        }
+    }
+
+    /// Takes a stage's notes, and the document if the stage let it through.
+    pub fn stage(&mut self, stage: Stage, notes: &mut Notes, passed: Option<&Document>) {
+        notes.0.drain(..).for_each(|(name, count)| self.note(stage, name, count));
+        self.text_bytes.add(stage, passed.map_or(0, |document| document.text.len() as u64));
+    }
+
+    pub fn end(&mut self, group: String, document: &Document, rejection: Option<&Rejection>) {
+        let dropped_by = rejection.map(|rejection| (rejection.stage, rejection.reason.into()));
+        self.ends.add(End { group, language: document.language.clone(), dropped_by }, 1);
+        if rejection.is_none() {
+            self.kept_lengths.add(length_bits(&document.text), 1);
+        }
+    }
+
+    pub fn add(&mut self, later: Self) {
+        self.ends.merge(later.ends);
+        self.notes.merge(later.notes);
+        self.text_bytes.merge(later.text_bytes);
+        self.read_lengths.merge(later.read_lengths);
+        self.kept_lengths.merge(later.kept_lengths);
+        self.alive_bytes += later.alive_bytes;
+        self.rejected_bytes += later.rejected_bytes;
+        for sample in later.samples {
+            let alike = self
+                .samples
+                .iter()
+                .filter(|other| other.stage == sample.stage && other.reason == sample.reason);
+            if alike.count() < SAMPLES_A_RULE {
+                self.samples.push(sample);
+            }
+        }
+        for (order, cluster) in later.clusters {
+            let rank = |order, cluster: &Cluster| (cluster.stage, std::cmp::Reverse(cluster.size), order);
+            let (stage, place) = (
+                cluster.stage,
+                self.clusters.partition_point(|other| rank(other.0, &other.1) < rank(order, &cluster)),
+            );
+            self.clusters.insert(place, (order, cluster));
+            let mut count = 0;
+            self.clusters.retain(|(_, other)| {
+                count += usize::from(other.stage == stage);
+                other.stage != stage || count <= Largest::KEPT
+            });
+        }
+    }
+}
+
+/// The one way by which users' text gets into a report. In a job with the `pii` stage it replaces what that
+/// stage would, since a document that was dropped earlier may hold the same secret as one that was kept.
+pub struct Scrubber(Option<Pii>);
+
+impl Scrubber {
+    pub fn new(config: &CurateConfig) -> Result<Self> {
+        config.stages.contains(&Stage::Pii).then(|| Pii::new(&PiiConfig::default())).transpose().map(Self)
+    }
+
+    /// The text is cut only afterwards, since half a secret would not be known for one.
+    pub fn show(&self, text: &str) -> String {
+        let replaced = self.0.as_ref().and_then(|pii| pii.replace(text, &mut Notes::default()));
+        excerpt(replaced.as_deref().unwrap_or(text), EXCERPT_CHARS)
+    }
+
+    pub fn sample(&self, rejection: &Rejection, source: &str, text: &str) -> Sample {
+        Sample {
+            stage: rejection.stage,
+            reason: rejection.reason.into(),
+            detail: self.show(&rejection.detail),
+            duplicate_of: rejection.duplicate_of.as_deref().map(|name| self.show(name)),
+            source: self.show(source),
+            text: self.show(text),
+        }
+    }
+
+    /// `text` is all of `whole`, or one paragraph of it.
+    pub fn cluster(&self, stage: Stage, size: u64, first: &str, text: &str, whole: &str) -> Cluster {
+        // A line from the middle of a private key is a secret only in its place.
+        let in_place = self
+            .0
+            .as_ref()
+            .filter(|_| text.len() < whole.len())
+            .and_then(|pii| pii.replace(whole, &mut Notes::default()));
+        let shown = self.show(text);
+        let is_hidden = in_place.is_some_and(|whole| !whole.contains(shown.trim_end_matches('…')));
+        Cluster {
+            stage,
+            size,
+            first: self.show(first),
+            text: if is_hidden { "<PRIVATE_KEY>".into() } else { shown },
+        }
+    }
+}
