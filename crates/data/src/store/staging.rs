@@ -140,7 +140,7 @@ impl Staging {
         let wanted: std::collections::BTreeSet<String> = manifest
             .shards
             .iter()
-            .flat_map(|shard| ShardEntry::EXTENSIONS.map(|extension| format!("{}.{extension}", shard.name)))
+            .flat_map(|shard| shard.files().map(move |(extension, _)| format!("{}.{extension}", shard.name)))
             .chain(manifest.tokenizer_files().cloned())
             .collect();
         for name in names_in(&self.out)? {
