@@ -23,31 +23,32 @@ from benches.report import Figure, number, speedup
 from benches.workbench import Workbench
 from tools.toolchain import crate_folder
 
-SMOLLM2 = "hf:HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHATGLM3 = "tokenizers/chatglm3-6b"
 
 
-def _race(bench: Workbench, corpus: Path, tokenizer: str, peer: str, source: object, *flags: str) -> list[Series]:
+def _ours(bench: Workbench, corpus: Path, tokenizer: object, special: str = "parse") -> Callable[[], Sample]:
     out = bench.scratch / "out"
+    command = [bench.tokenloom, "prepare", corpus, "--tokenizer", tokenizer, "--no-eos", "--special", special]
 
-    def ours() -> Sample:
-        command = [bench.tokenloom, "prepare", corpus, "--tokenizer", tokenizer, "--no-eos", *flags, "--out", out]
-        sample = run(command, watch_memory=True)
+    def whole_process() -> Sample:
+        sample = run([*command, "--out", out], watch_memory=True)
         sample["output"] = zlib.crc32(b"".join(shard.read_bytes() for shard in sorted(out.glob("*.bin"))))
         shutil.rmtree(out)
         return sample
 
-    # The first use fetches a hub model's files.
-    run([bench.tokenloom, "encode", "--tokenizer", tokenizer, "--text", "hi"])
-    theirs = partial(self_timed, [sys.executable, "-P", "-m", "benches.tokenizers", peer, source, corpus, out])
-    results = race({"tokenloom": ours, peer: theirs}, bench.rounds)
-    require_agreement(*results)
-    return results
+    return whole_process
+
+
+def _race(bench: Workbench, ours: Callable[[], Sample], peer: str, source: object, corpus: Path) -> list[Series]:
+    command = [sys.executable, "-P", "-m", "benches.tokenizers", peer, source, corpus, bench.scratch / "out.bin"]
+    return race({"tokenloom": ours, peer: partial(self_timed, command)}, bench.rounds)
 
 
 def prepare(bench: Workbench) -> Iterator[Figure]:
     for corpus in bench.corpora:
-        ours, peer = _race(bench, corpus, "gpt2", "gigatoken", "hf:openai-community/gpt2", "--special=parse")
+        ours, peer = _race(bench, _ours(bench, corpus, "gpt2"), "gigatoken", "hf:openai-community/gpt2", corpus)
+        require_agreement(ours, peer)
         yield speedup(f"prepare {corpus.name}, GPT-2", 2, ours, peer, note=f"{number(corpus.stat().st_size / 1e6)} MB")
         ours_mb, peer_mb = ours.largest("private_mb"), peer["loaded_mb"] + peer["memory_mb"]
         detail = f"tokenloom {number(ours_mb)} MB private, gigatoken {number(peer_mb)} MB at its peak"
@@ -56,14 +57,30 @@ def prepare(bench: Workbench) -> Iterator[Figure]:
 
 def tokenizers(bench: Workbench) -> Iterator[Figure]:
     ranks = crate_folder("tiktoken-rs") / "assets"
-    for name, tokenizer, source, target in [
-        ("cl100k", "cl100k", ranks / "cl100k_base.tiktoken", 1.5),
-        ("o200k", "o200k", ranks / "o200k_base.tiktoken", 1.5),
-        ("SmolLM2", SMOLLM2, SMOLLM2, 1),
-    ]:
+    for name in ("cl100k", "o200k"):
         for corpus in bench.corpora:
-            results = _race(bench, corpus, tokenizer, "gigatoken", source, "--special=parse")
-            yield speedup(f"prepare {corpus.name}, {name}", target, *results)
+            results = _race(bench, _ours(bench, corpus, name), "gigatoken", ranks / f"{name}_base.tiktoken", corpus)
+            require_agreement(*results)
+            yield speedup(f"prepare {corpus.name}, {name}", 1.5, *results)
+
+
+def smollm2(bench: Workbench) -> Iterator[Figure]:
+    """gigatoken refuses SmolLM2's rule for digits, and its lack of some bytes. So it gets the same vocabulary
+    with GPT-2's split and those bytes, and is checked against our ids for that file. We are timed on the real one.
+    """
+    from huggingface_hub import hf_hub_download
+    from tokenizers.pre_tokenizers import ByteLevel
+
+    real = Path(hf_hub_download(SMOLLM2, "tokenizer.json"))
+    file = json.loads(real.read_bytes())
+    file["pre_tokenizer"], vocab = file["pre_tokenizer"]["pretokenizers"][-1], file["model"]["vocab"]
+    for byte in sorted(ByteLevel.alphabet()):
+        vocab.setdefault(byte, len(vocab))
+    (stand_in := bench.scratch / "smollm2.json").write_text(json.dumps(file))
+    for corpus in bench.corpora:
+        ours, peer = _race(bench, _ours(bench, corpus, real), "gigatoken", stand_in, corpus)
+        require_agreement(Series("tokenloom", [_ours(bench, corpus, stand_in)()]), peer)
+        yield speedup(f"prepare {corpus.name}, SmolLM2", 1, ours, peer)
 
 
 def chatglm3(bench: Workbench) -> Iterator[Figure]:
@@ -71,13 +88,17 @@ def chatglm3(bench: Workbench) -> Iterator[Figure]:
     if not folder.is_dir():
         raise BenchError(f"ChatGLM3's files may not be shipped; put them in $TOKENLOOM_TEST_DATA/{CHATGLM3}")
     for corpus in bench.corpora:
-        results = _race(bench, corpus, str(folder), "sentencepiece", folder / "tokenizer.model")
+        results = _race(
+            bench, _ours(bench, corpus, folder, "text"), "sentencepiece", folder / "tokenizer.model", corpus
+        )
+        require_agreement(*results)
         yield speedup(f"prepare {corpus.name}, ChatGLM3", 5, *results)
 
 
 JOBS: dict[str, Callable[[Workbench], Iterator[Figure]]] = {
     "prepare": prepare,
     "tokenizers": tokenizers,
+    "smollm2": smollm2,
     "chatglm3": chatglm3,
 }
 
@@ -86,15 +107,11 @@ def _gigatoken(source: str, corpus: str) -> Callable[[], NDArray[Any]]:
     import awkward
     import gigatoken
     from huggingface_hub import hf_hub_download
-    from tokenizers.pre_tokenizers import ByteLevel
 
     if source.startswith("hf:"):
-        file = json.loads(Path(hf_hub_download(source.removeprefix("hf:"), "tokenizer.json")).read_bytes())
-        # gigatoken refuses a vocabulary that lacks some bytes, as SmolLM2's does. No merge uses those.
-        vocab = file["model"]["vocab"]
-        for byte in sorted(ByteLevel.alphabet()):
-            vocab.setdefault(byte, len(vocab))
-        tokenizer = gigatoken.Tokenizer.from_json(json.dumps(file))
+        tokenizer = gigatoken.Tokenizer(hf_hub_download(source.removeprefix("hf:"), "tokenizer.json"))
+    elif source.endswith(".json"):
+        tokenizer = gigatoken.Tokenizer(source)
     else:
         tokenizer = gigatoken.Tokenizer.from_tiktoken(source)
     records = gigatoken.JsonlFileSource([corpus], field="text")
@@ -110,9 +127,8 @@ def _sentencepiece(source: str, corpus: str) -> Callable[[], NDArray[Any]]:
     def work() -> NDArray[Any]:
         with Path(corpus).open(encoding="utf-8") as lines:
             texts = [json.loads(line)["text"] for line in lines]
-        return np.fromiter(
-            chain.from_iterable(model.encode(texts, num_threads=len(os.sched_getaffinity(0)))), np.uint16
-        )
+        documents = model.encode(texts, num_threads=len(os.sched_getaffinity(0)))
+        return np.fromiter(chain.from_iterable(documents), np.uint16)
 
     return work
 

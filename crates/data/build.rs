@@ -78,6 +78,11 @@ fn write_vocabulary(name: &str, source: &CoreBPE, count: u32) -> Outcome<()> {
         )+};
     }
     write_fields!(spellings.bytes, spellings.offsets);
-    write_fields!(tables.ids, tables.byte_pairs, tables.pairs, tables.shapes, tables.spans);
-    Ok(())
+    write_fields!(tables.byte_pairs, tables.shapes, tables.spans);
+    let entries = tables.pairs.iter().flat_map(|bucket| bucket.0);
+    write(&format!("{name}.pairs"), &entries.flat_map(u64::to_le_bytes).collect::<Vec<_>>())?;
+    write(
+        &format!("{name}.byte_ids"),
+        &tables.ids[..256].iter().flat_map(|id| id.to_le_bytes()).collect::<Vec<_>>(),
+    )
 }

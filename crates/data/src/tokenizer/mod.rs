@@ -40,7 +40,7 @@ pub type TokenId = u32;
 /// A table that the build script wrote, as a slice of its numbers.
 macro_rules! built {
     ($($name:expr),+) => {{
-        #[repr(C, align(8))]
+        #[repr(C, align(64))]
         struct Aligned<T: ?Sized>(T);
         static BYTES: &Aligned<[u8]> = &Aligned(*include_bytes!(concat!(env!("OUT_DIR"), "/", $($name),+)));
         bytemuck::cast_slice(&BYTES.0)

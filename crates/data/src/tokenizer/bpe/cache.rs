@@ -4,7 +4,10 @@
 //! more bytes. Two such entries fill a cache line, the more recently used first. Longer words, and
 //! those with many tokens, go to a hash map. Together they stay near 20 MB, whatever the text.
 
-use foldhash::HashMap;
+use std::hash::BuildHasher;
+
+use foldhash::fast::RandomState;
+use hashbrown::HashTable;
 use memmap2::MmapMut;
 
 use super::Id;
@@ -89,26 +92,43 @@ impl ShortWords {
 /// The words that do not fit a line. It starts afresh when it is full.
 #[derive(Default)]
 pub struct LongWords<T> {
-    words: HashMap<Box<[u8]>, Box<[T]>>,
-    held_bytes: usize,
+    /// Where each word's entry starts in `arena`.
+    entries: HashTable<u32>,
+    /// An entry is the word's length in bytes, the number of its ids, its ids, and then its bytes.
+    arena: Vec<T>,
+    hasher: RandomState,
 }
 
 impl<T: Id> LongWords<T> {
     #[inline(always)]
     pub fn get(&self, word: &[u8]) -> Option<&[T]> {
-        self.words.get(word).map(AsRef::as_ref)
+        let at = self.entries.find(self.hasher.hash_one(word), |&at| entry(&self.arena, at).0 == word)?;
+        Some(entry(&self.arena, *at).1)
     }
 
-    pub fn insert(&mut self, word: &[u8], ids: &[T]) {
-        const OVERHEAD_BYTES: usize = 96;
+    pub fn insert(&mut self, word: &[u8], ids: impl ExactSizeIterator<Item = T>) {
         if word.len() > LONGEST_CACHED_BYTES {
             return;
         }
-        if self.held_bytes > LONG_WORDS_BYTES {
-            self.words.clear();
-            self.held_bytes = 0;
+        let Self { entries, arena, hasher } = self;
+        if size_of_val(&arena[..]) > LONG_WORDS_BYTES {
+            entries.clear();
+            arena.clear();
         }
-        self.held_bytes += word.len() + size_of_val(ids) + OVERHEAD_BYTES;
-        self.words.insert(word.into(), ids.into());
+        let at = arena.len() as u32;
+        arena.extend([word.len(), ids.len()].map(|count| T::narrow(count as u32)));
+        arena.extend(ids);
+        let text = arena.len();
+        arena.resize(text + word.len().div_ceil(size_of::<T>()), T::default());
+        bytemuck::cast_slice_mut(&mut arena[text..])[..word.len()].copy_from_slice(word);
+        entries.insert_unique(hasher.hash_one(word), at, |&at| hasher.hash_one(entry(arena, at).0));
     }
+}
+
+#[inline(always)]
+fn entry<T: Id>(arena: &[T], at: u32) -> (&[u8], &[T]) {
+    let entry = &arena[at as usize..];
+    let [length, count] = [entry[0], entry[1]].map(|number| number.into() as usize);
+    let (ids, text) = entry[2..].split_at(count);
+    (&bytemuck::cast_slice(text)[..length], ids)
 }

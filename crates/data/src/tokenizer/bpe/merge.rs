@@ -1,63 +1,142 @@
 //! Byte-pair merging of one word: always the lowest-ranked pair, and the leftmost of equals.
 
-use std::{cmp::Reverse, collections::BinaryHeap};
+use std::{cmp::Reverse, collections::BinaryHeap, hint::select_unpredictable};
 
-use super::tables::{NO_MERGE, Tables};
+use super::tables::{NO_MERGE, NO_PAIR, Tables, pair_key};
 
-/// Appends the symbols of `word`, which is not empty, to `symbols`.
+/// The most words that [`merge_together`] takes, and the longest.
+pub const LANES: usize = 16;
+pub const LANE_BYTES: usize = 32;
+
+const PLACE_BITS: u32 = 6;
+const SPENT: u32 = NO_MERGE << PLACE_BITS;
+
+/// Appends the symbols of `word` to `symbols`.
 #[inline(always)]
 pub fn merge(tables: &Tables, word: &[u8], symbols: &mut Vec<u32>) {
-    if word.len() <= 16 {
-        return by_scan::<16>(tables, word, symbols);
-    }
     for part in word.chunk_by(|&first, &second| tables.joinable(first, second)) {
-        match part.len() {
-            1 => symbols.push(part[0].into()),
-            2..=64 => by_scan::<64>(tables, part, symbols),
-            _ => by_heap(tables, part, symbols),
+        if part.len() > 64 {
+            by_heap(tables, part, symbols);
+            continue;
         }
+        let mut scan = Scan::<64>::EMPTY;
+        scan.start(tables, part);
+        while scan.merge_best(tables) {
+            scan.look_up(tables);
+        }
+        scan.append_to(symbols);
     }
 }
 
-/// For words of up to `N` bytes. Each round is one vector minimum over keys of (rank, place).
+/// Merges short words side by side, and calls `visit` with the index and symbols of each.
+///
+/// A merge mostly waits for its look-ups to come from memory. Taking turns, the words wait together.
 #[inline(always)]
-fn by_scan<const N: usize>(tables: &Tables, word: &[u8], symbols: &mut Vec<u32>) {
-    const PLACE_BITS: u32 = 6;
-    const SPENT: u32 = NO_MERGE << PLACE_BITS;
-    let key = |merged: u32, place: usize| merged << PLACE_BITS | place as u32;
+pub fn merge_together<'a>(
+    tables: &Tables,
+    words: impl Iterator<Item = &'a [u8]>,
+    Lanes(lanes, symbols): &mut Lanes,
+    mut visit: impl FnMut(usize, &mut [u32]),
+) {
+    let mut count = 0;
+    for (lane, word) in lanes.iter_mut().zip(words) {
+        lane.start(tables, word);
+        count += 1;
+    }
+    let each = |mut bits: u32| {
+        std::iter::from_fn(move || {
+            let index = (bits != 0).then(|| bits.trailing_zeros() as usize % LANES);
+            bits &= bits.wrapping_sub(1);
+            index
+        })
+    };
+    let mut busy = (1_u32 << count) - 1;
+    while busy != 0 {
+        for index in each(busy) {
+            busy ^= u32::from(!lanes[index].merge_best(tables)) << index;
+        }
+        for index in each(busy) {
+            lanes[index].look_up(tables);
+        }
+    }
+    for (index, lane) in lanes[..count].iter().enumerate() {
+        symbols.clear();
+        lane.append_to(symbols);
+        visit(index, symbols);
+    }
+}
 
-    let (mut tokens, mut keys) = ([0; N], [SPENT; N]);
-    for (token, &byte) in tokens.iter_mut().zip(word) {
-        *token = byte.into();
+/// The room that [`merge_together`] works in.
+pub struct Lanes([Scan<LANE_BYTES>; LANES], Vec<u32>);
+
+impl Default for Lanes {
+    fn default() -> Self {
+        Self([Scan::EMPTY; LANES], Vec::new())
     }
-    for (place, pair) in word.windows(2).enumerate() {
-        keys[place] = key(tables.merged_bytes(pair[0], pair[1]), place);
+}
+
+/// A word of up to `N` bytes, part merged. Each round is one vector minimum over keys of (rank, place).
+struct Scan<const N: usize> {
+    tokens: [u32; N],
+    keys: [u32; N],
+    /// Bit i is set while a token starts at byte i.
+    starts: u64,
+    /// The two pairs that the last merge made, each with its place.
+    unranked: [(u64, usize); 2],
+}
+
+impl<const N: usize> Scan<N> {
+    const EMPTY: Self = Self { tokens: [0; N], keys: [SPENT; N], starts: 0, unranked: [(0, 0); 2] };
+
+    #[inline(always)]
+    fn start(&mut self, tables: &Tables, word: &[u8]) {
+        self.keys = [SPENT; N];
+        self.tokens[0] = word[0].into();
+        for (place, pair) in word.windows(2).enumerate() {
+            self.tokens[(place + 1) % N] = pair[1].into();
+            self.keys[place % N] = tables.merged_bytes(pair[0], pair[1]) << PLACE_BITS | place as u32;
+        }
+        self.starts = u64::MAX >> (64 - word.len());
     }
-    // Bit i is set while a token starts at byte i.
-    let mut starts = u64::MAX >> (64 - word.len());
-    loop {
-        let best = keys.iter().fold(SPENT, |best, &key| best.min(key));
+
+    /// Makes the best merge, if there is one, and asks for the memory that `look_up` will read.
+    #[inline(always)]
+    fn merge_best(&mut self, tables: &Tables) -> bool {
+        let best = self.keys.iter().fold(SPENT, |best, &key| best.min(key));
         if best >= SPENT {
-            break;
+            return false;
         }
         let (merged, left) = (best >> PLACE_BITS, best as usize % N);
-        let later = starts & (!1 << left);
-        let right = later.trailing_zeros() as usize;
-        starts &= !(1 << right);
-        tokens[left] = merged;
-        keys[right % N] = SPENT;
-        keys[left] = match later & (later - 1) {
-            0 => SPENT,
-            rest => key(tables.merged(merged, tokens[rest.trailing_zeros() as usize % N]), left),
-        };
-        if let Some(before) = (starts & !(u64::MAX << left)).checked_ilog2() {
-            let before = before as usize % N;
-            keys[before] = key(tables.merged(tokens[before], merged), before);
+        let later = self.starts & (!1 << left);
+        let right = later.trailing_zeros() as usize % N;
+        self.starts &= !(1 << right);
+        self.tokens[left] = merged;
+        self.keys[right] = SPENT;
+        // A neighbour that is missing is one that merges with nothing, so that no branch is needed.
+        let (earlier, later) = (self.starts & !(u64::MAX << left), later & (later - 1));
+        let (before, after) = ((earlier | 1).ilog2() as usize % N, later.trailing_zeros() as usize % N);
+        self.unranked = [
+            (select_unpredictable(earlier == 0, NO_PAIR, pair_key(self.tokens[before], merged)), before),
+            (select_unpredictable(later == 0, NO_PAIR, pair_key(merged, self.tokens[after])), left),
+        ];
+        self.unranked.iter().for_each(|&(pair, _)| tables.prefetch(pair));
+        true
+    }
+
+    #[inline(always)]
+    fn look_up(&mut self, tables: &Tables) {
+        for (pair, place) in self.unranked {
+            self.keys[place % N] = tables.merged(pair) << PLACE_BITS | place as u32;
         }
     }
-    while starts != 0 {
-        symbols.push(tokens[starts.trailing_zeros() as usize % N]);
-        starts &= starts - 1;
+
+    #[inline(always)]
+    fn append_to(&self, symbols: &mut Vec<u32>) {
+        let mut starts = self.starts;
+        while starts != 0 {
+            symbols.push(self.tokens[starts.trailing_zeros() as usize % N]);
+            starts &= starts - 1;
+        }
     }
 }
 
@@ -81,7 +160,7 @@ fn by_heap(tables: &Tables, word: &[u8], symbols: &mut Vec<u32>) {
         let right = left + lengths[left] as usize;
         if tokens[left] == ABSORBED
             || right >= word.len()
-            || tables.merged(tokens[left], tokens[right]) != merged
+            || tables.merged(pair_key(tokens[left], tokens[right])) != merged
         {
             continue;
         }
@@ -89,11 +168,11 @@ fn by_heap(tables: &Tables, word: &[u8], symbols: &mut Vec<u32>) {
         (tokens[left], tokens[right]) = (merged, ABSORBED);
         (lengths[left], lengths[end - 1]) = ((end - left) as u32, (end - left) as u32);
         if end < word.len() {
-            heap.extend(entry(tables.merged(merged, tokens[end]), left));
+            heap.extend(entry(tables.merged(pair_key(merged, tokens[end])), left));
         }
         if left > 0 {
             let before = left - lengths[left - 1] as usize;
-            heap.extend(entry(tables.merged(tokens[before], merged), before));
+            heap.extend(entry(tables.merged(pair_key(tokens[before], merged)), before));
         }
     }
     symbols.extend(tokens.into_iter().filter(|&token| token != ABSORBED));

@@ -5,9 +5,9 @@
 //! - Words are found from bit masks of 64 bytes, with no regex.
 //! - A word is also cut between characters that no token spans. Chinese then reaches the cache a few
 //!   characters at a time, where whole clauses would all be misses.
-//! - Words go in runs. One pass makes their keys and prefetches their cache lines, and a second
+//! - Words go in runs. One pass makes their keys and prefetches their cache lines, and the last
 //!   copies out their ids, 16 bytes every time, so that no branch depends on how many there are.
-//! - A miss is merged in registers ([`merge`]), from flat tables.
+//! - The misses of a run are merged side by side ([`merge`]), so that their look-ups overlap.
 #![allow(unsafe_code)]
 
 mod cache;
@@ -20,13 +20,20 @@ use std::sync::Arc;
 
 pub(super) use cache::LongWords;
 use cache::{KEY_BYTES, Key, Line, Packed, ShortWords};
+use merge::{LANE_BYTES, LANES, Lanes};
+use tables::prefetch;
 pub(super) use tables::{MAX_RANKS, Tables};
 
 use super::split::{BLOCK_BYTES, Block, BlockWork, Splitter};
 use super::{Id, Pattern};
 
+// SAFETY: a bucket is eight `u64`s with no padding, and any bits are a valid one.
+unsafe impl bytemuck::Zeroable for tables::Bucket {}
+// SAFETY: the same.
+unsafe impl bytemuck::Pod for tables::Bucket {}
+
 /// A run ends with the first block that takes it to this many words.
-const RUN_WORDS: usize = 192;
+const RUN_WORDS: usize = 384;
 const RUN_CAPACITY: usize = RUN_WORDS + BLOCK_BYTES + 1;
 
 /// An encoder with its caches, which writes ids of type `T`.
@@ -35,6 +42,8 @@ pub(super) struct Bpe<T> {
     misses: Misses<T>,
     starts: [usize; RUN_CAPACITY],
     keys: [(Key, usize); RUN_CAPACITY],
+    /// The words of the run that are in no line.
+    absent: [usize; RUN_CAPACITY],
 }
 
 /// What is needed for the words that are not first in their cache line.
@@ -42,6 +51,7 @@ struct Misses<T> {
     tables: Arc<Tables>,
     long: LongWords<T>,
     merged: Vec<u32>,
+    lanes: Lanes,
 }
 
 /// One call of [`Bpe::encode`].
@@ -60,8 +70,9 @@ impl<T: Id> BlockWork for Encoding<'_, T> {
 
 impl<T: Id> Bpe<T> {
     pub fn new(tables: Arc<Tables>) -> Box<Self> {
-        let misses = Misses { tables, long: LongWords::default(), merged: Vec::new() };
-        Box::new(Self { short: ShortWords::new(), misses, starts: [0; _], keys: [(0, 0); _] })
+        let misses =
+            Misses { tables, long: LongWords::default(), merged: Vec::new(), lanes: Lanes::default() };
+        Box::new(Self { short: ShortWords::new(), misses, starts: [0; _], keys: [(0, 0); _], absent: [0; _] })
     }
 
     /// Appends the tokens of `text` to `ids`.
@@ -131,6 +142,17 @@ impl<T: Id> Bpe<T> {
             prefetch(&lines[slot.1]);
         }
 
+        let mut count = 0;
+        for (index, &(key, line)) in keys.iter().enumerate() {
+            let line = &lines[line % lines.len()];
+            self.absent[count] = index;
+            count += usize::from((line[0] != key) & (line[2] != key));
+        }
+        let absent = self.absent[..count]
+            .iter()
+            .map(|&index| (keys[index].0, &text[starts[index]..starts[index + 1]]));
+        self.misses.learn(absent, lines);
+
         // A token takes at least one byte of text, and the last word's store may reach past its ids.
         ids.reserve(starts[words] - starts[0] + size_of::<Packed>());
         let mut length = ids.len();
@@ -166,24 +188,49 @@ impl<T: Id> Misses<T> {
             *line = [line[2], line[3], line[0], line[1]];
             return true;
         }
-        // Shorter words have too few bytes to overflow a line, so they are never among the long ones.
-        if word.len() * size_of::<T>() >= size_of::<Packed>()
-            && let Some(known) = self.long.get(word)
-        {
+        if let Some(known) = self.long.get(word) {
             ids.extend_from_slice(known);
             return false;
         }
         self.merge(word);
-        if word.len() < KEY_BYTES
-            && let Some(packed) = cache::pack::<T>(&self.merged)
-        {
-            *line = [key, packed, line[0], line[1]];
-            return true;
-        }
-        let first = ids.len();
         ids.extend(self.merged.iter().map(|&id| T::narrow(id)));
-        self.long.insert(word, &ids[first..]);
+        remember(line, &mut self.long, key, word, &self.merged);
         false
+    }
+
+    /// Merges into the caches those of `words` that are short and ordinary.
+    #[inline(always)]
+    fn learn<'a>(&mut self, mut words: impl Iterator<Item = (Key, &'a [u8])>, lines: &mut [Line]) {
+        let Self { tables, long, lanes, .. } = self;
+        let mut group: [(Key, &[u8]); LANES] = [(0, &[]); LANES];
+        loop {
+            let mut count = 0;
+            while count < LANES
+                && let Some((key, word)) = words.next()
+            {
+                // Shorter words have too few bytes to overflow a line, so they are never among the long ones.
+                let is_known =
+                    || word.len() * size_of::<T>() >= size_of::<Packed>() && long.get(word).is_some();
+                let line = &lines[cache::line_of(key)];
+                if word.len() <= LANE_BYTES && line[0] != key && !is_known() && tables.merges_plainly(word) {
+                    group[count] = (key, word);
+                    count += 1;
+                }
+            }
+            merge::merge_together(
+                tables,
+                group[..count].iter().map(|&(_, word)| word),
+                lanes,
+                |index, symbols| {
+                    symbols.iter_mut().for_each(|symbol| *symbol = tables.id(*symbol));
+                    let (key, word) = group[index];
+                    remember(&mut lines[cache::line_of(key)], long, key, word, symbols);
+                },
+            );
+            if count < LANES {
+                return;
+            }
+        }
     }
 
     /// Leaves the ids of `word` in `merged`.
@@ -194,16 +241,21 @@ impl<T: Id> Misses<T> {
         if let Some(&id) = tables.whole_words.get(word) {
             return self.merged.push(id);
         }
-        let kept: Vec<u8>;
-        let mut word = word;
-        if tables.lacks_bytes && word.iter().any(|&byte| tables.lacks(byte)) {
-            kept = word.iter().copied().filter(|&byte| !tables.lacks(byte)).collect();
-            word = &kept;
-        }
-        if !word.is_empty() {
+        if tables.lacks_bytes {
+            let kept: Vec<u8> = word.iter().copied().filter(|&byte| !tables.lacks(byte)).collect();
+            merge::merge(tables, &kept, &mut self.merged);
+        } else {
             merge::merge(tables, word, &mut self.merged);
         }
         self.merged.iter_mut().for_each(|symbol| *symbol = tables.id(*symbol));
+    }
+}
+
+#[inline(always)]
+fn remember<T: Id>(line: &mut Line, long: &mut LongWords<T>, key: Key, word: &[u8], ids: &[u32]) {
+    match cache::pack::<T>(ids).filter(|_| word.len() < KEY_BYTES) {
+        Some(packed) => *line = [key, packed, line[0], line[1]],
+        None => long.insert(word, ids.iter().map(|&id| T::narrow(id))),
     }
 }
 
@@ -234,15 +286,4 @@ fn padded(tail: &[u8]) -> [u8; KEY_BYTES] {
     let mut bytes = [0; KEY_BYTES];
     bytes[..tail.len()].copy_from_slice(tail);
     bytes
-}
-
-#[inline(always)]
-fn prefetch(line: &Line) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch reads nothing, and every x86-64 CPU has it.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(line.as_ptr().cast());
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = line;
 }

@@ -6,13 +6,15 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::merge::merge;
+use super::merge::{LANE_BYTES, LANES, Lanes, merge, merge_together};
 
 /// An entry of the pair table is the left, the right and the merged symbol, in this many bits each.
 const SYMBOL_BITS: u32 = 21;
 const VACANT: u64 = u64::MAX;
 /// Stands for the merged symbol of two that do not merge. It ranks after every other.
 pub const NO_MERGE: u32 = (1 << SYMBOL_BITS) - 1;
+/// The key of no pair.
+pub const NO_PAIR: u64 = (NO_MERGE as u64) << SYMBOL_BITS;
 pub const MAX_RANKS: usize = NO_MERGE as usize - 256;
 /// The id of a byte that the vocabulary lacks.
 const NO_ID: u32 = u32::MAX;
@@ -30,12 +32,19 @@ const SPAN_SHAPES: [u64; 9] = {
     shapes
 };
 
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+pub struct Bucket(pub [u64; 8]);
+
 pub struct Tables {
-    /// The id of each symbol.
+    /// The id of each symbol. With `first_merged_id`, only those of the bytes are needed.
     pub ids: Cow<'static, [u32]>,
+    /// In most vocabularies a merged token's id is its rank plus this, which saves a cache miss.
+    pub first_merged_id: Option<u32>,
     /// The merged symbol of two single bytes, which makes the first round of merging a plain look-up.
     pub byte_pairs: Cow<'static, [u32]>,
-    pub pairs: Cow<'static, [u64]>,
+    /// A hash table whose buckets are cache lines. One that is full runs over into the next.
+    pub pairs: Cow<'static, [Bucket]>,
     /// For two bytes, one bit for each of [`SPAN_SHAPES`] in which some token holds them side by side.
     pub shapes: Cow<'static, [u16]>,
     /// A hashed set of the bytes that tokens have around the start of a character outside ASCII.
@@ -60,8 +69,9 @@ impl Tables {
     ) -> Self {
         let mut tables = Self {
             ids: vec![NO_ID; 256 + ranks].into(),
+            first_merged_id: None,
             byte_pairs: vec![NO_MERGE; 1 << 16].into(),
-            pairs: vec![VACANT; (tokens.len() * 2 + 2).next_power_of_two()].into(),
+            pairs: vec![Bucket([VACANT; 8]); (tokens.len() / 4 + 1).next_power_of_two()].into(),
             shapes: vec![0; 1 << 16].into(),
             spans: vec![0; 1 << (SPAN_BITS - 6)].into(),
             whole_words: HashMap::new(),
@@ -77,20 +87,36 @@ impl Tables {
                 (0..=255).for_each(|other| tables.add_spans(&[other, lacking, other]));
             }
         }
-        let mut symbols = Vec::new();
-        for &(id, token) in longer {
-            symbols.clear();
-            merge(&tables, token, &mut symbols);
-            let rank = match symbols[..] {
-                [left, right] => rank_of(id, tables.id(left), tables.id(right)),
-                _ => None,
-            };
-            match rank {
-                Some(rank) => tables.add(token, id, pair_key(symbols[0], symbols[1]), 256 + rank),
-                None if whole_words => _ = tables.whole_words.insert(token.into(), id),
-                None => {}
+        // Tokens of one length do not depend on each other.
+        let (mut lanes, mut halves) = (Lanes::default(), [None; LANES]);
+        for group in
+            longer.chunk_by(|one, next| one.1.len() == next.1.len()).flat_map(|same| same.chunks(LANES))
+        {
+            let mut note =
+                |index: usize, symbols: &mut [u32]| halves[index] = <[u32; 2]>::try_from(symbols).ok();
+            if group[0].1.len() <= LANE_BYTES {
+                merge_together(&tables, group.iter().map(|&(_, token)| token), &mut lanes, note);
+            } else {
+                for (index, (_, token)) in group.iter().enumerate() {
+                    let mut symbols = Vec::new();
+                    merge(&tables, token, &mut symbols);
+                    note(index, &mut symbols);
+                }
+            }
+            for (&(id, token), halves) in group.iter().zip(halves) {
+                let rank = halves.and_then(|[left, right]| rank_of(id, tables.id(left), tables.id(right)));
+                match halves.zip(rank) {
+                    Some(([left, right], rank)) => tables.add(token, id, pair_key(left, right), 256 + rank),
+                    None if whole_words => _ = tables.whole_words.insert(token.into(), id),
+                    None => {}
+                }
             }
         }
+        let mut shifts = (0..)
+            .zip(&tables.ids[256..])
+            .filter(|(_, id)| **id != NO_ID)
+            .map(|(rank, id)| id.wrapping_sub(rank));
+        tables.first_merged_id = shifts.next().filter(|&first| shifts.all(|shift| shift == first));
         tables
     }
 
@@ -106,11 +132,13 @@ impl Tables {
             self.byte_pairs.to_mut()[byte_pair(first, second)] = symbol;
         }
         let pairs = self.pairs.to_mut();
-        let mut slot = home_slot(key, pairs.len());
-        while pairs[slot] != VACANT {
-            slot = (slot + 1) % pairs.len();
+        let home = home_bucket(key, pairs.len());
+        let (before, after) = pairs.split_at_mut(home);
+        if let Some(slot) =
+            after.iter_mut().chain(before).flat_map(|bucket| &mut bucket.0).find(|slot| **slot == VACANT)
+        {
+            *slot = key << SYMBOL_BITS | u64::from(symbol);
         }
-        pairs[slot] = key << SYMBOL_BITS | u64::from(symbol);
         self.add_spans(token);
     }
 
@@ -129,11 +157,22 @@ impl Tables {
 
     #[inline(always)]
     pub fn id(&self, symbol: u32) -> u32 {
-        self.ids[symbol as usize]
+        let by_rank =
+            self.first_merged_id.zip(symbol.checked_sub(256)).map(|(first, rank)| first.wrapping_add(rank));
+        // Both are worked out, since which one applies cannot be predicted.
+        let listed = self.ids[if by_rank.is_some() { 0 } else { symbol as usize }];
+        by_rank.unwrap_or(listed)
     }
 
     pub fn lacks(&self, byte: u8) -> bool {
         self.id(byte.into()) == NO_ID
+    }
+
+    /// Whether merging its bytes, all of them, is what gives `word` its tokens.
+    #[inline(always)]
+    pub fn merges_plainly(&self, word: &[u8]) -> bool {
+        !(self.lacks_bytes && word.iter().any(|&byte| self.lacks(byte))
+            || self.whole_words.contains_key(word))
     }
 
     #[inline(always)]
@@ -141,17 +180,25 @@ impl Tables {
         self.byte_pairs[byte_pair(first, second)]
     }
 
-    /// The symbol that `left` and `right` merge into, or [`NO_MERGE`].
     #[inline(always)]
-    pub fn merged(&self, left: u32, right: u32) -> u32 {
-        let key = pair_key(left, right);
-        let mut slot = home_slot(key, self.pairs.len());
+    pub fn prefetch(&self, key: u64) {
+        prefetch(self.pairs.as_ptr().wrapping_add(home_bucket(key, self.pairs.len())));
+    }
+
+    /// The symbol that the pair with this key merges into, or [`NO_MERGE`].
+    #[inline(always)]
+    pub fn merged(&self, key: u64) -> u32 {
+        let mut at = home_bucket(key, self.pairs.len());
         loop {
-            let entry = self.pairs[slot];
-            if entry >> SYMBOL_BITS == key || entry == VACANT {
-                return entry as u32 & NO_MERGE;
+            // No branch depends on whether the pair is there, so that two look-ups can overlap.
+            let Bucket(entries) = &self.pairs[at];
+            let found = entries
+                .iter()
+                .fold(0, |found, &entry| found | if entry >> SYMBOL_BITS == key { !entry } else { 0 });
+            if entries[7] == VACANT || found != 0 {
+                return !found as u32 & NO_MERGE;
             }
-            slot = (slot + 1) & (self.pairs.len() - 1);
+            at = (at + 1) & (self.pairs.len() - 1);
         }
     }
 
@@ -195,12 +242,24 @@ fn byte_pair(first: u8, second: u8) -> usize {
 }
 
 #[inline(always)]
-fn pair_key(left: u32, right: u32) -> u64 {
+pub fn pair_key(left: u32, right: u32) -> u64 {
     u64::from(left) << SYMBOL_BITS | u64::from(right)
 }
 
-/// Where linear probing for `key` starts, in a table whose size is a power of two.
+/// Where the search for `key` starts, in a table whose size is a power of two.
 #[inline(always)]
-fn home_slot(key: u64, slots: usize) -> usize {
-    (key.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) as usize & (slots - 1)
+fn home_bucket(key: u64, buckets: usize) -> usize {
+    (key.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) as usize & (buckets - 1)
+}
+
+#[inline(always)]
+#[allow(unsafe_code)]
+pub fn prefetch<T>(address: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing, and every x86-64 CPU has it.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = address;
 }

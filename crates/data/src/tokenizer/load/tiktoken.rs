@@ -26,7 +26,8 @@ pub fn built_in(name: &str) -> Result<Model> {
     macro_rules! vocabulary {
         ($name:literal, $pattern:ident, $($spelling:literal = $id:literal),+) => {{
             let tables = Tables {
-                ids: Borrowed(built!($name, ".ids")),
+                ids: Borrowed(built!($name, ".byte_ids")),
+                first_merged_id: Some(0),
                 byte_pairs: Borrowed(built!($name, ".byte_pairs")),
                 pairs: Borrowed(built!($name, ".pairs")),
                 shapes: Borrowed(built!($name, ".shapes")),

@@ -131,8 +131,7 @@ impl SentencePiece {
         let mut origins = out.ends.is_some().then(Vec::new);
         let normal = match &origins {
             None if self.normalizer.is_plain() && !text.is_empty() => {
-                let first = if self.adds_blank() && !continues { self.normalizer.blank } else { "" };
-                first.to_owned() + &text.replace(' ', self.normalizer.blank)
+                self.normalizer.with_blanks(text, continues)
             }
             _ => self.normalizer.normalize(text, continues, self.user_defined.as_ref(), origins.as_mut()),
         };
@@ -175,7 +174,7 @@ impl SentencePiece {
                         emit(out, token, id);
                     });
                     if out.ends.is_none() && (all_known || self.byte_ids.is_some()) {
-                        cache.insert(word.as_bytes(), &out.ids[start..]);
+                        cache.insert(word.as_bytes(), out.ids[start..].iter().copied());
                     }
                 }
             });

@@ -41,6 +41,18 @@ impl Normalizer {
         self.trie.is_empty() && !self.squeezes
     }
 
+    /// What `normalize` gives where that is plain, and sooner.
+    pub fn with_blanks(&self, text: &str, continues: bool) -> String {
+        let mut out = String::with_capacity(2 * text.len() + BLANK.len());
+        out.push_str(if self.adds_blank && !continues { self.blank } else { "" });
+        let mut done = 0;
+        for at in memchr::memchr_iter(b' ', text.as_bytes()) {
+            out.push_str(&text[std::mem::replace(&mut done, at + 1)..at]);
+            out.push_str(self.blank);
+        }
+        out + &text[done..]
+    }
+
     /// Rewrites `text`, but for what `kept` finds. `origins` gets each new byte's offset in `text`.
     pub fn normalize(
         &self,

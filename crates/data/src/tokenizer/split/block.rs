@@ -108,7 +108,14 @@ mod avx2 {
         let [low, high]: [__m256i; 2] = bytemuck::cast(*block);
         let splat = |byte: u8| _mm256_set1_epi8(byte as i8);
         let bits = |low, high| {
-            u64::from(_mm256_movemask_epi8(low) as u32) | u64::from(_mm256_movemask_epi8(high) as u32) << 32
+            let mut bits = u64::from(_mm256_movemask_epi8(low) as u32)
+                | u64::from(_mm256_movemask_epi8(high) as u32) << 32;
+            // SAFETY: this does nothing. It hides from the optimizer that the bits come from vectors, which
+            // it would otherwise take apart one by one for some of the splitters' sums and reversals.
+            unsafe {
+                std::arch::asm!("/* {0} */", inout(reg) bits, options(pure, nomem, nostack, preserves_flags))
+            };
+            bits
         };
         let equal = |byte| bits(_mm256_cmpeq_epi8(low, splat(byte)), _mm256_cmpeq_epi8(high, splat(byte)));
         // Moving `first` to the least signed byte turns a range test into one comparison.
