@@ -57,7 +57,9 @@ def vocabulary(bench: Workbench) -> Iterator[Figure]:
     for corpus in bench.corpora:
         with plain.open("w", encoding="utf-8", newline="") as file:
             file.writelines(f"{text}\n" for text in documents(corpus))
-        ours, giga = race({"tokenloom": partial(whole_process, corpus), "gigabpe": peer("gigabpe", plain)}, bench.rounds)
+        ours, giga = race(
+            {"tokenloom": partial(whole_process, corpus), "gigabpe": peer("gigabpe", plain)}, bench.rounds
+        )
         plain.unlink()
         require_agreement(ours)
         note = f"{size:,} tokens, and gigabpe reached {giga['size']:,.0f}"

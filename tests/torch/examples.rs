@@ -5,14 +5,18 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use serde_json::Value;
-use tokenloom::create_dataloader;
+use tokenloom::{Tokenizer, create_dataloader};
 
 use crate::support::{Finish, Finished, Scratch, assert_mentions, program, test_data};
 
 fn example(name: &str, text: Option<PathBuf>) -> Finished {
+    example_with(name, text)
+}
+
+fn example_with(name: &str, args: impl IntoIterator<Item = PathBuf>) -> Finished {
     // Selecting one test binary makes cargo skip the examples, which would leave stale ones to be run.
     static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| super::cargo_build(["--examples"]));
-    program(PROGRAMS.join("examples").join(name), text).finish()
+    program(PROGRAMS.join("examples").join(name), args).finish()
 }
 
 /// What an example prints for the tutorial's text, and the values that PyTorch gave for it.
@@ -33,7 +37,9 @@ fn ids(list: &Value) -> String {
 fn every_example_runs_on_the_sample_and_fails_plainly_on_bad_input() {
     let scratch = Scratch::new();
     let tutorial = ["word_tokens", "gpt2_tokens", "next_token_pairs", "sliding_windows", "token_embeddings"];
-    for name in tutorial.into_iter().chain(["position_embeddings", "packing", "shuffling"]) {
+    let tokenizers = ["bpe_by_hand", "model_tokenizer", "train_bpe", "mismatched_tokenizer"];
+    for name in tutorial.into_iter().chain(["position_embeddings", "packing", "shuffling"]).chain(tokenizers)
+    {
         assert!(example(name, None).exits(0).stdout.lines().count() > 5, "{name}");
         assert_mentions(&example(name, Some(scratch.path("gone.txt").into())).exits(1).stderr, &["gone.txt"]);
         let tiny = example(name, Some(scratch.write("tiny.txt", "Hi").into()));
@@ -65,6 +71,94 @@ fn gpt2_tokens() {
     let counts =
         format!("vocabulary: {}\nbytes: {}\ntokens: {}\n", text["vocab_size"], text["bytes"], text["tokens"]);
     assert_mentions(&printed, &[&counts, "the same text: true", "parsed: [50256]"]);
+}
+
+#[test]
+fn bpe_by_hand() {
+    let Some((printed, values)) = on_the_tutorial("bpe_by_hand") else { return };
+    // At this tie the last pair seen is also the smallest.
+    for (rule, key) in [("first-seen", "first_seen_tie_break"), ("smallest", "last_seen_tie_break")] {
+        let toy = &values["toy_bpe"];
+        let step = |step: &Value| {
+            format!("  {} = {}, {} times: {}\n", step["symbol"], step["pair"], step["count"], step["after"])
+        };
+        let trace =
+            format!("{rule} pair:\n  {}\n{}", toy["input"], items(&toy[key]).map(step).collect::<String>());
+        assert_mentions(&printed, &[&trace.replace('"', "")]);
+    }
+    assert_eq!(printed.matches("undo Z: aaabdaaabac\n").count(), 2);
+}
+
+#[test]
+fn model_tokenizer() {
+    let Some((_, values)) = on_the_tutorial("model_tokenizer") else { return };
+    let (folder, values) = (test_data("tokenizers/chatglm3-6b").unwrap(), &values["chatglm3"]);
+    // The values hold the course's story only as ids, with EOS.
+    let (story, scratch) = (&values["story"], Scratch::new());
+    let story_ids: Vec<u32> = serde_json::from_value(story["ids"].clone()).unwrap();
+    let text =
+        Tokenizer::load(folder.to_str().unwrap()).unwrap().decode(&story_ids[..story_ids.len() - 1]).unwrap();
+    assert_eq!(story["utf8_bytes"], text.len());
+    let printed =
+        example_with("model_tokenizer", [scratch.write("story.txt", text).into(), folder]).exits(0).stdout;
+    let with_prefix =
+        Value::from_iter(items(&values["prefix_ids"]).chain(items(&values["ids_plain"])).cloned());
+    let stored =
+        format!("{} ids with EOS, as uint16: {} bytes", story["id_count_with_eos"], story["uint16_bytes"]);
+    assert_mentions(
+        &printed,
+        &[
+            &format!("vocabulary: {}\n", values["vocab_size"]),
+            &format!("plain ids: {}\n", ids(&values["ids_plain"])),
+            &format!("input ids: {}\n", ids(&with_prefix)),
+            &format!("attention mask: {}\n", ids(&values["attention_mask"])),
+            &format!("positions: {}\n", ids(&values["position_ids"])),
+            &stored,
+            &format!("starts {:?}, ends {:?}", &story_ids[..4], &story_ids[story_ids.len() - 4..]),
+            &format!("gpt2 needs {} ids", story["gpt2_tokens"]),
+        ],
+    );
+}
+
+#[test]
+fn train_bpe() {
+    let Some((printed, values)) = on_the_tutorial("train_bpe") else { return };
+    let (on_bytes, on_characters) = printed.split_once("bpe on characters").unwrap();
+    for (mode, printed) in [("byte_full", on_bytes), ("char_whitespace", on_characters)] {
+        for size in [128, 256, 512, 2000] {
+            let is_this =
+                |run: &&Value| run["corpus"] == "verdict" && run["mode"] == mode && run["requested"] == size;
+            let run = items(&values["bpe_sizes"]["runs"]).find(is_this).unwrap();
+            let samples = [("Chinese", "zh"), ("English", "en"), ("code", "code"), ("rare", "rare")].map(
+                |(name, key)| {
+                    let round_trips = items(&run["round_trip"]).any(|sample| sample == key);
+                    format!(
+                        "{name} {} {}",
+                        run["tokens"][key],
+                        if round_trips { "round-trips" } else { "is changed" }
+                    )
+                },
+            );
+            let (actual, tokens, samples) = (&run["actual"], &run["corpus_tokens"], samples.join(", "));
+            assert_mentions(
+                printed,
+                &[&format!(
+                    "requested {size}, actual {actual}: the text is {tokens} tokens\n    {samples}\n"
+                )],
+            );
+        }
+    }
+}
+
+#[test]
+fn mismatched_tokenizer() {
+    let printed = example("mismatched_tokenizer", None).exits(0).stdout;
+    let read_by = |name: &str| printed.lines().find_map(|line| line.strip_prefix(name)).unwrap().trim();
+    let start = |line| {
+        serde_json::from_str::<String>(line).is_ok_and(|text| tokenloom::SAMPLE_TEXT.starts_with(&text))
+    };
+    assert_eq!([read_by("read by gpt2:"), read_by("read by cl100k:")].map(start), [true, false], "{printed}");
+    assert_mentions(&printed, &["caught by range: id ", "caught by hash: ", "mean nothing to cl100k"]);
 }
 
 #[test]

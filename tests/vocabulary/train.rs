@@ -104,8 +104,9 @@ fn bad_input_is_refused_and_loses_nothing() {
         ("--special-token <s> --special-token <s>", "twice"),
         ("--special-token=", "empty"),
         ("--special-token he", "ordinary token"),
-        ("--special-token end --algorithm word", "ordinary token"),
-        ("--special-token end --algorithm wordpiece", "ordinary token"),
+        ("--special-token unseen --algorithm word", "ordinary token"),
+        ("--unknown-token end --algorithm wordpiece", "ordinary token"),
+        ("--trace --algorithm unigram", "--trace"),
     ] {
         train(&input, &out, &format!("--vocab-size 300 {flags}")).finish().refuses(&[word]);
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::count::{Counted, count};
 use super::settings::{Sampling, Settings};
+use super::split::Splitter;
 use super::{Algorithm, Alphabet, Ties, TrainedTokenizer, WordSplit, borrowed, bpe, listing};
 use crate::files::PendingFile;
 use crate::tokenizer::Pattern;
@@ -253,6 +254,14 @@ impl TokenizerTrainer {
         for token in &special_tokens {
             ensure!(!token.is_empty(), Settings, "a special token is empty; give it a spelling");
             ensure!(named.insert(token), Settings, "the special token `{token}` is named twice");
+            // Such a model finds a token by its spelling, where BPE reaches one only through merges.
+            let mut words = 0;
+            Splitter::new(split.filter(|_| !is_bpe)).for_each_word(token, |_| words += 1);
+            ensure!(
+                words != 1 || on_bytes || Some(token) == unknown_token.as_ref(),
+                Settings,
+                "the special token `{token}` would be an ordinary token of any text that holds it; spell it as in `<|name|>`"
+            );
         }
         Ok(Settings {
             algorithm,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use serde_json::json;
-use tokenloom_data::{Merge, TokenizerTrainer, TrainingReport};
+use tokenloom_data::{Algorithm, Merge, TokenizerTrainer, TrainingReport, error};
 
 use super::training::{self, CorpusFlags, TrainingFlags};
 use crate::output::{self, grouped, inert};
@@ -36,6 +36,10 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Outcome {
     let started = Instant::now();
+    let algorithm = args.training.algorithm.unwrap_or_default();
+    if args.trace && algorithm != Algorithm::Bpe {
+        return Err(error!(Settings, "the algorithm `{algorithm}` has no merges; leave out --trace").into());
+    }
     let config = flags::require_input(args.corpus.config(&args.inputs)?)?;
     let corpus = config.corpus()?;
     TokenizerTrainer::check_output(&corpus, &args.out)?;

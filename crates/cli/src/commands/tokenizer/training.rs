@@ -51,7 +51,7 @@ impl CorpusFlags {
 pub struct TrainingFlags {
     /// How the vocabulary is made [default: bpe]
     #[arg(long, value_name = "NAME", value_parser = OneOf::new(Algorithm::NAMES).try_map(|name| name.parse::<Algorithm>()))]
-    algorithm: Option<Algorithm>,
+    pub algorithm: Option<Algorithm>,
     /// bpe: what it starts from [default: bytes]
     #[arg(long, value_parser = OneOf::new(Alphabet::NAMES).try_map(|name| name.parse::<Alphabet>()))]
     alphabet: Option<Alphabet>,

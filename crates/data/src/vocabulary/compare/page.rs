@@ -5,7 +5,7 @@ use super::{ComparedTokenizer, ComparisonReport, EncodedSample};
 use crate::html::{self, element, escape};
 
 const STYLE: &str = "\
-h4{margin:.9rem 0 0;overflow-wrap:anywhere}.tokens{line-height:2}\
+th,td:first-child{white-space:nowrap}h4{margin:.9rem 0 0;overflow-wrap:anywhere}.tokens{line-height:2}\
 .tokens span{padding:.2rem .1rem;margin-right:1px;border-radius:3px;unicode-bidi:isolate}\
 .tokens span:nth-child(4n+1){background:#2b83c655}.tokens span:nth-child(4n+2){background:#e0a00b55}\
 .tokens span:nth-child(4n+3){background:#11a07455}.tokens span:nth-child(4n){background:#c96ba355}\
@@ -70,7 +70,7 @@ fn tokens(sample: &EncodedSample) -> String {
         let class = if Some(id) == sample.unknown_id { " class=\"unknown\"" } else { "" };
         let shown =
             escape(piece).replace(' ', "<i>·</i>").replace('\t', "<i>→</i>").replace('\n', "<i>↵</i>\n");
-        format!("<span title=\"{id}\"{class}>{shown}</span>")
+        format!("<span title=\"{id}\"{class}>{shown}</span><wbr>")
     });
     format!("<pre class=\"tokens\">{}</pre>\n", spans.collect::<String>())
 }
