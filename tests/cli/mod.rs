@@ -1,5 +1,6 @@
 //! The commands that need no libtorch, as a user runs them.
 
+mod accounts;
 mod batches;
 mod encode;
 mod manual;

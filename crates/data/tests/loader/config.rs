@@ -52,3 +52,15 @@ fn sizes_are_read_as_people_write_them() {
         .into_iter()
         .for_each(|text| refused(text.parse::<ByteSize>(), &["no size"]));
 }
+
+#[test]
+fn a_fault_in_a_source_names_its_own_line() {
+    let second = |rest: &str| {
+        let first = "[[sources]]\nname = 'a'\ninputs = 'a.txt'\nweight = 1\n";
+        Config::from_toml(&format!("{first}\n[[sources]]\nname = 'b'\ninputs = 'b.txt'\n{rest}"))
+    };
+    refused(second("wieght = 1"), &["line 9", "did you mean `weight`"]);
+    refused(second("weight = 'half'"), &["line 6", "half"]);
+    refused(second(""), &["line 6", "`weight`"]);
+    assert_eq!(second("weight = 1\nfilter = 'lang=en'").unwrap().sources[1].filter, ["lang=en"]);
+}

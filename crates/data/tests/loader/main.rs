@@ -2,6 +2,7 @@
 
 mod config;
 mod layouts;
+mod loss_bits;
 mod mixtures;
 mod order;
 mod resume;

@@ -1,0 +1,126 @@
+//! Text, ids, marks and a real model's loss, against transformers.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+use tokenloom_data::{Chat, Special, Tokenizer};
+
+use super::{record, refused};
+use crate::support::{Finish, Scratch, python, test_data, tokenloom};
+
+const MODEL: &str = "hf:HuggingFaceTB/SmolLM2-135M-Instruct";
+const REFERENCE: &str = include_str!("reference.py");
+
+fn has_calls(case: &Value) -> bool {
+    ["\"function_call\"", "\"tool_calls\""].iter().any(|key| case["record"].to_string().contains(key))
+}
+
+#[test]
+fn text_ids_and_marks_equal_those_of_transformers() {
+    let Some(data) = test_data("") else { return };
+    let scratch = Scratch::new();
+    let cases = python(REFERENCE).arg("cases").arg(data).arg(scratch.root()).finish().json_lines();
+    let (own, stock): (Vec<_>, Vec<_>) = cases.iter().partition(|case| case["name"].is_null());
+    check_the_models_own_template(&own);
+
+    let tokenizer = Tokenizer::load(scratch.root().to_str().unwrap()).unwrap();
+    let mut trained_calls = BTreeMap::<&str, usize>::new();
+    for cases in stock.chunk_by(|a, b| (&a["name"], &a["variables"]) == (&b["name"], &b["variables"])) {
+        let (name, variables) =
+            (cases[0]["name"].as_str().unwrap(), cases[0]["variables"].as_object().unwrap());
+        let builder = Chat::builder(&tokenizer).template(cases[0]["template"].as_str().unwrap());
+        let chat = variables
+            .iter()
+            .fold(builder, |chat, (name, value)| chat.variable(name, value.clone()))
+            .build()
+            .unwrap();
+        let mut compared = 0;
+        for case in cases {
+            let (conversation, about) =
+                (record(case["record"].clone()), format!("{name} {variables:?} on {}", case["record"]));
+            // Where a template cannot take parts or an object of arguments, it is handed text.
+            let has_parts = case["record"]["messages"][0]["content"].is_array();
+            if has_parts && !["gemma3", "glm4moe"].contains(&name) || name == "deepseekv3" && has_calls(case)
+            {
+                continue;
+            }
+            assert_eq!(json!(chat.render(&conversation).ok()), case["text"], "{about}");
+            assert_eq!(json!(chat.render_prompt(&conversation).ok()), case["prompt"], "{about}");
+            compared += 1;
+            match chat.encode(&conversation) {
+                _ if case["ids"].is_null() => {}
+                Ok(encoded) => {
+                    assert_eq!(
+                        (&json!(encoded.ids), &json!(encoded.loss)),
+                        (&case["ids"], &case["loss"]),
+                        "{about}"
+                    );
+                    *trained_calls.entry(name).or_default() += usize::from(has_calls(case));
+                }
+                lost if has_calls(case) => refused(lost, &["would lose the tool call"]),
+                lost => {
+                    assert_eq!(name, "deepseekv3", "{about}: {lost:?}");
+                    refused(lost, &["would lose the reasoning"]);
+                }
+            }
+        }
+        assert!(compared > 70, "{name}");
+    }
+    assert_eq!(trained_calls.len(), 12);
+    trained_calls.retain(|_, count| *count > 10);
+    assert!(
+        trained_calls.keys().eq(&["glm4moe", "llama3_1", "qwen2_5", "qwen3", "qwen3_training"]),
+        "{trained_calls:?}"
+    );
+}
+
+/// Every record of every set. The template drops tool calls, so those are trained only when inline.
+fn check_the_models_own_template(cases: &[&Value]) {
+    let tokenizer = Tokenizer::load(MODEL).unwrap();
+    let (chat, inline) =
+        (Chat::new(&tokenizer).unwrap(), Chat::builder(&tokenizer).inline_tools(true).build().unwrap());
+    assert_eq!(cases.len(), 3091);
+    for case in cases {
+        let conversation = record(case["record"].clone());
+        let text = chat.render(&conversation).unwrap();
+        assert_eq!(json!(tokenizer.encode_with(&text, Special::Parse).unwrap()), case["ids"], "{text}");
+        if case["calls"] == true {
+            refused(chat.encode(&conversation), &["would lose the tool call"]);
+            let trained = tokenizer.decode(&inline.encode(&conversation).unwrap().trained_ids()).unwrap();
+            assert!(
+                trained.contains("</tool_call><|im_end|>") && !trained.contains("<tool_response>"),
+                "{trained}"
+            );
+        } else {
+            let encoded = chat.encode(&conversation).unwrap();
+            assert_eq!((&json!(encoded.ids), &json!(encoded.loss)), (&case["ids"], &case["loss"]), "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_real_models_loss_on_packed_rows_is_its_loss_on_each_conversation_alone() {
+    let Some(folder) = test_data("chat") else { return };
+    let first = |name: &str, count: usize| {
+        let records: Vec<Value> = serde_json::from_slice(&std::fs::read(folder.join(name)).unwrap()).unwrap();
+        records[..count].iter().map(|record| format!("{record}\n")).collect::<String>()
+    };
+    let scratch = Scratch::new();
+    let records = scratch.write(
+        "records.jsonl",
+        first("sharegpt_fastchat_dummy.json", 3) + &first("alpaca_instruction_data.json", 4),
+    );
+    let job =
+        ["batches", &records, "--chat", "--tokenizer", MODEL, "--max-length", "200", "--batch-size", "2"];
+    let rows = scratch.write("rows.jsonl", tokenloom(job).finish().exits(0).stdout);
+
+    let losses = python(REFERENCE).args(["loss", &rows, &records]).finish().json();
+    println!("{losses}");
+    let gap = |name: &str| (losses[name][0].as_f64().unwrap() - losses["alone"][0].as_f64().unwrap()).abs();
+    assert_eq!(losses["packed"][1], losses["alone"][1]);
+    assert!(gap("packed") < 1e-5, "{losses}");
+    assert!(
+        gap("leaking") > 1e-2,
+        "rows in which conversations see each other should fail this test: {losses}"
+    );
+}
