@@ -1,8 +1,81 @@
-"""Curation beside datatrove."""
+"""Curation beside datatrove: the same documents and cores, from JSONL to kept JSONL."""
 
+import json
+import os
+import shutil
+import sys
 from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
 
-from benches.report import Figure
+from benches import curate_quality
+from benches.curate_inputs import read_texts, write_texts
+from benches.measure import BenchError, Sample, race, run
+from benches.report import Figure, duration, number, speedup
 from benches.workbench import Workbench
 
-JOBS: dict[str, Callable[[Workbench], Iterator[Figure]]] = {}
+SPEED_BYTES = 12_000_000
+GROWTH_BYTES = 40_000_000
+MEMORY_LIMIT_MB = 100
+
+
+def _ours(bench: Workbench, source: Path, *flags: object) -> Sample:
+    out = bench.scratch / "curated"
+    sample = run([bench.tokenloom, "curate", source, "--out", out, "--json", *flags], watch_memory=True)
+    shutil.rmtree(out)
+    report = json.loads(sample["stdout"])
+    return sample | {"input": report["input"], "kept": report["kept"]}
+
+
+def _datatrove(bench: Workbench, job: str, source: Path) -> Sample:
+    out = bench.scratch / "datatrove"
+    sample: Sample = json.loads(run([sys.executable, "-P", "-m", "benches.curate_peers", job, source, out])["stdout"])
+    shutil.rmtree(out)
+    return sample
+
+
+def speed(bench: Workbench) -> Iterator[Figure]:
+    texts = read_texts(bench.corpora[0], size_bytes=bench.scaled(SPEED_BYTES))
+    # datatrove gives a core one file.
+    folder, cores = bench.scratch / "curate-speed", len(os.sched_getaffinity(0))
+    for core in range(cores):
+        write_texts(folder / f"{core}.jsonl", texts[core::cores])
+    for stage in ("quality", "fuzzy-dedup"):
+        contenders = {
+            "tokenloom": partial(_ours, bench, folder, "--stages", stage),
+            "datatrove": partial(_datatrove, bench, stage, folder),
+        }
+        ours, peer = race(contenders, bench.rounds)
+        if abs(ours["kept"] - peer["kept"]) > 0.05 * len(texts) + 1:
+            raise BenchError(f"{stage} kept {ours['kept']} documents here and {peer['kept']} in datatrove")
+        note = f"{len(texts)} documents, of which {ours['kept']:.0f} and {peer['kept']:.0f} are kept"
+        yield speedup(f"curate {stage}, against datatrove", 20, ours, peer, note=note)
+    shutil.rmtree(folder)
+
+
+def growth(bench: Workbench) -> Iterator[Figure]:
+    """Short documents, which give the most keys to sort. Every copy of the text has other letters."""
+    texts = read_texts(bench.corpora[0], size_bytes=bench.scaled(GROWTH_BYTES))
+    pieces = [text[at : at + 1000] for text in texts for at in range(0, len(text), 1000)]
+    pieces += [f"{piece} again" for piece in pieces[::10]]
+    folder = bench.scratch / "curate-growth"
+    for copy in range(10):
+        table = str.maketrans("qzxjkvbywg", "qzxjkvbywg"[copy:] + "qzxjkvbywg"[:copy])
+        write_texts(folder / f"{copy}.jsonl", [piece.translate(table) for piece in pieces])
+    for name, stages in [("quality", "quality"), ("dedup", "exact-dedup,fuzzy-dedup,paragraph-dedup")]:
+        flags = "--stages", stages, "--memory-limit", f"{MEMORY_LIMIT_MB}MB"
+        runs = {"1x": partial(_ours, bench, folder / "0.jsonl", *flags), "10x": partial(_ours, bench, folder, *flags)}
+        small, large = race(runs, bench.rounds)
+        detail = f"{number(small['input'])} documents in {duration(small['seconds'])}, {duration(large['seconds'])} for 10x"
+        ratio = large["seconds"] / small["seconds"]
+        yield Figure(f"curate {name}, time at ten times the size", ratio, "x", "≤", 12, detail, [small, large])
+    detail = f"{number(large['input'])} documents, with --memory-limit {MEMORY_LIMIT_MB}MB"
+    yield Figure("curate dedup, private memory", large.largest("private_mb"), " MB", "≤", MEMORY_LIMIT_MB, detail, [large])
+    shutil.rmtree(folder)
+
+
+JOBS: dict[str, Callable[[Workbench], Iterator[Figure]]] = {
+    "curate": speed,
+    "curate-growth": growth,
+    "curate-quality": curate_quality.all_figures,
+}

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::json;
 use tokenloom_data::Result;
-use tokenloom_data::internal::Visitor;
+
 
 use super::plan::Plan;
 use super::spool::{Item, Spools};
@@ -52,7 +52,7 @@ impl Worker {
         let (plan, mut done) = (Arc::clone(&self.plan), Done::default());
         match batch {
             Batch::Raw(raw) => {
-                let (label, mut visitor): (_, Visitor) = (Arc::clone(&raw.label), plan.corpus.visitor());
+                let (label, mut visitor) = (Arc::clone(&raw.label), plan.corpus.visitor());
                 done.progress_bytes = raw.raw_bytes;
                 let others = raw.visit(&mut visitor, plan.config.field(), |source, document, verdict| {
                     done.tally.read(&document.text);

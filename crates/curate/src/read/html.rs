@@ -2,19 +2,21 @@
 
 use tokenloom_data::internal::catch_panic;
 use trafilatura::dom::{Document as Tree, NodeId};
-use trafilatura::{HtmlDateMode, Options};
+use trafilatura::{Config, HtmlDateMode, Options};
 
 use super::limits::{self, MAX_DEPTH};
 use super::{charset, refusal};
 use crate::Document;
 use crate::stage::Verdict;
 use crate::stages::licence_of_link;
+use crate::text::is_han;
 
 /// Where a link to a licence speaks for the page, best first. Elsewhere it may be a picture's credit.
 const LICENCE_LINKS: [&str; 2] = [
     "link[rel~=license], a[rel~=license], link[rel~=copyright]",
     "footer a, [id*=footer] a, [class*=footer] a, [id*=licen] a, [class*=licen] a, [id*=copyright] a, [class*=copyright] a",
 ];
+const DENSE_CHARS: usize = 80;
 const BLOCKS: [&str; 21] = [
     "p",
     "div",
@@ -74,7 +76,10 @@ fn extract(html: &str, field: &str) -> Verdict<Document> {
     let licence = LICENCE_LINKS.into_iter().flat_map(links).find_map(|link| licence_of_link(&link));
     let url = links("link[rel~=canonical]").find(|link| link.starts_with("http"));
 
-    let options = Options::default()
+    // A shorter text is taken for a failure, and replaced by a cruder one. Han says more in a character.
+    let is_dense = html.chars().filter(|&character| is_han(character)).nth(DENSE_CHARS).is_some();
+    let config = if is_dense { Config::default().with_min_extracted_size(DENSE_CHARS) } else { Config::default() };
+    let options = Options::default().with_config(config)
         .with_fallback(true)
         .with_exclude_comments(true)
         .with_html_date_mode(HtmlDateMode::Disabled);

@@ -165,20 +165,17 @@ impl Report {
                 }
             }
         }
-        let named = languages
-            .iter()
-            .filter(|(code, _)| *code != UNIDENTIFIED)
-            .map(|(code, group)| (format!("the language {code}"), group, true));
-        for (name, group, is_language) in
-            inputs.iter().map(|(name, group)| (name.clone(), group, false)).chain(named)
-        {
+        for (name, group) in &inputs {
+            warnings.extend(group.heavy_removal(name, |_| true));
+        }
+        for (code, group) in languages.iter().filter(|(code, _)| *code != UNIDENTIFIED) {
             // Dropping a whole language is what a language filter is for.
-            let heavy = group.reasons.iter().filter(|(rule, count)| {
-                **count * 2 > group.input && !(is_language && rule.starts_with("language/"))
-            });
-            warnings.extend(heavy.map(|(rule, count)| {
-                format!("{rule} removed over half of {name}: {count} of {} documents", group.input)
-            }));
+            warnings.extend(group.heavy_removal(&format!("the language {code}"), |stage| stage != "language"));
+        }
+        let is_unreadable = |reason: &str| ["bad-record", "broken-record", "damaged"].contains(&reason);
+        let ends = tally.ends.0.iter().filter(|(end, _)| end.dropped_by.as_ref().is_some_and(|rule| is_unreadable(&rule.1)));
+        if let count @ 1.. = ends.map(|(_, count)| count).sum::<u64>() {
+            warnings.insert(0, format!("records that could not be read, and were skipped: {count}"));
         }
 
         let (input, kept) = (tally.read_lengths.0.values().sum(), tally.kept_lengths.0.values().sum());
@@ -201,6 +198,18 @@ impl Report {
             clusters: tally.clusters.into_iter().map(|(_, cluster)| cluster).collect(),
             samples: tally.samples,
         }
+    }
+}
+
+impl GroupReport {
+    /// A warning, if one rule removed over half, or else the rules of one stage together.
+    fn heavy_removal(&self, name: &str, counts: fn(&str) -> bool) -> Option<String> {
+        let rules = self.reasons.iter().filter_map(|(rule, &count)| Some((rule.split_once('/')?.0, &rule[..], count)));
+        let rules: Vec<_> = rules.filter(|rule| counts(rule.0)).collect();
+        let stages = rules.chunk_by(|a, b| a.0 == b.0).map(|rules| (rules[0].0, rules.iter().map(|rule| rule.2).sum()));
+        let mut removals = rules.iter().map(|rule| (rule.1, rule.2)).chain(stages);
+        let (what, count) = removals.find(|(_, count)| count * 2 > self.input)?;
+        Some(format!("{what} removed over half of {name}: {count} of {} documents", self.input))
     }
 }
 

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use tokenloom_data::html::{bar_chart, element, grouped, page, table};
 
 use super::{GroupReport, LengthCounts, Report, Sample};
+use crate::text::excerpt;
 
 /// A longer table or list is cut here. `report.json` has all of it.
 const MAX_ROWS: usize = 100;
@@ -125,7 +126,7 @@ impl Report {
                 cluster.stage.to_string(),
                 grouped(cluster.size),
                 cluster.first.clone(),
-                cluster.text.clone(),
+                excerpt(&cluster.text, 120),
             ]
         });
         table(&["stage", "documents", "first copy", "text"], &rows.collect::<Vec<_>>())

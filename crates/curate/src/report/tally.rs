@@ -160,7 +160,8 @@ impl Scrubber {
             detail: self.show(&rejection.detail),
             duplicate_of: rejection.duplicate_of.as_deref().map(|name| self.show(name)),
             source: self.show(source),
-            text: self.show(text),
+            // A record that could not be parsed may spell a secret with escapes.
+            text: if self.0.is_some() && rejection.reason == "bad-record" { String::new() } else { self.show(text) },
         }
     }
 

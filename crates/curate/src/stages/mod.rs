@@ -9,6 +9,7 @@ mod normalize;
 mod pii;
 mod quality;
 mod safety;
+mod secrets;
 
 pub use decontaminate::DecontaminateConfig;
 pub use language::LanguageConfig;

@@ -1,0 +1,236 @@
+//! Each stage that judges a document alone, through the library.
+
+use serde_json::{Value, json};
+use tokenloom_curate::{CurateConfig, Curator, Document};
+
+use super::{CHINESE, ENGLISH, words};
+use crate::support::{Scratch, assert_mentions, test_data};
+
+fn curator(toml: &str) -> Curator {
+    Curator::new(&CurateConfig::from_toml(toml).unwrap()).unwrap()
+}
+
+/// The text as it is kept, or the reason why it is not.
+fn outcome(curator: &Curator, text: &str) -> Result<String, &'static str> {
+    let mut document = Document::new(text);
+    curator.judge(&mut document).map_or_else(|| Ok(document.text().into()), |rejection| Err(rejection.reason))
+}
+
+fn reason(curator: &Curator, mut record: Value) -> Option<&'static str> {
+    record["text"] = record.get("text").cloned().unwrap_or("text".into());
+    curator
+        .judge(&mut Document::from_json(&record.to_string(), "text").unwrap())
+        .map(|rejection| rejection.reason)
+}
+
+#[test]
+fn licence_goes_by_spdx_expressions_links_and_addresses() {
+    let curator = curator(
+        "[licence]\nallow = ['MIT', 'cc-by-*', 'GPL-2.0']\ndeny = ['CC-BY-NC*']\ndeny_urls = ['bad.example', 'https://example.org/private']",
+    );
+    let cases = [
+        (json!("mit"), None),
+        (json!("CC BY-SA 4.0"), None),
+        (json!("https://creativecommons.org/licenses/by/4.0/"), None),
+        (json!("Apache-2.0 OR (MIT AND GPL-2.0-or-later WITH Classpath-exception-2.0)"), None),
+        (json!("MIT AND Apache-2.0"), Some("not-allowed")),
+        (json!("MIT-0"), Some("not-allowed")),
+        (json!(["MIT", "CC-BY-NC-4.0"]), Some("denied")),
+        (json!(null), Some("no-licence")),
+    ];
+    for (licence, expected) in cases {
+        assert_eq!(reason(&curator, json!({"license": licence})), expected, "{licence}");
+    }
+    let urls = [
+        "http://WWW.Bad.example:80/x",
+        "https://example.org/private/1",
+        "https://notbad.example/",
+        "https://example.org/",
+    ];
+    let denied = urls.map(|url| reason(&curator, json!({"license": "MIT", "url": url})).is_some());
+    assert_eq!(denied, [true, true, false, false]);
+}
+
+#[test]
+fn normalize_mends_damage_and_leaves_sound_text_alone() {
+    let curator = curator("[normalize]\ndrop_lines = ['^Posted by']");
+    let mended = [
+        ("cafÃ© â€œhiâ€\u{9d} — naïve", "café “hi” — naïve"),
+        ("itÃ¢â‚¬â„¢s", "it’s"),
+        ("ä¸\u{ad}æ–‡", "中文"),
+        ("浣犲ソ涓栫晫", "你好世界"),
+        ("e\u{301}\0\u{200b}\x1b\r\nb\tc\rd", "é\nb\tc\nd"),
+        (
+            "Skip to content\nText.\nPosted by Ana\n版权所有 某公司\nCopyright 2020 Acme. All rights reserved.",
+            "Text.",
+        ),
+    ];
+    for (damaged, meant) in mended {
+        assert_eq!(outcome(&curator, damaged).as_deref(), Ok(meant));
+    }
+    for sound in [
+        ENGLISH,
+        CHINESE,
+        "„Spaß“, «\u{a0}été\u{a0}», “IRMÃ”, Ångström",
+        "می‌خواهم 👩‍💻",
+        "We baked cookies.\n\n  x = 1\n",
+    ] {
+        assert_eq!(outcome(&curator, sound).as_deref(), Ok(sound));
+    }
+    assert_eq!(outcome(&curator, "Back to top"), Err("nothing-left"));
+}
+
+#[test]
+fn language_tags_and_filters_without_writing_over_a_field() {
+    let curator = curator("[language]\nkeep = ['en', 'zh']");
+    let technical = "使用 kubectl get pods --all-namespaces 命令可以查看 Kubernetes cluster 的状态";
+    for (text, code) in
+        [(ENGLISH, "en"), (technical, "zh"), ("これは日本語の文章です。", "ja"), ("12345", "und")]
+    {
+        let mut document = Document::new(text);
+        assert_eq!(curator.judge(&mut document).is_none(), ["en", "zh"].contains(&code));
+        assert_eq!(document.field("language").unwrap(), code);
+    }
+    let mut document =
+        Document::from_json(&json!({"language": "Rust", "text": ENGLISH}).to_string(), "text").unwrap();
+    curator.judge(&mut document);
+    assert_eq!(
+        json!([document.field("language"), document.field("detected_language")]),
+        json!(["Rust", "en"])
+    );
+}
+
+#[test]
+fn length_counts_characters_and_trims_at_a_sentence() {
+    let (drop, trim) = ("[length]\nmin_chars = 3\nmax_chars = 28", "\ntrim = true");
+    let judged = ["丝绸", "丝绸布", CHINESE].map(|text| outcome(&curator(drop), text));
+    assert_eq!(judged, [Err("too-short"), Ok("丝绸布".into()), Err("too-long")]);
+    assert_eq!(
+        outcome(&curator(&[drop, trim].concat()), CHINESE).unwrap(),
+        "丝绸是用蚕丝织成的布料，在中国已经有几千年的历史。"
+    );
+}
+
+#[test]
+fn quality_names_the_first_rule_that_fails() {
+    let (all, mut random) = (curator("[quality]"), fastrand::Rng::with_seed(1));
+    assert_eq!(outcome(&all, CHINESE).as_deref(), Ok(CHINESE));
+    let cluttered = format!("Home\n{}\nRead our privacy policy here.", ENGLISH.replace("weft.", "weft.[1]"));
+    assert_eq!(outcome(&all, &cluttered).as_deref(), Ok(ENGLISH));
+    assert_eq!(outcome(&all, &CHINESE.repeat(3)), Err("repeated-5-grams"));
+    assert_eq!(outcome(&all, "Это слишком короткий текст.").as_deref(), Ok("Это слишком короткий текст."));
+
+    let stock = [
+        "the", "and", "cheap", "pills", "best", "online", "offer", "free", "today", "save", "deal", "shop",
+        "bonus", "sale",
+    ];
+    let salad: String = (1..400)
+        .map(|at| format!("{}{}", random.choice(stock).unwrap(), if at % 21 == 0 { ". " } else { " " }))
+        .collect();
+    let cases = [
+        ([ENGLISH; 2].join("\n"), "repeated-lines"),
+        (ENGLISH[..200].into(), "few-words"),
+        (words(1, 100), "few-stop-words"),
+        (format!("{ENGLISH} #a #b #c #d #e #f #g #h #i #j #k #l"), "hashes"),
+        (format!("{ENGLISH} Lorem ipsum."), "lorem-ipsum"),
+        (format!("{ENGLISH} if (x) {{"), "curly-bracket"),
+        (ENGLISH.replace(". ", " "), "few-sentences"),
+        (ENGLISH.replace(".\n", "\n").replace("fabric.", "fabric"), "unpunctuated-lines"),
+        (
+            format!(
+                "the and {}.",
+                words(1, 200)
+                    .split(' ')
+                    .collect::<Vec<_>>()
+                    .chunks(4)
+                    .map(|run| run.join(" "))
+                    .collect::<Vec<_>>()
+                    .join(". casino ")
+            ),
+            "keyword-stuffing",
+        ),
+        (salad.trim_end().into(), "few-distinct-words"),
+    ];
+    for (text, rule) in cases {
+        assert_eq!(outcome(&curator("[quality]\nlanguage = 'en'"), &text), Err(rule));
+        assert_ne!(
+            outcome(&curator(&format!("[quality]\nlanguage = 'en'\nskip = '{rule}'")), &text),
+            Err(rule)
+        );
+    }
+}
+
+#[test]
+fn pii_gets_the_labelled_set_right_but_for_its_known_misses() {
+    let curator = curator("[pii]");
+    for line in include_str!("pii.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
+        let (mut text, mut expected) = (String::new(), String::new());
+        for (index, part) in
+            line.trim_start_matches("! ").replace('¦', "").replace('⏎', "\n").split(['⟦', '⟧']).enumerate()
+        {
+            let label = part.split_once(' ').filter(|_| index % 2 == 1);
+            text += label.map_or(part, |(_, secret)| secret);
+            expected += &label.map_or(part.into(), |(kind, _)| format!("<{kind}>"));
+        }
+        let found = outcome(&curator, &text).unwrap();
+        assert_eq!(found == expected, !line.starts_with("! "), "{line}\n{found}");
+    }
+}
+
+#[test]
+fn safety_matches_whole_words_phrases_and_subdomains() {
+    let scratch = Scratch::new();
+    let list = scratch.write("words.txt", "\u{feff}# games\r\nbet\r\n\r\nSlot  Machine\r\n赌博\r\n");
+    let lists = format!("[safety]\nword_files = '{list}'\ndomains = 'bad.example'\n");
+    let strict = curator(&lists);
+    let texts = [
+        "A BET!",
+        "a slot\nmachine",
+        "禁止赌博活动",
+        "下注bet吧",
+        "见https://a.bad.example/x",
+        "better alphabet",
+        "http://notbad.example",
+    ];
+    assert_eq!(
+        texts.map(|text| outcome(&strict, text).is_err()),
+        [true, true, true, true, true, false, false]
+    );
+    assert_eq!(reason(&strict, json!({"url": "https://www.bad.example/"})), Some("listed-domain"));
+    let lenient = curator(&format!("{lists}min_hits = 2\nmin_share = 0.1"));
+    let texts = ["a bet", "a bet or a bet", &format!("bet bet {ENGLISH}")];
+    assert_eq!(texts.map(|text| outcome(&lenient, text).is_err()), [false, true, false]);
+}
+
+#[test]
+fn decontaminate_names_the_item_and_passes_over_a_common_phrase() {
+    let scratch = Scratch::new();
+    let (long, chinese) = (words(1, 80), "小明有五个苹果，吃了两个，又买了三个，现在他有几个苹果？");
+    let items = format!(
+        "id,question,answer\nq1,{long},yes\nq2,{chinese},六\nq3,Who wove the first silk cloth in China?,{}\nq4,Why?,no\n",
+        words(2, 30)
+    );
+    let curator = curator(&format!("[decontaminate]\nbenchmarks = '{}'", scratch.write("quiz.csv", items)));
+    let detail = |planted: &str| {
+        curator.judge(&mut Document::new(format!("{ENGLISH} {planted} {CHINESE}"))).map(|found| found.detail)
+    };
+    assert_mentions(
+        &detail(&long.to_uppercase().replace(' ', " \n")).unwrap(),
+        &["quiz.csv:1 (q1)", "`question`", "68 of 68"],
+    );
+    assert_mentions(&detail(&chinese.replace('，', ", ")).unwrap(), &["(q2)"]);
+    assert_mentions(&detail("who wove the first silk cloth in china").unwrap(), &["(q3)"]);
+    assert_eq!(detail(&format!("Why? yes no {}", &long[..120])), None);
+}
+
+#[test]
+fn languages_are_identified_in_the_declaration_of_human_rights() {
+    let Some(path) = test_data("langid/udhr.jsonl") else { return };
+    let (curator, records) = (curator("[language]"), std::fs::read_to_string(path).unwrap());
+    let is_right = |record: &&str| {
+        let mut document = Document::from_json(record, "text").unwrap();
+        curator.judge(&mut document);
+        document.field("lang").unwrap().as_str().unwrap().split('-').next() == document.language()
+    };
+    assert!(records.lines().filter(is_right).count() * 100 >= records.lines().count() * 93);
+}
