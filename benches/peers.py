@@ -1,7 +1,7 @@
 """The other tools' side of each benchmark. One call is one fresh process, and prints one JSON line.
 
 A job loads what it needs, gives its work to `timed`, and only then computes a checksum of the output.
-`tensors.rs` is our side, with the same shapes and the same checksums.
+`tensors.rs` is our side in Rust, and the `wheel_` jobs are ours in Python, with the same shapes and checksums.
 """
 
 import json
@@ -9,7 +9,7 @@ import sys
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -46,24 +46,6 @@ def checksum(batches: Iterable[Iterable["Tensor"]]) -> int:
     return crc
 
 
-def gigatoken(corpus: str, out: str) -> Report:
-    """JSONL to a file of uint16 ids."""
-    import awkward
-    import gigatoken
-    from huggingface_hub import hf_hub_download
-
-    tokenizer = gigatoken.Tokenizer(hf_hub_download("openai-community/gpt2", "tokenizer.json"))
-    source = gigatoken.JsonlFileSource([corpus], field="text")
-
-    def work() -> None:
-        awkward.to_numpy(awkward.flatten(tokenizer.encode_files(source))).astype(np.uint16).tofile(out)
-
-    _, report = timed(work)
-    crc = zlib.crc32(Path(out).read_bytes())
-    Path(out).unlink()
-    return report | {"output": crc}
-
-
 def epoch(corpus: str) -> Report:
     """JSONL to one shuffled epoch of 8 windows of 256 at a stride of 128, as the usual tutorial does it."""
     import tiktoken
@@ -84,6 +66,20 @@ def epoch(corpus: str) -> Report:
 
     (loader, tokens), report = timed(work)
     torch.manual_seed(SEED)
+    return report | {"output": [tokens, checksum(loader)]}
+
+
+def wheel_epoch(corpus: str) -> Report:
+    import torch  # noqa: F401
+
+    import tokenloom
+
+    def work() -> tuple[tokenloom.Loader["Tensor"], int]:
+        loader = tokenloom.Loader(corpus, special="parse", max_length=256, stride=128, batch_size=8, seed=SEED)
+        return loader, sum(inputs.numel() for inputs, _ in loader)
+
+    (loader, tokens), report = timed(work)
+    loader.set_epoch(0)
     return report | {"output": [tokens, checksum(loader)]}
 
 
@@ -120,6 +116,11 @@ class Gather:
             yield torch.from_numpy(rows[:, :-1].astype(np.int64)), torch.from_numpy(rows[:, 1:].astype(np.int64))
 
 
+def count_tokens(loader: Iterable[Iterable["Tensor"]], batches: int) -> int:
+    """Goes through as many epochs as that many batches take."""
+    return sum(inputs.numel() for inputs, _ in islice(chain.from_iterable(repeat(loader)), batches))
+
+
 def serve(store: str, batches: str, workers: str) -> Report:
     """Stored ids to shuffled batches of 32 x 1024, by a DataLoader with `workers`, or by "numpy"."""
     import torch
@@ -133,12 +134,20 @@ def serve(store: str, batches: str, workers: str) -> Report:
             blocks, 32, shuffle=True, drop_last=True, num_workers=int(workers), persistent_workers=workers != "0"
         )
 
-    def epochs(source: Iterable[Pair]) -> Iterator[Pair]:
-        while True:
-            yield from source
-
-    tokens, report = timed(lambda: sum(inputs.numel() for inputs, _ in islice(epochs(loader()), int(batches))))
+    tokens, report = timed(lambda: count_tokens(loader(), int(batches)))
     torch.manual_seed(SEED)
+    return report | {"output": [tokens, checksum(loader())]}
+
+
+def wheel_serve(store: str, batches: str) -> Report:
+    import torch  # noqa: F401
+
+    import tokenloom
+
+    def loader() -> tokenloom.Loader["Tensor"]:
+        return tokenloom.Loader(store, layout="blocks", max_length=1024, batch_size=32, drop_last=True, seed=SEED)
+
+    tokens, report = timed(lambda: count_tokens(loader(), int(batches)))
     return report | {"output": [tokens, checksum(loader())]}
 
 
@@ -180,9 +189,10 @@ def trl(store: str) -> Report:
 
 if __name__ == "__main__":
     jobs: dict[str, Callable[..., Report]] = {
-        "gigatoken": gigatoken,
         "epoch": epoch,
         "serve": serve,
+        "wheel-epoch": wheel_epoch,
+        "wheel-serve": wheel_serve,
         "embedding": embedding,
         "trl": trl,
     }

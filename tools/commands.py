@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from tools import bundle, packages, skips, toolchain
+from tools import bundle, packages, skips, toolchain, wheel
 from tools.environment import set_up
 from tools.shell import CARGO_FLAGS, RELEASE, ROOT, SetupError, run, say
 
@@ -15,7 +15,7 @@ from tools.shell import CARGO_FLAGS, RELEASE, ROOT, SetupError, run, say
 def _build() -> None:
     if not any(RELEASE.glob("deps/libtorch_sys-*.rlib")):
         say("the first build compiles tch's C++ layer, which takes a few minutes")
-    run("cargo", "build", *CARGO_FLAGS)
+    run("cargo", "build", *CARGO_FLAGS, "--bins")
 
 
 def run_job(arguments: list[str]) -> int:
@@ -47,9 +47,25 @@ def test(arguments: list[str]) -> int:
     if skipped and os.environ.get("TOKENLOOM_TEST_DATA"):
         say("TOKENLOOM_TEST_DATA is set, so no test may skip")
         return 1
-    if not arguments:
-        run(packages.python(), "-m", "pytest", "--quiet")
-    return cargo.returncode
+    python_status = 0 if arguments else test_python([])
+    return cargo.returncode or python_status
+
+
+def test_python(arguments: list[str]) -> int:
+    """[ARG...]  build the wheel, and run Python's tests on it, or those that `pytest ARG...` selects"""
+    set_up("wheel", "test")
+    _build()
+    wheel.install()
+    return subprocess.call([packages.python(), "-m", "pytest", "--quiet", *arguments], cwd=ROOT)
+
+
+def build_wheel(arguments: list[str]) -> int:
+    """build the Python package in target/wheels; it needs no PyTorch"""
+    _refuse(arguments)
+    toolchain.check()
+    packages.install("wheel")
+    print(wheel.build())
+    return 0
 
 
 def lint(arguments: list[str]) -> int:
@@ -67,11 +83,12 @@ def lint(arguments: list[str]) -> int:
 
 def bench(arguments: list[str]) -> int:
     """CORPUS...  time tokenloom beside its peers; `./x bench --help` has the options"""
-    set_up("bench")
+    set_up("wheel", "bench")
     _build()
+    wheel.install()
     programs = ["--tokenloom", str(RELEASE / "tokenloom"), "--tensors", str(toolchain.build_bench("tensors"))]
     programs += ["--train-gpt", str(toolchain.build_example("train_gpt"))]
-    os.environ["PYTHONPATH"] = str(ROOT)
+    os.environ["PYTHONPATH"] += f"{os.pathsep}{ROOT}"
     return subprocess.call([packages.python(), "-P", "-m", "benches", *programs, *arguments])
 
 
@@ -87,7 +104,7 @@ def gpu_bundle(arguments: list[str]) -> int:
 def setup(arguments: list[str]) -> int:
     """install what the tests need and build nothing; plain cargo works afterwards"""
     _refuse(arguments)
-    set_up("test")
+    set_up("wheel", "test")
     say(f"ready, with libtorch from {os.environ['LIBTORCH']}")
     return 0
 
@@ -95,7 +112,9 @@ def setup(arguments: list[str]) -> int:
 COMMANDS: dict[str, Callable[[list[str]], int]] = {
     "run": run_job,
     "build": build,
+    "wheel": build_wheel,
     "test": test,
+    "test-python": test_python,
     "lint": lint,
     "bench": bench,
     "gpu-bundle": gpu_bundle,
@@ -112,7 +131,7 @@ def _usage() -> str:
     lines = ["usage: ./x COMMAND, where each command first sets up what it needs", ""]
     for name, command in COMMANDS.items():
         takes, _, does = (command.__doc__ or "").rpartition("  ")
-        lines.append(f"  {f'{name} {takes}':<18}{does}")
+        lines.append(f"  {f'{name} {takes}':<22}{does}")
     return "\n".join(lines)
 
 

@@ -2,7 +2,7 @@
 //!
 //! This crate never names libtorch, so that `tokenloom` starts in milliseconds. The commands that
 //! need it are handed to `tokenloom-torch`, which parses the same arguments through
-//! [`main_with_torch`]. Only those two programs are meant to use this crate.
+//! [`main_with_torch`]. Only those two programs and the Python package are meant to use this crate.
 
 mod args;
 mod commands;
@@ -12,6 +12,9 @@ mod notes;
 mod output;
 mod progress;
 
+use std::ffi::OsString;
+use std::io::Write;
+use std::panic::RefUnwindSafe;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::Mutex;
@@ -47,18 +50,39 @@ pub enum TorchCommand {
     },
 }
 
+/// A function that moves a progress bar on by some bytes. The bar lasts as long as the function.
+pub fn progress_bar(action: &'static str, total_bytes: Option<u64>) -> impl Fn(u64) + Send + Sync + use<> {
+    let bar = progress::bar(action, total_bytes);
+    move |bytes| bar.inc(bytes)
+}
+
 /// The `tokenloom` program.
 pub fn main() -> ExitCode {
-    main_with_torch(handover::hand_over)
+    let arguments: Vec<_> = std::env::args_os().collect();
+    main_with(&arguments, &|command| handover::hand_over(&command, handover::sibling(), &arguments))
+}
+
+/// The same program inside a Python process, whose own arguments and folder are the interpreter's.
+/// Returns the exit status.
+pub fn main_in_wheel(arguments: Vec<OsString>) -> u8 {
+    let status =
+        main_with(&arguments, &|command| handover::hand_over(&command, handover::on_path(), &arguments));
+    // Only a Rust program flushes this as it exits.
+    let _ = std::io::stdout().flush();
+    (0..=u8::MAX).find(|&number| status == number.into()).unwrap_or(1)
 }
 
 /// The same program, with `torch` to run the commands that need libtorch.
 pub fn main_with_torch(torch: fn(TorchCommand) -> Outcome) -> ExitCode {
+    main_with(&std::env::args_os().collect::<Vec<_>>(), &torch)
+}
+
+fn main_with(arguments: &[OsString], torch: &(dyn Fn(TorchCommand) -> Outcome + RefUnwindSafe)) -> ExitCode {
     // A panic that the library catches comes back as an error, and should be told only once.
     static LAST_PANIC: Mutex<String> = Mutex::new(String::new());
     std::panic::set_hook(Box::new(|panic| _ = LAST_PANIC.lock().map(|mut last| *last = panic.to_string())));
 
-    let command = Cli::parse().command;
+    let command = Cli::parse_from(arguments).command;
     match std::panic::catch_unwind(|| run(command, torch)) {
         Ok(Ok(status)) => status,
         Ok(Err(Failure::ClosedPipe)) => ExitCode::SUCCESS,
@@ -76,7 +100,7 @@ pub fn main_with_torch(torch: fn(TorchCommand) -> Outcome) -> ExitCode {
     }
 }
 
-fn run(command: Command, torch: fn(TorchCommand) -> Outcome) -> Outcome {
+fn run(command: Command, torch: &dyn Fn(TorchCommand) -> Outcome) -> Outcome {
     match command {
         Command::Run(args) => {
             let config = flags::with_rank_from_environment(args.job.config()?.overlaid(&args.model)?)?;

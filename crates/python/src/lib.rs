@@ -1,1 +1,45 @@
-//! The native half of the Python package.
+//! The native half of the Python package, `tokenloom._native`.
+//!
+//! It is a thin front, and no user's interface: `python/tokenloom` has the names, types and docs.
+//! Settings, states and reports cross as JSON, so a new setting needs no code here.
+
+mod arrays;
+mod curate;
+mod errors;
+mod loader;
+mod prepare;
+mod settings;
+mod store;
+mod tokenizer;
+mod vocabulary;
+mod wait;
+
+use std::ffi::OsString;
+
+use pyo3::prelude::*;
+
+/// Runs the `tokenloom` command, and returns its exit status.
+#[pyfunction]
+fn command(py: Python, arguments: Vec<OsString>) -> u8 {
+    py.detach(|| tokenloom_cli::main_in_wheel(arguments))
+}
+
+#[pymodule]
+mod _native {
+    #[pymodule_export]
+    use super::{
+        command,
+        curate::{Curate, resolve_curation},
+        loader::{Batches, Loader},
+        prepare::Prepare,
+        settings::{chat_warnings, resolve},
+        store::Store,
+        tokenizer::Tokenizer,
+        vocabulary::train_tokenizer,
+    };
+
+    #[pymodule_export]
+    const SAMPLE_TEXT: &str = tokenloom_data::SAMPLE_TEXT;
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

@@ -1,0 +1,91 @@
+//! Batches that workers write straight into the memory that numpy, and so PyTorch, will use.
+//!
+//! The memory comes back to its loader once the last array over it is gone. Fresh memory for each
+//! batch would cost several times more in page faults than filling it does.
+
+#![allow(unsafe_code)]
+
+use std::sync::{Arc, Mutex, Weak};
+
+use numpy::ndarray::ArrayView2;
+use numpy::{PyArray1, PyArray2};
+use pyo3::prelude::*;
+use tokenloom_data::{BatchInfo, Buffers, Draft, Result, error};
+
+/// A pool keeps no more idle memory than this.
+const MAX_IDLE_BYTES: usize = 128 << 20;
+/// Each array starts on a cache line, as PyTorch's own tensors do.
+const LINE_SLOTS: usize = 8;
+
+/// Idle memory. Nobody waits for its lock, whose holder a fork may have left behind.
+#[derive(Default)]
+pub struct Pool(Mutex<Vec<Vec<i64>>>);
+
+/// The memory of one batch. Only the vector's capacity is used.
+#[pyclass(frozen, module = "tokenloom._native")]
+struct Block {
+    memory: Vec<i64>,
+    pool: Weak<Pool>,
+}
+
+impl Drop for Block {
+    fn drop(&mut self) {
+        if let Some(pool) = self.pool.upgrade()
+            && let Ok(mut idle) = pool.0.try_lock()
+            && idle.len() * self.memory.capacity() * size_of::<i64>() < MAX_IDLE_BYTES
+        {
+            idle.push(std::mem::take(&mut self.memory));
+        }
+    }
+}
+
+/// A batch whose arrays are all written.
+pub struct Filled {
+    block: Block,
+    /// Where the first array starts in the block, and how far apart they are.
+    start: usize,
+    pitch: usize,
+    pub info: BatchInfo,
+}
+
+type Rows<'py> = Bound<'py, PyArray2<i64>>;
+/// The positions, the segments and `cu_seqlens`.
+type Segments<'py> = (Rows<'py>, Rows<'py>, Bound<'py, PyArray1<i32>>);
+/// The inputs, the targets, the segments, then `max_seqlen`, `loss_tokens` and the epoch, and last
+/// the epoch and position that follow the batch.
+pub type Fields<'py> = (Rows<'py>, Rows<'py>, Option<Segments<'py>>, u64, u64, u64, (u64, u64));
+
+impl Filled {
+    pub fn new(draft: &Draft, pool: &Arc<Pool>) -> Result<Self> {
+        let (rows, width) = (draft.rows(), draft.width());
+        let (count, arrays) = (rows * width, if draft.has_segments() { 4 } else { 2 });
+        let pitch = count.next_multiple_of(LINE_SLOTS);
+        let mut memory = pool.0.try_lock().ok().and_then(|mut idle| idle.pop()).unwrap_or_default();
+        let no_room =
+            |_| error!(Limit, "there is no memory for a batch of {rows} × {width}; lower batch_size");
+        memory.try_reserve_exact(arrays * pitch + LINE_SLOTS).map_err(no_room)?;
+
+        let start = memory.as_ptr().align_offset(LINE_SLOTS * size_of::<i64>()) % LINE_SLOTS;
+        let mut parts = memory.spare_capacity_mut()[start..].chunks_exact_mut(pitch);
+        let mut part = || &mut parts.next().expect("every array was reserved")[..count];
+        let buffers = Buffers::new(part(), part());
+        let info =
+            draft.fill(if draft.has_segments() { buffers.with_segments(part(), part()) } else { buffers })?;
+        Ok(Self { block: Block { memory, pool: Arc::downgrade(pool) }, start, pitch, info })
+    }
+
+    pub fn into_fields(self, py: Python<'_>) -> PyResult<Fields<'_>> {
+        let Self { mut block, start, pitch, info } = self;
+        let first = block.memory.as_mut_ptr();
+        let owner = Bound::new(py, block)?.into_any();
+        // SAFETY: `new` wrote two arrays, and two more if there are segments, at these places. Each
+        // keeps `owner` alive, which neither moves nor touches the memory until it is dropped.
+        let array = |index: usize| unsafe {
+            let view = ArrayView2::from_shape_ptr((info.rows, info.width), first.add(start + index * pitch));
+            PyArray2::borrow_from_array(&view, owner.clone())
+        };
+        let segments = info.cu_seqlens.map(|bounds| (array(2), array(3), PyArray1::from_vec(py, bounds)));
+        let after = (info.state.epoch(), info.state.position());
+        Ok((array(0), array(1), segments, info.max_seqlen, info.loss_tokens, info.epoch, after))
+    }
+}

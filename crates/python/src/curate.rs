@@ -1,0 +1,72 @@
+//! `curate`, whole or a share at a time.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use serde_json::Value;
+use tokenloom_curate::{self as curate, CurateConfig};
+use tokenloom_data::Result;
+
+use crate::errors::Raise;
+use crate::prepare::EMPTY_SHARE;
+use crate::settings::{from_json, to_json};
+use crate::wait::interruptibly;
+
+/// Every key of a curation job: those of the TOML `file`, with `keywords` laid over them.
+#[pyfunction]
+pub fn resolve_curation(keywords: &str, file: Option<PathBuf>) -> PyResult<String> {
+    let config = file.map(CurateConfig::load).transpose().raise()?.unwrap_or_default();
+    to_json(&config.overlaid(&from_json::<Value>(keywords)?).raise()?)
+}
+
+#[pyclass(frozen, module = "tokenloom._native")]
+pub struct Curate {
+    config: CurateConfig,
+    overwrite: bool,
+}
+
+impl Curate {
+    fn call<T: Send + 'static>(
+        &self,
+        py: Python,
+        step: impl FnOnce(curate::Curate) -> Result<T> + Send + 'static,
+    ) -> PyResult<T> {
+        let (config, overwrite) = (self.config.clone(), self.overwrite);
+        interruptibly(py, move |stop| {
+            let advance = stop.progress("curating", None);
+            step(
+                curate::Curate::new(&config)?
+                    .overwrite(overwrite)
+                    .progress(move |_, bytes, _| advance(bytes)),
+            )
+        })
+    }
+}
+
+#[pymethods]
+impl Curate {
+    #[new]
+    fn new(config: &str, overwrite: bool) -> PyResult<Self> {
+        Ok(Self { config: from_json(config)?, overwrite })
+    }
+
+    fn run(&self, py: Python) -> PyResult<String> {
+        to_json(&self.call(py, |job| job.run())?)
+    }
+
+    /// Claims the folder, and returns the number of tasks in each phase.
+    fn plan(&self, py: Python) -> PyResult<Vec<u64>> {
+        self.call(py, |job| {
+            job.run_share(0, EMPTY_SHARE, EMPTY_SHARE + 1)?;
+            Ok(job.phases().iter().map(|phase| phase.tasks).collect())
+        })
+    }
+
+    fn run_share(&self, py: Python, phase: usize, index: u64, shares: u64) -> PyResult<()> {
+        self.call(py, move |job| job.run_share(phase, index, shares).map(drop))
+    }
+
+    fn commit(&self, py: Python) -> PyResult<String> {
+        to_json(&self.call(py, |job| job.commit())?)
+    }
+}

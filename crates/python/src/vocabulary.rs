@@ -1,0 +1,67 @@
+//! Training a tokenizer.
+
+use std::path::PathBuf;
+
+use pyo3::prelude::*;
+use serde::Deserialize;
+use tokenloom_data::{Algorithm, Alphabet, Config, Result, Ties, TokenizerTrainer, WordSplit};
+
+use crate::settings::{from_json, to_json};
+use crate::wait::interruptibly;
+
+/// The keywords that are no keys of a [`Config`].
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Training {
+    algorithm: Option<Algorithm>,
+    vocab_size: Option<u64>,
+    alphabet: Option<Alphabet>,
+    pattern: Option<String>,
+    ties: Option<Ties>,
+    min_count: Option<u64>,
+    special_tokens: Vec<String>,
+    unknown_token: Option<String>,
+    sample: Option<f64>,
+}
+
+impl Training {
+    /// Only the settings that were given are set, since an algorithm refuses those that it cannot use.
+    fn trainer(self, config: &Config) -> Result<TokenizerTrainer> {
+        let mut trainer = TokenizerTrainer::new(self.algorithm.unwrap_or_default());
+        macro_rules! set {
+            ($($setter:ident: $values:expr),+) => {
+                $(trainer = $values.into_iter().fold(trainer, TokenizerTrainer::$setter);)+
+            };
+        }
+        set!(
+            vocab_size: self.vocab_size,
+            alphabet: self.alphabet,
+            pattern: self.pattern.as_deref().map(str::parse::<WordSplit>).transpose()?,
+            ties: self.ties,
+            min_count: self.min_count,
+            special_token: self.special_tokens,
+            unknown_token: self.unknown_token,
+            sample: self.sample,
+            seed: config.seed,
+            workers: config.workers,
+            memory_limit_bytes: config.memory_limit.map(|size| size.0)
+        );
+        Ok(trainer)
+    }
+}
+
+/// Writes a `tokenizer.json` to `out`, and returns the report.
+#[pyfunction]
+pub fn train_tokenizer(py: Python, config: &str, training: &str, out: PathBuf) -> PyResult<String> {
+    let (config, training): (Config, Training) = (from_json(config)?, from_json(training)?);
+    let trained = interruptibly(py, move |stop| {
+        let (corpus, watched) = (config.corpus()?, stop.clone());
+        TokenizerTrainer::check_output(&corpus, &out)?;
+        let trained = training.trainer(&config)?.progress(move |_| watched.check()).train(&corpus)?;
+        // Some algorithms report no progress, and so finish long after an interruption.
+        stop.check();
+        trained.save(&out)?;
+        Ok(trained)
+    })?;
+    to_json(trained.report())
+}

@@ -1,0 +1,35 @@
+"""Text in, training tensors out, with the same numbers as PyTorch.
+
+    loader = tokenloom.create_dataloader(text, batch_size=8, max_length=4, stride=4)
+    for inputs, targets in loader:
+        ...
+
+Importing it loads neither PyTorch nor numpy. `tokenloom.hf` and `tokenloom.ray` are imported by name.
+"""
+
+from tokenloom import _native
+from tokenloom._batch import Batch
+from tokenloom._curate import curate
+from tokenloom._loader import Loader
+from tokenloom._prepare import prepare
+from tokenloom._store import Store
+from tokenloom._tokenizer import Tokenizer
+from tokenloom._tutorial import PairLoader, create_dataloader
+from tokenloom._vocabulary import train_tokenizer
+
+__all__ = [
+    "SAMPLE_TEXT",
+    "Batch",
+    "Loader",
+    "PairLoader",
+    "Store",
+    "Tokenizer",
+    "create_dataloader",
+    "curate",
+    "prepare",
+    "train_tokenizer",
+]
+
+__version__: str = _native.VERSION
+#: A few pages of prose, to try things on.
+SAMPLE_TEXT: str = _native.SAMPLE_TEXT

@@ -1,0 +1,123 @@
+"""A batch, and the way from numpy's arrays to the tensors that were asked for."""
+
+import importlib.util
+import json
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+
+from tokenloom import _notes
+from tokenloom._schedule import Place
+
+if TYPE_CHECKING:
+    import torch
+
+#: `torch.Tensor`, or numpy's array.
+T = TypeVar("T")
+State = dict[str, Any]
+#: In a state from inside the loop, after an epoch's last batch. As in torchdata, it resumes with an empty pass.
+LOOP_OPEN = "loop_open"
+
+
+@dataclass(slots=True, eq=False)
+class Batch(Generic[T]):
+    """int64 rows of `[rows, width]`, which it owns. It unpacks as `inputs, targets`."""
+
+    #: The ids that the model reads.
+    inputs: T
+    #: The token after each input, or -100 where no loss counts. They are already shifted.
+    targets: T
+    #: For `padded` and `packed`: each slot's position.
+    position_ids: T | None
+    #: For `padded` and `packed`: 0 for padding, then 1, 2, ... within a row.
+    segment_ids: T | None
+    #: For `padded` and `packed`: the int32 bounds of the segments in the flattened batch.
+    cu_seqlens: T | None
+    #: The length of the longest segment, or the width where there are none.
+    max_seqlen: int
+    #: The number of targets that are not -100. With none, a mean loss would be NaN.
+    loss_tokens: int
+    #: The epoch that it belongs to.
+    epoch: int
+    _after: Place = field(repr=False)
+    _initial_state: str = field(repr=False)
+
+    def __iter__(self) -> Iterator[T]:
+        return iter((self.inputs, self.targets))
+
+    @property
+    def state(self) -> State:
+        """What `load_state_dict` takes, to go on with the batch after this one."""
+        return state_at(self._after, self._initial_state, in_loop=True)
+
+    def to(
+        self: "Batch[torch.Tensor]", device: "torch.types.Device", non_blocking: bool = False
+    ) -> "Batch[torch.Tensor]":
+        """The batch on `device`."""
+        return self._map(lambda tensor: tensor.to(device=device, non_blocking=non_blocking))
+
+    def pin_memory(self: "Batch[torch.Tensor]") -> "Batch[torch.Tensor]":
+        """A copy in page-locked memory. A `DataLoader` with `pin_memory=True` calls this."""
+        return self._map(lambda tensor: tensor.pin_memory())
+
+    def _map(self, change: Callable[[T], T]) -> "Batch[T]":
+        names = ("inputs", "targets", "position_ids", "segment_ids", "cu_seqlens")
+        changes: dict[str, Any] = {name: change(old) for name in names if (old := getattr(self, name)) is not None}
+        return replace(self, **changes)
+
+
+def state_at(place: Place, initial_state: str, in_loop: bool = False) -> State:
+    """`in_loop` says that a batch was handed out, and that its loop has not ended yet."""
+    state = dict(json.loads(initial_state), epoch=place[0], position=place[1])
+    return state | {LOOP_OPEN: True} if in_loop and place[1] == 0 else state
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """What kind of tensor a loader gives, and where."""
+
+    torch: bool
+    device: Any
+    pin_memory: bool
+
+    @classmethod
+    def of(cls, tensors: Literal["torch", "numpy"] | None, device: Any, pin_memory: bool) -> "Delivery":
+        needs_torch = device is not None or pin_memory
+        if tensors not in ("torch", "numpy", None):
+            raise ValueError(f"`tensors` is {tensors!r}, and must be 'torch' or 'numpy'")
+        if tensors == "numpy" and needs_torch:
+            raise ValueError("`device` and `pin_memory` need PyTorch's tensors, and `tensors` is 'numpy'")
+        if tensors == "numpy" or not (tensors or needs_torch or importlib.util.find_spec("torch")):
+            return cls(False, None, False)
+
+        import torch
+
+        if device is not None:
+            device = torch.empty(0, device=device).device  # Refuses a missing device before any text is read.
+        if pin_memory and not _can_pin():
+            _notes.warn("pin_memory is set, but there is no accelerator to pin memory for")
+        return cls(True, device, pin_memory and _can_pin())
+
+    def converter(self) -> Callable[[Any], Any]:
+        if not self.torch:
+            return lambda array: array
+
+        import torch
+
+        if self.device is None and not self.pin_memory:
+            return torch.from_numpy
+
+        def convert(array: Any) -> torch.Tensor:
+            tensor = torch.from_numpy(array)
+            # Only PyTorch's own pinned memory is sure to stay as it is until a copy that does not block is done.
+            pinned = tensor.pin_memory() if self.pin_memory else tensor
+            return pinned.to(device=self.device, non_blocking=self.pin_memory)
+
+        return convert
+
+
+def _can_pin() -> bool:
+    import torch
+
+    accelerator = getattr(torch, "accelerator", torch.cuda)  # Added in PyTorch 2.6.
+    return bool(accelerator.is_available()) and not torch.backends.mps.is_available()

@@ -1,0 +1,148 @@
+"""Curation: a document is kept, edited or dropped, with a reason."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict, Unpack
+
+from tokenloom import _native, _notes, _settings
+from tokenloom._settings import Inputs, Job, ReadSettings, Size, StrPath
+
+Stage = Literal[
+    "licence",
+    "normalize",
+    "language",
+    "length",
+    "quality",
+    "exact-dedup",
+    "paragraph-dedup",
+    "fuzzy-dedup",
+    "pii",
+    "safety",
+    "decontaminate",
+]
+WARNINGS_SHOWN = 10
+
+
+class Licence(TypedDict, total=False):
+    allow: Sequence[str]
+    deny: Sequence[str]
+    deny_urls: Sequence[str]
+    field: str
+    keep_unknown: bool
+
+
+class Normalize(TypedDict, total=False):
+    form: str
+    controls: bool
+    mojibake: bool
+    boilerplate: bool
+    drop_lines: Sequence[str]
+
+
+class Language(TypedDict, total=False):
+    keep: Sequence[str]
+    min_score: float
+
+
+class Length(TypedDict, total=False):
+    min_chars: int
+    max_chars: int
+    trim: bool
+
+
+class Quality(TypedDict, total=False):
+    presets: Sequence[str]
+    language: str
+    rules: Sequence[str]
+    skip: Sequence[str]
+
+
+class ParagraphDedup(TypedDict, total=False):
+    min_bytes: int
+    lines: bool
+
+
+class FuzzyDedup(TypedDict, total=False):
+    threshold: float
+
+
+class Pii(TypedDict, total=False):
+    kinds: Sequence[str]
+
+
+class Safety(TypedDict, total=False):
+    words: Sequence[str]
+    word_files: Sequence[StrPath]
+    domains: Sequence[str]
+    domain_files: Sequence[StrPath]
+    min_hits: int
+    min_share: float
+    min_links: int
+
+
+class Decontaminate(TypedDict, total=False):
+    benchmarks: Sequence[StrPath]
+    fields: Sequence[str]
+    ngram: int
+    min_share: float
+
+
+class StageSettings(TypedDict, total=False):
+    """Each stage's table of a config file."""
+
+    licence: Licence
+    normalize: Normalize
+    language: Language
+    length: Length
+    quality: Quality
+    paragraph_dedup: ParagraphDedup
+    fuzzy_dedup: FuzzyDedup
+    pii: Pii
+    safety: Safety
+    decontaminate: Decontaminate
+
+
+class CurateSettings(ReadSettings, StageSettings, total=False):
+    """The keys of a config file's `[curate]` table."""
+
+    stages: Sequence[Stage]
+    shard_size: Size
+    memory_limit: Size
+
+
+def curate(
+    inputs: Inputs | None = None,
+    out: StrPath | None = None,
+    *,
+    overwrite: bool = False,
+    config: StrPath | None = None,
+    **settings: Unpack[CurateSettings],
+) -> dict[str, Any]:
+    """Runs `stages` over `inputs` into the folder `out`, as `tokenloom curate` does, and returns its report.json.
+
+    Interrupted and run again, it keeps the tasks that it had finished.
+    """
+    return report_of(_native.Curate(json.dumps(job_of(inputs, out, config, settings)), overwrite).run())
+
+
+def job_of(inputs: Inputs | None, out: StrPath | None, config: StrPath | None, settings: Mapping[str, Any]) -> Job:
+    _settings.check_keywords(settings, CurateSettings, "curate()")
+    given = {**settings, "inputs": None if inputs is None else _settings.listed(inputs), "out": out}
+    given = {key: value for key, value in given.items() if value is not None}
+    job: Job = json.loads(_native.resolve_curation(_settings.to_json(given), config))
+    for key in StageSettings.__annotations__:
+        if key in given and key.replace("_", "-") not in job["stages"]:
+            raise ValueError(f"`{key}` sets up a stage that does not run; add it to `stages`")
+
+    job["out"] = job["out"] and _settings.absolute(job["out"])
+    safety, decontaminate = job["safety"], job["decontaminate"]
+    for paths in (job["inputs"], safety["word_files"], safety["domain_files"], decontaminate["benchmarks"]):
+        paths[:] = map(_settings.absolute, paths)
+    return job
+
+
+def report_of(text: str) -> dict[str, Any]:
+    report: dict[str, Any] = json.loads(text)
+    for warning in report["warnings"][:WARNINGS_SHOWN]:
+        _notes.warn(warning)
+    return report

@@ -1,0 +1,210 @@
+"""What every loader does: passes over epochs, saved states, a `DataLoader`'s workers, forks and pickles."""
+
+import json
+import operator
+import os
+import sys
+import weakref
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from tokenloom import _native, _notes, _settings
+from tokenloom._batch import LOOP_OPEN, Batch, Delivery, State, state_at
+from tokenloom._schedule import Place, Schedule, Worker, current_worker
+from tokenloom._settings import Job
+from tokenloom._store import Store
+from tokenloom._tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from torch.utils.data import IterableDataset
+else:
+    IterableDataset = Iterable
+
+Item = TypeVar("Item")
+#: In the state of a `DataLoader`'s worker: how many batches lie between that state and the worker's next.
+SKIP = "worker_skip"
+
+# Unlike a weak set, it can be copied while another thread adds to it.
+_running: weakref.WeakValueDictionary[int, _native.Batches] = weakref.WeakValueDictionary()
+
+
+def _pause_all() -> None:
+    for reference in _running.valuerefs():
+        if batches := reference():
+            batches.pause()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_pause_all)
+
+
+@dataclass(slots=True)
+class _Progress:
+    """How far one pass has come."""
+
+    place: Place
+    skip: int | None = None
+    in_loop: bool = False
+
+
+class Passes(IterableDataset[Item]):
+    """Each `for` loop over it is one epoch, and the next loop is the next epoch."""
+
+    def __init__(self, job: Job, stores: list[Store], delivery: Delivery) -> None:
+        self._job, self._stores, self._delivery = job, stores, delivery
+        self._schedule = Schedule()
+        self._progress: _Progress | None = None
+        self._loaded_skip: int | None = None
+        self._build()
+        report = self.report()
+        if not stores:
+            _notes.of_reading(report["reading"])
+        if report["coverage"]:
+            _notes.of_coverage(report["coverage"])
+        if job["chat"] or self._native.has_chat():
+            _notes.of_chat_layout(report["layout"], job["packing"])
+
+    def _build(self) -> None:
+        self._native = _native.Loader(json.dumps(self._job), [store._native for store in self._stores])
+        self._initial_state = self._native.initial_state()
+        if self._delivery.torch or "torch" in sys.modules:
+            from torch.utils.data import IterableDataset
+
+            # Inheriting from it would make PyTorch a requirement.
+            IterableDataset.register(Passes)  # type: ignore[type-abstract]
+
+    @abstractmethod
+    def _items(self, batches: Iterator[Batch[Any]]) -> Iterator[Item]: ...
+
+    def __len__(self) -> int:
+        """The batches in a whole epoch, which is the same on every rank."""
+        count = self._native.batches_per_epoch()
+        if count is None:
+            raise TypeError("a stream has no length" if self._job["stream"] else "a mixture never ends")
+        return count
+
+    @property
+    def epoch(self) -> int:
+        """The epoch whose loop is under way, or else comes next."""
+        state = self.state_dict()
+        return int(state["epoch"]) - (LOOP_OPEN in state)
+
+    @property
+    def tokenizer(self) -> Tokenizer | None:
+        """The tokenizer that made the ids, if it is known."""
+        native = self._native.tokenizer()
+        return native and Tokenizer._of(native)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next pass that of `epoch`, less whatever lies before a loaded state.
+
+        A mixture is one endless epoch, and takes no notice.
+        """
+        if not 0 <= operator.index(epoch) < 2**63:
+            raise ValueError(f"`epoch` is {epoch}, and must be from 0 to 2^63 - 1")
+        if not self._is_mixture():
+            self._schedule.set_epoch(epoch)
+            self._progress = None
+
+    def state_dict(self) -> State:
+        """The state after the last batch that was handed out: plain JSON data, equal on all ranks.
+
+        It resumes with any number of workers, ranks and rows a batch, and in Rust.
+        """
+        progress = self._progress or _Progress(self._schedule.next_place(), in_loop=self._schedule.is_done())
+        state = state_at(progress.place, self._initial_state, progress.in_loop)
+        return state if progress.skip is None else state | {SKIP: progress.skip}
+
+    def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
+        """Makes the next pass go on from that state. One from other data or settings is a `ValueError`."""
+        place = self._native.place_of(_settings.to_json(dict(state_dict)))
+        self._schedule.resume(place)
+        if state_dict.get(LOOP_OPEN):
+            self._schedule.set_epoch(max(place[0] - 1, 0))
+        self._progress, self._loaded_skip = None, state_dict.get(SKIP)
+
+    def report(self) -> dict[str, Any]:
+        """What became of the input.
+
+        `reading` counts records, `coverage` an epoch's tokens, `tail` the rows that even out its last step, and
+        `sources` a mixture's real shares so far.
+        """
+        return dict(json.loads(self._native.report(json.dumps(self.state_dict()))))
+
+    def __iter__(self) -> Iterator[Item]:
+        worker = current_worker()
+        return self._items(self._share_of(worker) if worker else self._whole_pass())
+
+    def _whole_pass(self) -> Iterator[Batch[Any]]:
+        """It begins with its first batch, so that an iterator that is never used costs no epoch."""
+        if self._is_mixture():
+            start, is_done = self._progress.place if self._progress else self._schedule.next_place(), False
+        else:
+            start, is_done = self._schedule.next_place(), self._schedule.is_done()
+            self._schedule.advance()
+        progress = self._progress = _Progress(start)
+        self._loaded_skip = None
+        for batch in () if is_done else self._batches(start):
+            progress.place, progress.in_loop = batch._after, True
+            yield batch
+        progress.in_loop = False
+        if self._job["stream"]:
+            _notes.of_reading(self.report()["reading"])
+
+    def _share_of(self, worker: Worker) -> Iterator[Batch[Any]]:
+        """Every nth batch, so that a `DataLoader` that asks its n workers in turn gets them all in order."""
+        if self._job["stream"] and _settings.reads_a_pipe(self._job):
+            raise ValueError("a DataLoader's workers cannot share a pipe; leave out num_workers")
+        start, is_done = self._schedule.next_place(), self._schedule.is_done()
+        self._schedule.advance()
+        skip = worker.number if self._loaded_skip is None else self._loaded_skip
+        progress = self._progress = _Progress(start, skip)
+        self._loaded_skip = None
+
+        def share() -> Iterator[Batch[Any]]:
+            before = start
+            for index, batch in enumerate(self._batches(start), -skip):
+                if index >= 0 and index % worker.total == 0:
+                    # The state after it may lie in the next epoch, which would hide that this one is over.
+                    progress.place, progress.skip = before, worker.total
+                    yield batch
+                before = batch._after
+
+        return iter(()) if is_done else share()
+
+    def _batches(self, start: Place) -> Iterator[Batch[Any]]:
+        convert, initial = self._delivery.converter(), self._initial_state
+        batches = self._native.batches(start[0], json.dumps(state_at(start, initial)) if start[1] else None)
+        _running[id(batches)] = batches
+        positions = segments = bounds = None
+        for inputs, targets, packed, longest, loss_tokens, epoch, after in batches:
+            if packed:
+                positions, segments, bounds = map(convert, packed)
+            yield Batch(
+                convert(inputs),
+                convert(targets),
+                positions,
+                segments,
+                bounds,
+                longest,
+                loss_tokens,
+                epoch,
+                after,
+                initial,
+            )
+
+    def _is_mixture(self) -> bool:
+        return bool(self._job["weights"] or self._job["sources"])
+
+    def __getstate__(self) -> dict[str, Any]:
+        if _settings.reads_a_pipe(self._job):
+            raise TypeError("a loader that reads a pipe cannot be pickled; write a store with `prepare`")
+        return {key: value for key, value in vars(self).items() if key != "_native"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._build()
+        if not self._job["stream"]:
+            self._native.place_of(state["_initial_state"])  # Refuses inputs that have changed since.

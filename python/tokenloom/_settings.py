@@ -1,0 +1,198 @@
+"""Keyword arguments. They are the keys of a config file, and have the same meanings and defaults."""
+
+import difflib
+import json
+import operator
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
+
+from tokenloom import _native
+
+if TYPE_CHECKING:
+    from tokenloom._tokenizer import Tokenizer
+
+StrPath = str | os.PathLike[str]
+#: Files, folders, globs or stores.
+Inputs = StrPath | Iterable[StrPath]
+#: Bytes, or text such as "256M".
+Size = int | str
+#: What becomes of text that spells a special token: it stays text, or it is that token.
+Special = Literal["text", "parse"]
+Split = Literal["train", "validation"]
+#: Every key of a job, as Rust's `Config` has them.
+Job = dict[str, Any]
+
+
+class ReadSettings(TypedDict, total=False):
+    """How inputs become documents."""
+
+    field: str
+    input_format: Literal["text", "jsonl", "json", "csv", "tsv", "parquet"]
+    documents: Literal["file", "line", "paragraph"]
+    encoding: str
+    filter: str | Sequence[str]
+    literal_quotes: bool
+    on_error: Literal["stop", "skip"]
+    workers: int
+
+
+class TokenizerSettings(TypedDict, total=False):
+    """What a tokenizer's files leave out."""
+
+    pattern: str
+    #: Each is "SPELLING" or "SPELLING=ID".
+    special_tokens: Sequence[str]
+    prefix: Sequence[str]
+    eos_token: str
+
+
+class TokenizeSettings(ReadSettings, TokenizerSettings, total=False):
+    """How documents become ids."""
+
+    tokenizer: "StrPath | Tokenizer"
+    add_special: bool
+    special: Special
+    eos: bool
+    dtype: Literal["uint16", "uint32"]
+    chat: bool
+    chat_template: StrPath
+    chat_variables: dict[str, Any]
+    loss: Literal["assistant", "last", "all"]
+    inline_tools: bool
+    allow_lost_reasoning: bool
+
+
+class PrepareSettings(TokenizeSettings, total=False):
+    """How a store is written."""
+
+    shard_size: Size
+
+
+class StoreSettings(TokenizeSettings, total=False):
+    """How a store is opened, or made in memory."""
+
+    memory_limit: Size
+    split: Split
+    validation_share: float
+
+
+class Source(TypedDict):
+    """One named source of a mixture."""
+
+    name: str
+    inputs: Inputs
+    weight: float
+    field: NotRequired[str]
+    filter: NotRequired[list[str]]
+    chat: NotRequired[bool]
+
+
+class BatchSettings(TypedDict, total=False):
+    """How a store becomes batches."""
+
+    layout: Literal["windows", "blocks", "random", "padded", "packed"]
+    max_length: int
+    stride: int
+    packing: Literal["cut", "best-fit"]
+    overlong: Literal["split", "truncate", "drop", "error"]
+    attend_across: bool
+    position_ids: Literal["restart", "continue"]
+    special_loss: bool
+    max_tokens: int
+    pad_id: int
+    batch_size: int
+    shuffle: bool
+    order: Literal["torch", "torch-distributed", "feistel"]
+    shuffle_documents: bool
+    repack: bool
+    drop_last: bool
+    tail: Literal["repeat", "mask", "drop"]
+    seed: int
+    rank: int
+    world_size: int
+    weights: Sequence[float]
+    workers: int
+    prefetch: int
+    resume: StrPath
+
+
+class LoaderSettings(StoreSettings, BatchSettings, total=False):
+    """How inputs become batches."""
+
+    sources: Sequence[Source]
+    stream: bool
+
+
+def check_keywords(keywords: Mapping[str, object], allowed: type, function: str) -> None:
+    """Refuses, as Python would, a keyword that the `TypedDict` `allowed` does not have."""
+    for key in keywords:
+        if key not in allowed.__annotations__:
+            nearest = difflib.get_close_matches(key, allowed.__annotations__, n=1)
+            advice = f"; did you mean `{nearest[0]}`?" if nearest else ""
+            raise TypeError(f"{function} got an unexpected keyword argument `{key}`{advice}")
+
+
+def to_json(settings: Mapping[str, object]) -> str:
+    def plain(value: Any) -> object:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if hasattr(value, "tolist"):  # numpy's and PyTorch's numbers and arrays
+            return value.tolist()
+        if hasattr(value, "__index__"):
+            return operator.index(value)
+        raise TypeError(f"a setting cannot be of type {type(value).__name__}")
+
+    return json.dumps(settings, default=plain, allow_nan=False)
+
+
+def listed(inputs: Inputs) -> list[StrPath]:
+    paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    if not paths:
+        raise ValueError("the list of inputs is empty")
+    return paths
+
+
+def absolute(path: StrPath) -> str:
+    """A path that still holds after `chdir`, and in another process."""
+    if not os.fspath(path):
+        raise ValueError("a path is empty")
+    return "-" if path == "-" else str(Path(path).absolute())
+
+
+def resolve(inputs: Inputs | None, keywords: Mapping[str, Any], config: StrPath | None = None) -> Job:
+    """The job that `keywords` make of the file `config`, with its paths made absolute."""
+    given = {key: value for key, value in keywords.items() if value is not None}
+    if hasattr(given.get("tokenizer"), "_as_settings"):
+        given = given.pop("tokenizer")._as_settings() | given
+    if isinstance(given.get("tokenizer"), os.PathLike):
+        given["tokenizer"] = absolute(given["tokenizer"])
+    if inputs is not None:
+        given["inputs"] = listed(inputs)
+    if isinstance(given.get("filter"), str):
+        given["filter"] = [given["filter"]]
+    for source in given.pop("sources", []):
+        check_keywords(source, Source, "a source")
+        given.setdefault("sources", []).append(source | {"inputs": listed(source.get("inputs", []))})
+
+    job: Job = json.loads(_native.resolve(to_json(given), config))
+    for part in [job, *job["sources"]]:
+        part["inputs"] = [absolute(path) for path in part["inputs"]]
+    for key in ("out", "resume", "chat_template"):
+        job[key] = job[key] and absolute(job[key])
+    if (name := job["tokenizer"]) and not _native.Tokenizer.is_built_in(name) and Path(name).exists():
+        job["tokenizer"] = absolute(name)
+    return job
+
+
+def require_inputs(job: Job) -> Job:
+    if not (job["inputs"] or job["sources"]):
+        raise ValueError("no input was named; give a file, a folder, a glob or a store")
+    return job
+
+
+def reads_a_pipe(job: Job) -> bool:
+    """Whether an input can be read only once."""
+    paths = (Path(path) for part in [job, *job["sources"]] for path in part["inputs"])
+    return any(path == Path("-") or path.is_fifo() or path.is_relative_to("/dev/stdin") for path in paths)
