@@ -6,7 +6,7 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use tokenloom_curate::{Curate, CurateConfig, Stage};
+use tokenloom::curate::{Curate, CurateConfig, Stage};
 
 const LOOM: &str = "A loom holds one set of threads under tension so that another can be passed between them. \
     The threads that are held are called the warp, and those that cross them are called the weft.\n\

@@ -21,9 +21,9 @@
 //! # Ok::<(), tokenloom::Error>(())
 //! ```
 //!
-//! This crate is the libtorch binding, and the only one that names `tch`. It re-exports `tch` and all
-//! of `tokenloom-data`, so it is the one dependency that a user needs. Without the `torch` feature
-//! it is `tokenloom-data` alone.
+//! This crate is the libtorch binding, and the only one that names `tch`. It re-exports `tch`, all of
+//! `tokenloom-data`, and `tokenloom-curate` as [`curate`], so it is the one dependency that a user needs.
+//! Without the `torch` feature it is those two crates alone.
 
 #[cfg(feature = "torch")]
 mod alibi;
@@ -60,6 +60,7 @@ pub mod train;
 
 #[cfg(feature = "torch")]
 pub use tch;
+pub use tokenloom_curate as curate;
 pub use tokenloom_data::*;
 
 // `Loader` and `LoaderBuilder` take the places of the data crate's.

@@ -11,6 +11,7 @@ mod handover;
 mod notes;
 mod output;
 mod progress;
+mod shares;
 
 use std::ffi::OsString;
 use std::io::Write;

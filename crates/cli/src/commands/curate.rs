@@ -8,10 +8,11 @@ use indicatif::ProgressBar;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use tokenloom_curate::{Curate, CurateConfig, Report, Stage};
-use tokenloom_data::{ByteSize, Result, TaskReport, error};
+use tokenloom_data::{ByteSize, Result, error};
 
 use crate::flags::ReadFlags;
 use crate::output::grouped;
+use crate::shares::{share, tasks_line};
 use crate::{Outcome, notes, output, progress};
 
 const WARNINGS_SHOWN: usize = 10;
@@ -108,16 +109,6 @@ impl Args {
             None => Ok(config),
         }
     }
-}
-
-pub(super) fn share(text: &str) -> Result<(u64, u64), String> {
-    let numbers =
-        text.split_once('/').and_then(|(index, shares)| Some((index.parse().ok()?, shares.parse().ok()?)));
-    numbers.ok_or_else(|| "expected two whole numbers, such as 0/8".into())
-}
-
-pub(super) fn tasks_line(TaskReport { planned, ran, kept, .. }: TaskReport) -> (&'static str, String) {
-    ("tasks", format!("{ran} run and {kept} found finished, of {planned} planned"))
 }
 
 /// One bar for each phase, which lasts until the next begins.

@@ -5,10 +5,11 @@ use std::time::Instant;
 
 use serde::Serialize;
 use serde_json::json;
-use tokenloom_data::{ByteSize, TaskReport};
+use tokenloom_data::ByteSize;
 
 use super::inspect;
 use crate::flags::{self, InputFlags};
+use crate::shares::{share, tasks_line};
 use crate::{Outcome, notes, output};
 
 #[derive(clap::Args)]
@@ -39,16 +40,6 @@ struct OutputFlags {
     /// How much input goes into one task, and so one shard [default: 256M]
     #[arg(long, value_name = "SIZE")]
     shard_size: Option<ByteSize>,
-}
-
-fn share(text: &str) -> Result<(u64, u64), String> {
-    let numbers =
-        text.split_once('/').and_then(|(index, shares)| Some((index.parse().ok()?, shares.parse().ok()?)));
-    numbers.ok_or_else(|| "expected two whole numbers, such as 0/8".into())
-}
-
-fn tasks_line(TaskReport { planned, ran, kept, .. }: TaskReport) -> (&'static str, String) {
-    ("tasks", format!("{ran} run and {kept} found finished, of {planned} planned"))
 }
 
 pub fn run(args: &Args) -> Outcome {

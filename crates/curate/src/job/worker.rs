@@ -6,7 +6,6 @@ use std::sync::Arc;
 use serde_json::json;
 use tokenloom_data::Result;
 
-
 use super::plan::Plan;
 use super::spool::{Item, Spools};
 use crate::dedup::{Entry, exact, fuzzy};

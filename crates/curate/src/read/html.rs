@@ -78,8 +78,10 @@ fn extract(html: &str, field: &str) -> Verdict<Document> {
 
     // A shorter text is taken for a failure, and replaced by a cruder one. Han says more in a character.
     let is_dense = html.chars().filter(|&character| is_han(character)).nth(DENSE_CHARS).is_some();
-    let config = if is_dense { Config::default().with_min_extracted_size(DENSE_CHARS) } else { Config::default() };
-    let options = Options::default().with_config(config)
+    let config =
+        if is_dense { Config::default().with_min_extracted_size(DENSE_CHARS) } else { Config::default() };
+    let options = Options::default()
+        .with_config(config)
         .with_fallback(true)
         .with_exclude_comments(true)
         .with_html_date_mode(HtmlDateMode::Disabled);

@@ -170,10 +170,15 @@ impl Report {
         }
         for (code, group) in languages.iter().filter(|(code, _)| *code != UNIDENTIFIED) {
             // Dropping a whole language is what a language filter is for.
-            warnings.extend(group.heavy_removal(&format!("the language {code}"), |stage| stage != "language"));
+            warnings
+                .extend(group.heavy_removal(&format!("the language {code}"), |stage| stage != "language"));
         }
         let is_unreadable = |reason: &str| ["bad-record", "broken-record", "damaged"].contains(&reason);
-        let ends = tally.ends.0.iter().filter(|(end, _)| end.dropped_by.as_ref().is_some_and(|rule| is_unreadable(&rule.1)));
+        let ends = tally
+            .ends
+            .0
+            .iter()
+            .filter(|(end, _)| end.dropped_by.as_ref().is_some_and(|rule| is_unreadable(&rule.1)));
         if let count @ 1.. = ends.map(|(_, count)| count).sum::<u64>() {
             warnings.insert(0, format!("records that could not be read, and were skipped: {count}"));
         }
@@ -204,9 +209,14 @@ impl Report {
 impl GroupReport {
     /// A warning, if one rule removed over half, or else the rules of one stage together.
     fn heavy_removal(&self, name: &str, counts: fn(&str) -> bool) -> Option<String> {
-        let rules = self.reasons.iter().filter_map(|(rule, &count)| Some((rule.split_once('/')?.0, &rule[..], count)));
+        let rules = self
+            .reasons
+            .iter()
+            .filter_map(|(rule, &count)| Some((rule.split_once('/')?.0, &rule[..], count)));
         let rules: Vec<_> = rules.filter(|rule| counts(rule.0)).collect();
-        let stages = rules.chunk_by(|a, b| a.0 == b.0).map(|rules| (rules[0].0, rules.iter().map(|rule| rule.2).sum()));
+        let stages = rules
+            .chunk_by(|a, b| a.0 == b.0)
+            .map(|rules| (rules[0].0, rules.iter().map(|rule| rule.2).sum()));
         let mut removals = rules.iter().map(|rule| (rule.1, rule.2)).chain(stages);
         let (what, count) = removals.find(|(_, count)| count * 2 > self.input)?;
         Some(format!("{what} removed over half of {name}: {count} of {} documents", self.input))

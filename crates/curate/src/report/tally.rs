@@ -161,7 +161,11 @@ impl Scrubber {
             duplicate_of: rejection.duplicate_of.as_deref().map(|name| self.show(name)),
             source: self.show(source),
             // A record that could not be parsed may spell a secret with escapes.
-            text: if self.0.is_some() && rejection.reason == "bad-record" { String::new() } else { self.show(text) },
+            text: if self.0.is_some() && rejection.reason == "bad-record" {
+                String::new()
+            } else {
+                self.show(text)
+            },
         }
     }
 

@@ -29,9 +29,7 @@ pub const RULES: [(&str, &str, Check); 12] = [
             r"|(?:AKIA|ASIA)[A-Z0-9]{16}|LTAI[A-Za-z0-9]{12,20}|AKID[A-Za-z0-9]{32}",
             r"|eyJ[A-Za-z0-9_-]{8,}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}|SG\.[A-Za-z0-9_-]{22}\.[A-Za-z0-9_-]{43}",
         ),
-        |found| {
-            found.is_apart() && found.looks_random()
-        },
+        |found| found.is_apart() && found.looks_random(),
     ),
     (
         "api-key",
@@ -55,12 +53,16 @@ pub const RULES: [(&str, &str, Check); 12] = [
             r"(?:(?:00)?86[ -]?)?1[3-9][0-9][ -]?[0-9]{4}[ -]?[0-9]{4}",
             r"|(?:0[1-9][0-9]{1,2}[ -]|[(（]0[1-9][0-9]{1,2}[)）] ?)[2-9][0-9]{2,3}[ -]?[0-9]{4}|0[1-9][0-9]{3} [0-9]{6}",
             r"|(?:1[ .-])?(?:\([2-9][0-9]{2}\) ?|[2-9][0-9]{2}[.-])[0-9]{3}[.-][0-9]{4}|[48]00-[0-9]{3,4}-[0-9]{3,4}",
- r"|１[３-９][０-９]{9}",
+            r"|１[３-９][０-９]{9}",
         ),
         |found| found.is_whole_number() && !found.is_amount(),
     ),
     // After a label, any grouping will do.
-    ("phone", r"(?:(?i-u:phone|tel|fax|mobile)|电话|手机|传真|热线)[.:：] *([0-9](?:[ -]?[0-9]){6,11})", |found| found.is_whole_number()),
+    (
+        "phone",
+        r"(?:(?i-u:phone|tel|fax|mobile)|电话|手机|传真|热线)[.:：] *([0-9](?:[ -]?[0-9]){6,11})",
+        |found| found.is_whole_number(),
+    ),
 ];
 
 impl Found<'_> {
@@ -72,7 +74,8 @@ impl Found<'_> {
     fn is_apart(&self) -> bool {
         let joins = |character: char| character.is_ascii_alphanumeric() || character == '_';
         // In quoted code and JSON, a line break is spelt with a letter.
-        let starts_apart = !self.before.ends_with(joins) || ["\\n", "\\t"].iter().any(|mark| self.before.ends_with(mark));
+        let starts_apart =
+            !self.before.ends_with(joins) || ["\\n", "\\t"].iter().any(|mark| self.before.ends_with(mark));
         starts_apart && !self.after.starts_with(joins)
     }
 
@@ -84,9 +87,10 @@ impl Found<'_> {
 
     /// Whether it is a setting's value or has a unit, as sizes with eleven digits often do.
     fn is_amount(&self) -> bool {
-        let key = self.before.strip_suffix('=').and_then(|before| before.rsplit(['&', '?', ' ', '
-']).next());
-        let names_a_phone = |key: &str| ["phone", "tel", "mobile"].iter().any(|name| key.to_ascii_lowercase().contains(name));
+        let key =
+            self.before.strip_suffix('=').and_then(|before| before.rsplit(['&', '?', ' ', '\n']).next());
+        let names_a_phone =
+            |key: &str| ["phone", "tel", "mobile"].iter().any(|name| key.to_ascii_lowercase().contains(name));
         let is_setting = key.is_some_and(|key| key.is_ascii() && !names_a_phone(key));
         is_setting || [" bytes", "字节"].iter().any(|unit| self.after.starts_with(unit))
     }
@@ -105,7 +109,9 @@ impl Found<'_> {
 
 fn is_email(found: &Found) -> bool {
     const FILES: [&str; 7] = [".png", ".jpg", ".jpeg", ".gif", ".svg", ".webp", ".service"];
-    !FILES.iter().any(|ending| found.text.ends_with(ending)) && !found.text.starts_with("git@") && !found.after.starts_with("()")
+    !FILES.iter().any(|ending| found.text.ends_with(ending))
+        && !found.text.starts_with("git@")
+        && !found.after.starts_with("()")
 }
 
 /// GB 11643: the last character is the remainder of a weighted sum.
@@ -129,7 +135,10 @@ fn is_card(found: &Found) -> bool {
 
 /// Addresses that are the same on every machine, and net masks, say nothing of anyone.
 fn is_ipv4(found: &Found) -> bool {
-    const LABELS: [&str; 12] = ["chrome/", "edg/", "~", "第", "version", "release", "section", "chapter", "table", "figure", "§", "版本"];
+    const LABELS: [&str; 12] = [
+        "chrome/", "edg/", "~", "第", "version", "release", "section", "chapter", "table", "figure", "§",
+        "版本",
+    ];
     let near = found.before[found.before.floor_char_boundary(found.before.len().saturating_sub(16))..]
         .to_lowercase();
     let near = near.trim_end_matches([' ', '\u{a0}', ':', '：', '=', '"', '为', '号']);
