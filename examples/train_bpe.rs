@@ -6,7 +6,9 @@
 
 mod common;
 
-use tokenloom::{Algorithm, Alphabet, Comparison, Corpus, ReadOptions, Result, TokenizerTrainer, WordSplit};
+use tokenloom::{
+    Algorithm, Alphabet, Corpus, ReadOptions, Result, TokenizerComparison, TokenizerTrainer, WordSplit,
+};
 
 fn main() -> Result<()> {
     let corpus = Corpus::from_text(&common::text()?, &ReadOptions::default())?;
@@ -15,7 +17,10 @@ fn main() -> Result<()> {
     for trainer in [on_bytes, on_characters] {
         let trained = trainer.train_sizes(&corpus, &[128, 256, 512, 2000])?;
         println!("{}", trained[0].report().settings());
-        let report = trained.into_iter().fold(Comparison::new(), Comparison::trained).run(&corpus)?;
+        let report = trained
+            .into_iter()
+            .fold(TokenizerComparison::new(), TokenizerComparison::trained)
+            .run(&corpus)?;
         for tokenizer in report.tokenizers {
             let (requested, actual) = (tokenizer.requested_size.unwrap_or_default(), tokenizer.actual_size);
             println!(

@@ -5,7 +5,8 @@
 use std::sync::Arc;
 
 use tch::Tensor;
-use tokenloom_data::{Buffers, Draft, Result};
+use tokenloom_data::Result;
+use tokenloom_data::internal::{Buffers, Draft};
 
 use crate::batch::Segments;
 use crate::error::Doing;

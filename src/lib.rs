@@ -62,6 +62,9 @@ pub mod train;
 pub use tch;
 pub use tokenloom_curate as curate;
 pub use tokenloom_data::*;
+// A private import hides the same name in the glob, so these stay within the workspace.
+#[allow(hidden_glob_reexports, unused_imports)]
+use tokenloom_data::{ensure, error, internal};
 
 // `Loader` and `LoaderBuilder` take the places of the data crate's.
 #[cfg(feature = "torch")]
@@ -74,7 +77,7 @@ pub use crate::{
     link::Libtorch,
     loader::{Loader, LoaderBuilder},
     mask::{additive_mask, block_diagonal_mask, causal_mask},
-    parity::{Difference, Parity, ParityReport, ParityStage},
+    parity::{Parity, ParityDifference, ParityReport, ParityStage},
     rotary::{Rotary, Rotation},
 };
 

@@ -60,7 +60,7 @@ class Passes(IterableDataset[Item]):
         self._build()
         report = self.report()
         if not stores:
-            _notes.of_reading(report["reading"])
+            _notes.of_reading(report["read"])
         if report["coverage"]:
             _notes.of_coverage(report["coverage"])
         if job["chat"] or self._native.has_chat():
@@ -128,7 +128,7 @@ class Passes(IterableDataset[Item]):
     def report(self) -> dict[str, Any]:
         """What became of the input.
 
-        `reading` counts records, `coverage` an epoch's tokens, `tail` the rows that even out its last step, and
+        `read` counts records, `coverage` an epoch's tokens, `tail` the rows that even out its last step, and
         `sources` a mixture's real shares so far.
         """
         return dict(json.loads(self._native.report(json.dumps(self.state_dict()))))
@@ -151,7 +151,7 @@ class Passes(IterableDataset[Item]):
             yield batch
         progress.in_loop = False
         if self._job["stream"]:
-            _notes.of_reading(self.report()["reading"])
+            _notes.of_reading(self.report()["read"])
 
     def _share_of(self, worker: Worker) -> Iterator[Batch[Any]]:
         """Every nth batch, so that a `DataLoader` that asks its n workers in turn gets them all in order."""

@@ -35,5 +35,5 @@ def job_of(inputs: Inputs | None, out: StrPath | None, config: StrPath | None, s
 
 def store_of(job: Job) -> Store:
     store = Store(job["out"])
-    _notes.of_reading(store.info["report"])
+    _notes.of_reading(store.info["read"])
     return store

@@ -32,7 +32,7 @@ class Store:
         _notes.of_chat_format(job)
         self._open(job)
         if self.info["format"] == "memory":
-            _notes.of_reading(self.info["report"])
+            _notes.of_reading(self.info["read"])
 
     def _open(self, job: Job) -> Self:
         self._make_again = None if _settings.reads_a_pipe(job) else partial(_reopened, job)

@@ -1,7 +1,8 @@
 //! What both embeddings are: an `nn::Embedding` that is drawn as PyTorch draws it, and never panics.
 
 use tch::{Device, Kind, TchError, Tensor, kind::FLOAT_CPU, nn};
-use tokenloom_data::{Result, ensure, free_memory_bytes};
+use tokenloom_data::internal::free_memory_bytes;
+use tokenloom_data::{Result, ensure};
 
 use crate::Libtorch;
 use crate::device::device_name;

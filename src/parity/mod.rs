@@ -13,7 +13,7 @@ use std::path::PathBuf;
 
 use job::Job;
 use python::{Python, Versions};
-pub use report::{Difference, ParityReport, ParityStage};
+pub use report::{ParityDifference, ParityReport, ParityStage};
 use stages::{Comparison, Stop};
 use tch::nn;
 use tokenloom_data::{Config, Result};

@@ -21,7 +21,7 @@ pub struct ParityReport {
     /// The stages that were found equal. The comparison stops at the first that is not.
     pub equal: Vec<ParityStage>,
     /// The first difference, if there is one.
-    pub difference: Option<Difference>,
+    pub difference: Option<ParityDifference>,
     /// What limits the comparison, such as a stage that PyTorch could not do on its own.
     pub notes: Vec<String>,
 }
@@ -41,7 +41,7 @@ pub struct ParityStage {
 /// The first place where tokenloom and PyTorch disagree.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct Difference {
+pub struct ParityDifference {
     /// The stage, named as in [`ParityStage`].
     pub stage: &'static str,
     /// The tensor, named as in a dump: `inputs.3` is the inputs of step 3.
@@ -54,7 +54,7 @@ pub struct Difference {
     pub pytorch: String,
 }
 
-impl fmt::Display for Difference {
+impl fmt::Display for ParityDifference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { stage, tensor, index, tokenloom, pytorch } = self;
         let index = if index.is_empty() { String::new() } else { format!("{index:?}") };

@@ -7,13 +7,13 @@ use tokenloom_data::{Error, Positions, Result, Store};
 use super::compare::next_mismatch;
 use super::job::{ALIBI_HEADS, EMBEDDED_BATCHES, LEARNING_RATE, ROTARY_BASE};
 use super::python::Python;
-use super::report::{Difference, ParityStage, STAGES};
+use super::report::{ParityDifference, ParityStage, STAGES};
 use crate::error::Doing;
 use crate::{Alibi, InputEmbedding, Rotary, TensorBatch};
 
 /// Why a comparison ended early.
 pub(super) enum Stop {
-    Differs(Difference),
+    Differs(ParityDifference),
     Failed(Error),
 }
 
@@ -123,7 +123,7 @@ impl<'a> Comparison<'a> {
     fn expect(&mut self, name: &str, step: Option<usize>, ours: &Tensor) -> Result<(), Stop> {
         self.values += ours.numel() as u64;
         let Some(mismatch) = next_mismatch(self.python, name, ours)? else { return Ok(()) };
-        Err(Stop::Differs(Difference {
+        Err(Stop::Differs(ParityDifference {
             stage: STAGES[self.stage],
             tensor: step.map_or_else(|| name.to_owned(), |step| format!("{name}.{step}")),
             index: mismatch.index,

@@ -5,7 +5,8 @@
 use std::borrow::Borrow;
 
 use tch::{TchError, Tensor, kind::FLOAT_CPU, nn};
-use tokenloom_data::{Result, ensure, free_memory_bytes};
+use tokenloom_data::internal::free_memory_bytes;
+use tokenloom_data::{Result, ensure};
 
 use crate::Libtorch;
 use crate::error::Doing;

@@ -68,7 +68,7 @@ fn megatron_reads_our_pairs_and_we_read_its_own() {
         tokenloom(["import", &pair, "--out", &imported]).finish().exits(0);
         let imported = Store::open(imported).unwrap();
         assert_eq!(json!(stored_documents(&imported)), json!([[1, 2, 3], [4, 5, 6, 7], [8, 9, 10]]));
-        assert_eq!(imported.report().empty, 2);
+        assert_eq!(imported.read_report().empty, 2);
     }
     tokenloom(["inspect", &scratch.path("int64")]).finish().refuses(&["int64.idx", "16- and 32-bit"]);
 }

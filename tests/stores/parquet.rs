@@ -67,7 +67,7 @@ fn every_codec_and_kind_of_column_gives_the_documents_of_the_twin() {
     tokenloom(["prepare", &file, "--out", &scratch.path("out"), "--shard-size", "20000"]).finish().exits(0);
     let store = Store::open(scratch.path("out")).unwrap();
     assert!(store.info().shards > 3 && stored_documents(&store) == encode(&[&twin, "--eos"]));
-    assert_eq!(store.report().empty, 60);
+    assert_eq!(store.read_report().empty, 60);
 }
 
 #[test]

@@ -138,7 +138,10 @@ fn a_store_keeps_its_tokenizer_and_what_a_config_declared() {
 
     // The second document has only blanks, of which this model makes no token.
     let opened = Store::open(&store).unwrap();
-    assert_eq!((opened.info().dtype, opened.document_count(), opened.report().empty), (Dtype::U32, 1, 1));
+    assert_eq!(
+        (opened.info().dtype, opened.document_count(), opened.read_report().empty),
+        (Dtype::U32, 1, 1)
+    );
     let shown = tokenloom(["inspect", &store]).finish().exits(0).stdout;
     assert_mentions(&shown, &["words.model, 65,537 ids, engine sentencepiece", "<s><go>the ferry<stop>"]);
     assert_eq!(Tokenizer::load(&store).unwrap().hash(), opened.tokenizer().unwrap().hash());

@@ -5,7 +5,7 @@ use std::io::Write;
 
 use tokenloom_data::{
     Config, Corpus, Coverage, Layout, Loader, LossCoverage, Overlong, Packing, ReadReport, Result, State,
-    Store, TokenizeOptions,
+    Store, StoreFormat, TokenizeOptions,
 };
 
 use crate::output::{grouped, inert, percent};
@@ -54,11 +54,11 @@ pub fn load(config: &Config) -> Result<Loader> {
     let loader = config.loader_watched(&watch)?;
     for store in loader.stores() {
         split(config, store);
-        if store.info().format == "memory" {
-            reading(store.report());
+        if store.info().format == StoreFormat::Memory {
+            reading(store.read_report());
         }
     }
-    if loader.stores().all(|store| store.info().format != "memory") {
+    if loader.stores().all(|store| store.info().format != StoreFormat::Memory) {
         loader.stores().take(1).for_each(|store| unread(config, store));
     }
     if config.stream == Some(true) && config.chat == Some(true) {
@@ -184,9 +184,9 @@ pub(crate) fn unread(config: &Config, store: &Store) {
         ("--field", config.field.is_some()),
         ("--documents", config.documents.is_some()),
         ("--encoding", config.encoding.is_some()),
-        ("--special", config.special.is_some() && format != "tokenloom"),
+        ("--special", config.special.is_some() && format != StoreFormat::Tokenloom),
     ];
-    for (flag, _) in given.into_iter().filter(|&(_, given)| given && format != "memory") {
+    for (flag, _) in given.into_iter().filter(|&(_, given)| given && format != StoreFormat::Memory) {
         warn(format_args!(
             "{flag} is for reading text, and does nothing to an input that is tokenized already"
         ));

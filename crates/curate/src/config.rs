@@ -149,7 +149,7 @@ impl CurateConfig {
             .on_error(self.on_error.unwrap_or_default());
         let options = self.filter.iter().fold(options, ReadOptions::filter);
         let options = self.encoding.iter().fold(options, ReadOptions::encoding);
-        self.input_format.into_iter().fold(options, ReadOptions::format)
+        self.input_format.into_iter().fold(options, ReadOptions::input_format)
     }
 
     pub(crate) fn field(&self) -> &str {

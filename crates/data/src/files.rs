@@ -74,7 +74,6 @@ pub fn sync_folder(folder: &Path) {
 }
 
 /// Writes a file so that a crash leaves either the old contents or the new.
-#[doc(hidden)]
 pub fn write_atomically(path: &Path, contents: &[u8]) -> Result<()> {
     let mut file = PendingFile::create(path)?;
     file.write(contents)?;

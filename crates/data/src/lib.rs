@@ -6,8 +6,6 @@ mod config;
 mod corpus;
 mod error;
 mod files;
-#[doc(hidden)]
-pub mod html;
 mod hub;
 #[doc(hidden)]
 pub mod internal;
@@ -22,27 +20,28 @@ mod tensors;
 mod tokenizer;
 mod vocabulary;
 
-pub use chat::*;
+pub use chat::{Chat, ChatBuilder, ChatSettings, Conversation, EncodedChat, Loss};
 pub use config::{ByteSize, Config, Positions, SourceConfig};
 pub use corpus::{Corpus, Documents, InputFormat, OnError, ReadOptions, ReadReport, SAMPLE_TEXT};
 pub use error::{Error, ErrorKind, Result};
-pub use files::write_atomically;
 pub use loader::{
-    Batch, BatchInfo, Batches, Buffers, DEFAULT_SEED, Dataset, Draft, IGNORE_INDEX, Loader, LoaderBuilder,
-    SourceReport, State, TailReport,
+    Batch, BatchInfo, Batches, DEFAULT_SEED, Dataset, IGNORE_INDEX, Loader, LoaderBuilder, SourceReport,
+    State, TailReport,
 };
-pub use machine::{available_workers, free_memory_bytes};
 pub use order::{Order, Tail};
 pub use rows::{Coverage, Layout, LayoutKind, LossCoverage, Overlong, Packing, PositionIds};
 pub use store::{
-    Boundary, Dtype, Export, ExportFormat, Import, LengthBucket, Prepare, Split, Store, StoreInfo,
-    TaskReport, TokenizeOptions,
+    Boundary, Dtype, Export, ExportFormat, Import, LengthBucket, Prepare, Split, Store, StoreFormat,
+    StoreInfo, TaskReport, TokenizeOptions,
 };
 pub use tensors::{
-    Mismatch, StoredTensor, TensorComparison, TensorDiff, TensorFile, TensorSpec, TensorVerdict, Tolerance,
-    ValueErrors,
+    StoredTensor, TensorComparison, TensorDiff, TensorFile, TensorSpec, TensorVerdict, Tolerance,
+    ValueErrors, ValueMismatch,
 };
 pub use tokenizer::{
     EncodeOptions, Encoding, Engine, Padding, Pattern, Special, TokenId, Tokenizer, TokenizerBuilder,
 };
-pub use vocabulary::*;
+pub use vocabulary::{
+    Algorithm, Alphabet, ComparedTokenizer, ComparisonReport, EncodedSample, Merge, Ties,
+    TokenizerComparison, TokenizerTrainer, TrainedTokenizer, TrainingProgress, TrainingReport, WordSplit,
+};

@@ -13,7 +13,6 @@ pub fn available_workers() -> usize {
 
 /// The memory that can still be taken: the least of what is free, the container's limit and the
 /// process's limits. Where the system does not say, it is taken to be 16 GiB.
-#[doc(hidden)]
 pub fn free_memory_bytes() -> u64 {
     let number_after = |path: &str, label: &str| {
         let text = read_to_string(path).ok()?;

@@ -75,7 +75,7 @@ impl Loader {
     fn report(&self, state: &str) -> PyResult<String> {
         to_json(&json!({
             "layout": self.0.layout().kind(),
-            "reading": self.0.read_report(),
+            "read": self.0.read_report(),
             "coverage": self.0.coverage(),
             "tail": self.0.tail_report(),
             "sources": self.0.mixture_report(&State::from_json(state).raise()?),

@@ -4,7 +4,9 @@ use std::path::Path;
 
 use tokenloom::tch::Tensor;
 use tokenloom::train::Recorder;
-use tokenloom::{Error, Result, ensure, free_memory_bytes};
+use tokenloom::{Error, Result};
+use tokenloom_data::ensure;
+use tokenloom_data::internal::free_memory_bytes;
 
 pub struct Dump<'a> {
     path: &'a Path,

@@ -8,9 +8,10 @@ use serde::Serialize;
 use tokenloom::tch::{self, Device, nn};
 use tokenloom::{
     Config, InputEmbedding, Loader, ReadReport, Result, SourceReport, State, TensorBatch, choose_device,
-    ensure, free_memory_bytes,
 };
 use tokenloom_cli::{Outcome, grouped, note, print, warn};
+use tokenloom_data::ensure;
+use tokenloom_data::internal::free_memory_bytes;
 
 use crate::dump::Dump;
 

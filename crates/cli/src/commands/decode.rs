@@ -53,7 +53,7 @@ impl Args {
 pub fn run(args: &Args) -> Outcome {
     let config = args.config.as_ref().map(Config::load).transpose()?.unwrap_or_default();
     let tokenizer = overlay(&config, &args.tokenizer)?.tokenizer()?;
-    let options = ReadOptions::default().format(InputFormat::Text).documents(Documents::Line);
+    let options = ReadOptions::default().input_format(InputFormat::Text).documents(Documents::Line);
     let (mut out, mut count) = (output::stdout(), 0);
     Corpus::open(&args.inputs, &options)?.try_for_each(|line| -> Result<(), Failure> {
         count += 1;

@@ -55,7 +55,7 @@ pub fn describe(store: &Store) -> Result<(Value, Vec<(&'static str, String)>)> {
         lines.push(("loss", format!("{}: {} tokens ({share})", chat.loss, grouped(counted))));
         object["loss_tokens"] = counted.into();
     }
-    let ReadReport { text_bytes, empty, filtered, skipped, .. } = info.report;
+    let ReadReport { text_bytes, empty, filtered, skipped, .. } = info.read;
     if text_bytes > 0 {
         let [text_bytes, empty, filtered, skipped] = [text_bytes, empty, filtered, skipped].map(grouped);
         lines.push((
@@ -107,7 +107,7 @@ pub fn run(args: &Args) -> Outcome {
     object["histogram"] = json!(histogram);
     object["document"] = json!({"index": args.document.unwrap_or(0), "tokens": range.end - range.start, "ids": ids, "text": text});
     if let Some(loss) = loss {
-        object["document"]["loss"] = loss.into_iter().map(u8::from).collect();
+        object["document"]["loss_mask"] = loss.into_iter().map(u8::from).collect();
     }
     output::summary(args.json, &object, &lines)
 }

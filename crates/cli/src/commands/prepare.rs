@@ -63,7 +63,7 @@ pub fn run(args: &Args) -> Outcome {
         false => prepare.run_reporting().map(|(store, tasks)| (store, Some(tasks)))?,
     };
     drop(prepare);
-    notes::reading(store.report());
+    notes::reading(store.read_report());
     let (mut object, mut lines) = inspect::describe(&store)?;
     let seconds = started.elapsed().as_secs_f64();
     (object["tasks"], object["seconds"]) = (json!(tasks), json!(seconds));

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use serde_json::json;
-use tokenloom_data::{Config, ErrorKind, Result, Store, error};
+use tokenloom_data::{Config, ErrorKind, Result, Store, StoreFormat, error};
 
 use crate::flags::{self, InputFlags};
 use crate::output::{self, grouped};
@@ -36,7 +36,7 @@ pub fn run(args: &Args) -> Outcome {
         Ok(store) => {
             let info = store.info();
             let bar = progress::bar("verifying", Some(info.tokens * info.dtype.size_bytes()));
-            let checked = if info.format == "tokenloom" {
+            let checked = if info.format == StoreFormat::Tokenloom {
                 "every hash matches"
             } else {
                 "the structure is sound; this format has no hashes"

@@ -7,8 +7,10 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
-use tokenloom_data::internal::{CLAIM_FILE, claim, names_in, read_text, remove, sync_folder};
-use tokenloom_data::{Error, Result, ensure, error, write_atomically};
+use tokenloom_data::internal::{
+    CLAIM_FILE, claim, names_in, read_text, remove, sync_folder, write_atomically,
+};
+use tokenloom_data::{Error, Result, ensure, error};
 
 use super::plan::{Plan, Work};
 use crate::Report;

@@ -6,8 +6,8 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::Arc;
 
-use tokenloom_data::internal::{PendingFile, Pipeline, Portion, read_text, remove};
-use tokenloom_data::{Error, Result, write_atomically};
+use tokenloom_data::internal::{PendingFile, Pipeline, Portion, read_text, remove, write_atomically};
+use tokenloom_data::{Error, Result};
 
 use super::matching::gather;
 use super::plan::{Plan, Task};

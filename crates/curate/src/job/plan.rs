@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde_json::json;
-use tokenloom_data::internal::{Crew, Portion, read_text};
-use tokenloom_data::{Corpus, ReadOptions, Result, available_workers, ensure, error, write_atomically};
+use tokenloom_data::internal::{Crew, Portion, available_workers, read_text, write_atomically};
+use tokenloom_data::{Corpus, ReadOptions, Result, ensure, error};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::Phase;

@@ -35,7 +35,7 @@ impl Config {
         let options =
             apply!(ReadOptions::default(), self; field, documents, encoding, literal_quotes, on_error);
         let options = self.filter.iter().fold(options, |options, condition| options.filter(condition));
-        self.input_format.into_iter().fold(options, ReadOptions::format)
+        self.input_format.into_iter().fold(options, ReadOptions::input_format)
     }
 
     /// How they become ids.

@@ -60,7 +60,7 @@ impl Corpus {
 
     /// Text that is already in memory, read as one plain-text file would be.
     pub fn from_text(text: &str, options: &ReadOptions) -> Result<Self> {
-        let rules = options.clone().format(InputFormat::Text).compile()?;
+        let rules = options.clone().input_format(InputFormat::Text).compile()?;
         Ok(Self {
             inputs: [Arc::new(Input::memory(text))].into(),
             rules: Arc::new(rules),

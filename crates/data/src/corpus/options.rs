@@ -71,7 +71,7 @@ impl ReadOptions {
     }
 
     /// Reads every input as this format, whatever its name and content suggest.
-    pub fn format(self, format: InputFormat) -> Self {
+    pub fn input_format(self, format: InputFormat) -> Self {
         Self { format: Some(format), ..self }
     }
 

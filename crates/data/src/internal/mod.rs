@@ -1,5 +1,6 @@
 //! What `tokenloom-curate` shares with this crate. None of it is promised to anyone else.
 
+pub mod html;
 mod work;
 
 pub use work::{CLAIM_FILE, claim, lock_task, names_in, remove};
@@ -7,7 +8,7 @@ pub use work::{CLAIM_FILE, claim, lock_task, names_in, remove};
 pub use crate::corpus::{
     Chunk, Chunks, Found, Input, Peeked, Portion, Visitor, parse_record, position, with_finite_numbers,
 };
-pub use crate::files::{PendingFile, read_text, sync_folder};
+pub use crate::files::{PendingFile, read_text, sync_folder, write_atomically};
 pub use crate::pipeline::{Crew, Pipeline};
 
 /// The error for a name that is not one of `names`, with the nearest.
@@ -20,4 +21,5 @@ pub fn catch_panic<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     crate::error::catch_panic(work)
 }
 pub use crate::hub::Repository;
-pub use crate::machine::{user_cache, variable};
+pub use crate::loader::{Buffers, Draft};
+pub use crate::machine::{available_workers, free_memory_bytes, user_cache, variable};

@@ -95,6 +95,7 @@ impl<T> Loader<T> {
     }
 
     /// The same loader, whose workers write each batch with `make`, into memory of its choosing.
+    #[doc(hidden)]
     pub fn map_drafts<U>(&self, make: impl Fn(&Draft) -> Result<U> + Send + Sync + 'static) -> Loader<U> {
         self.making(Arc::new(make))
     }
@@ -174,6 +175,7 @@ impl<T: Send + 'static> Loader<T> {
     /// An epoch whose order is seeded as a `DataLoader` with no workers seeds it, by `draw`: one draw
     /// now, and if rows are shuffled another when the first batch is asked for. Its states cannot be
     /// resumed, since the order does not follow from the seed.
+    #[doc(hidden)]
     pub fn epoch_from_draws(&self, mut draw: impl FnMut() -> Result<i64> + Send + 'static) -> Batches<T> {
         let (loader, rows) = (self.clone(), self.shuffling.rows);
         let supply = self

@@ -65,7 +65,7 @@ impl<T> Loader<T> {
             Feed::Stream(stream) => lock(&stream.report).clone(),
             Feed::Stored(_) => ReadReport::default(),
         };
-        self.stores().for_each(|store| report.add(store.report().clone()));
+        self.stores().for_each(|store| report.add(store.read_report().clone()));
         report
     }
 

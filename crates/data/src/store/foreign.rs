@@ -7,7 +7,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::digest::Digest;
 use super::shard::{Files, IndexFile, Shard, map};
-use super::{About, Dtype, Store, megatron};
+use super::{About, Dtype, Store, StoreFormat, megatron};
 use crate::error::OnFile;
 use crate::{Result, Tokenizer, ensure, error};
 
@@ -63,7 +63,7 @@ impl Store {
             );
             let header = megatron::Header::parse(index).map_err(|error| error.at(index_path.display()))?;
             (
-                "megatron",
+                StoreFormat::Megatron,
                 Shard::on_disk(
                     files(0, IndexFile::Megatron(header)),
                     header.dtype,
@@ -73,11 +73,11 @@ impl Store {
             )
         } else if let Some((dtype, tokens)) = llmc_header(&ids).map_err(|error| error.at(&name))? {
             tokenizer = (dtype == Dtype::U16).then(Tokenizer::gpt2);
-            ("llmc", Shard::on_disk(files(LLMC_HEADER_BYTES, IndexFile::None), dtype, tokens, 0)?)
+            (StoreFormat::Llmc, Shard::on_disk(files(LLMC_HEADER_BYTES, IndexFile::None), dtype, tokens, 0)?)
         } else {
             let dtype = raw_width(&ids, raw_dtype).map_err(|error| error.at(&name))?;
             (
-                "raw",
+                StoreFormat::Raw,
                 Shard::on_disk(files(0, IndexFile::None), dtype, ids.len() as u64 / dtype.size_bytes(), 0)?,
             )
         };

@@ -4,15 +4,34 @@ use serde::Serialize;
 
 use super::shard::{Contents, IndexFile, Offsets};
 use super::{Dtype, Store, writer::hash_file};
+use crate::choice::choice;
 use crate::corpus::ReadReport;
 use crate::{ChatSettings, Error, Result, TokenId, error};
+
+choice! {
+    /// What lies under a [`Store`].
+    #[derive(Default)]
+    pub enum StoreFormat {
+        /// Ids in memory, with no files.
+        #[default]
+        Memory = "memory",
+        /// A folder that [`Prepare`](super::Prepare) or [`Import`](super::Import) wrote.
+        Tokenloom = "tokenloom",
+        /// Megatron-Core's pair of files.
+        Megatron = "megatron",
+        /// An llm.c shard.
+        Llmc = "llmc",
+        /// Bare ids, as nanoGPT writes them.
+        Raw = "raw",
+    }
+}
 
 /// What a store is, at a glance.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct StoreInfo {
-    /// `tokenloom`, `memory`, `megatron`, `llmc` or `raw`.
-    pub format: &'static str,
+    /// What lies under it.
+    pub format: StoreFormat,
     /// The tokenizer's name, if it is known.
     pub tokenizer: Option<String>,
     /// The code that it encodes with.
@@ -35,7 +54,7 @@ pub struct StoreInfo {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub chat: Option<ChatSettings>,
     /// What became of the records that were read.
-    pub report: ReadReport,
+    pub read: ReadReport,
 }
 
 /// The documents whose lengths lie between two powers of two.
@@ -67,7 +86,7 @@ impl Store {
             added_before: self.added().before.clone(),
             added_after: self.added().after.clone(),
             chat: self.chat().cloned(),
-            report: self.report().clone(),
+            read: self.read_report().clone(),
         }
     }
 

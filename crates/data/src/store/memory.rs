@@ -6,7 +6,7 @@ use super::digest::Digester;
 use super::ids::{Dtype, IdBuffer, Ids, Part};
 use super::loss::Packer;
 use super::shard::Shard;
-use super::{About, Store, TokenizeOptions, Tokenizing};
+use super::{About, Store, StoreFormat, TokenizeOptions, Tokenizing};
 use crate::corpus::{Corpus, ReadOptions, ReadReport};
 use crate::{Error, Result, TokenId, Tokenizer, error};
 
@@ -119,6 +119,9 @@ impl MemoryStore {
 
     fn finish(self, about: About) -> Store {
         let shard = Shard::in_memory(self.ids, self.dtype, self.offsets, self.loss.finish());
-        Store::new(vec![Arc::new(shard)], About { format: "memory", digest: self.digester.digest, ..about })
+        Store::new(
+            vec![Arc::new(shard)],
+            About { format: StoreFormat::Memory, digest: self.digester.digest, ..about },
+        )
     }
 }

@@ -32,7 +32,7 @@ pub(crate) use foreign::token_file;
 pub use ids::Dtype;
 pub(crate) use ids::{Ids, Part, in_own_width};
 pub use import::{Boundary, Import};
-pub use inspect::{LengthBucket, StoreInfo};
+pub use inspect::{LengthBucket, StoreFormat, StoreInfo};
 pub(crate) use loss::Bits;
 pub(crate) use manifest::Added;
 use manifest::Manifest;
@@ -68,7 +68,7 @@ pub struct Store {
 struct About {
     /// For messages.
     name: String,
-    format: &'static str,
+    format: StoreFormat,
     tokenizer: Option<Tokenizer>,
     added: Added,
     /// What became of text that spelt a special token, if that is known.
@@ -118,7 +118,7 @@ impl Store {
             shards,
             About {
                 name,
-                format: "tokenloom",
+                format: StoreFormat::Tokenloom,
                 tokenizer,
                 added: description.added,
                 special: Some(description.special),
@@ -209,7 +209,7 @@ impl Store {
     }
 
     /// What became of the records that were read to make this store.
-    pub fn report(&self) -> &ReadReport {
+    pub fn read_report(&self) -> &ReadReport {
         &self.about.report
     }
 

@@ -10,7 +10,7 @@ mod write;
 
 pub use diff::{TensorComparison, TensorDiff, TensorVerdict, Tolerance};
 pub use file::{StoredTensor, TensorFile, TensorSpec};
-pub use values::{Mismatch, ValueErrors};
+pub use values::{ValueErrors, ValueMismatch};
 
 const METADATA_KEY: &str = "__metadata__";
 const ORDER_KEY: &str = "tokenloom.order";

@@ -25,13 +25,13 @@ pub struct ValueErrors {
     /// The NaNs on each side.
     pub nans: [u64; 2],
     /// The first pair outside the tolerance.
-    pub first: Option<Mismatch>,
+    pub first: Option<ValueMismatch>,
 }
 
 /// One pair of values that differ.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
-pub struct Mismatch {
+pub struct ValueMismatch {
     /// Its place along each axis.
     pub index: Vec<u64>,
     /// The first tensor's value, as text, which can also hold NaN and any 64-bit integer.
@@ -105,7 +105,7 @@ impl ValueErrors {
             if !errors.measure(x, y, same_type, tolerance) {
                 errors.differing += 1;
                 let index = || unravel(errors.count, &a.spec.shape);
-                errors.first.get_or_insert_with(|| Mismatch {
+                errors.first.get_or_insert_with(|| ValueMismatch {
                     index: index(),
                     a: x.to_string(),
                     b: y.to_string(),

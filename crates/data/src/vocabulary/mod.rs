@@ -18,7 +18,7 @@ mod trained;
 mod trainer;
 mod words;
 
-pub use compare::{ComparedTokenizer, Comparison, ComparisonReport, EncodedSample};
+pub use compare::{ComparedTokenizer, ComparisonReport, EncodedSample, TokenizerComparison};
 pub use settings::{Algorithm, Alphabet, Ties};
 pub use split::WordSplit;
 pub use trained::{Merge, TrainedTokenizer, TrainingReport};

@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use super::Alphabet;
 use super::count::Counted;
 use super::settings::Settings;
-use crate::{ReadReport, Result, TokenId, Tokenizer, ensure, write_atomically};
+use crate::files::write_atomically;
+use crate::{ReadReport, Result, TokenId, Tokenizer, ensure};
 
 /// One step of BPE training.
 ///

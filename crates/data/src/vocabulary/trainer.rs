@@ -9,8 +9,9 @@ use super::settings::{Sampling, Settings};
 use super::split::Splitter;
 use super::{Algorithm, Alphabet, Ties, TrainedTokenizer, WordSplit, borrowed, bpe, listing};
 use crate::files::PendingFile;
+use crate::machine::{available_workers, free_memory_bytes};
 use crate::tokenizer::Pattern;
-use crate::{Corpus, DEFAULT_SEED, ReadOptions, Result, available_workers, ensure, error, free_memory_bytes};
+use crate::{Corpus, DEFAULT_SEED, ReadOptions, Result, ensure, error};
 
 /// Sixteen times the largest vocabularies in use. More is a typing mistake.
 const MAX_VOCAB_SIZE: u64 = 1 << 22;

@@ -94,7 +94,7 @@ fn the_first_bad_line_is_named_from_any_task_and_any_worker_count() {
             job.shard_bytes(shard_bytes).overwrite(true).run()
         };
         fails(run(OnError::Stop), ErrorKind::Input, &["a.jsonl, line 7001: "]);
-        let report = run(OnError::Skip).unwrap().report().clone();
+        let report = run(OnError::Skip).unwrap().read_report().clone();
         assert_eq!((report.documents, report.skipped, report.first_skipped.len()), (9993, 7, 5));
         for (message, line) in report.first_skipped.iter().zip(bad_lines) {
             assert!(message.starts_with(&format!("a.jsonl, line {line}: ")), "{message}");

@@ -31,7 +31,7 @@ fn every_format_round_trips_in_both_widths() {
             let parts: Vec<_> =
                 paths.iter().map(|path| Store::open_foreign(path, Some(dtype)).unwrap()).collect();
             let loaded = Store::concat(&parts).unwrap();
-            assert_eq!((loaded.info().format, loaded.info().dtype), (format.name(), dtype));
+            assert_eq!((loaded.info().format.name(), loaded.info().dtype), (format.name(), dtype));
             assert!(all_tokens(&loaded) == expected.concat(), "{format}");
             if format == ExportFormat::Llmc && dtype == Dtype::U16 {
                 // This header promises GPT-2's ids.

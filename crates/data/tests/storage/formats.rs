@@ -40,7 +40,7 @@ fn json_is_known_by_content_and_prose_is_not_taken_for_it() {
         assert_eq!(texts("notes", prose, &options()), [prose]);
     }
     assert_eq!(texts("a.txt", &lines, &options()), [&*lines]);
-    assert_eq!(texts("a.txt", &lines, &options().format(InputFormat::JsonLines)), ["one", "two"]);
+    assert_eq!(texts("a.txt", &lines, &options().input_format(InputFormat::JsonLines)), ["one", "two"]);
 }
 
 #[test]

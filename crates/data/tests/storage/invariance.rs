@@ -84,7 +84,7 @@ fn workers_and_shard_sizes_change_no_document() {
         for store in [Store::from_corpus(&corpus, &job).unwrap(), on_disk.run().unwrap()] {
             assert!(documents(&store) == expected, "{workers} workers, shards of {shard_bytes}");
             assert!(all_tokens(&store) == expected.concat());
-            assert_eq!(store.report().text_bytes, texts.concat().len() as u64);
+            assert_eq!(store.read_report().text_bytes, texts.concat().len() as u64);
         }
     }
 }

@@ -55,7 +55,7 @@ fn lengths_fall_between_powers_of_two() {
     let found: Vec<_> =
         buckets.iter().map(|found| (found.from, found.to, found.documents, found.tokens)).collect();
     assert_eq!(found, [(2, 3, 2, 5), (4, 7, 0, 0), (8, 15, 2, 23)]);
-    assert_eq!(store.report().empty, 1);
+    assert_eq!(store.read_report().empty, 1);
     fails(store.document(4), ErrorKind::OutOfRange, &["no document 4 among 4"]);
     fails(store.tokens(0..29), ErrorKind::OutOfRange, &["among 28"]);
 }

@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde_json::json;
+use tokenloom_data::internal::write_atomically;
 use tokenloom_data::{
-    Comparison, Corpus, InputFormat, ReadOptions, Result, Tokenizer, TokenizerTrainer, ensure,
-    write_atomically,
+    Corpus, InputFormat, ReadOptions, Result, Tokenizer, TokenizerComparison, TokenizerTrainer, ensure,
 };
 
 use super::training::{self, CorpusFlags, TrainingFlags, with};
@@ -53,9 +53,9 @@ pub fn run(args: &Args) -> Outcome {
     let config = args.reading.config(&args.corpus)?;
     let corpus = config.corpus()?;
     let mut comparison = samples(args)?;
-    comparison = with(comparison, args.dim, Comparison::dim);
-    comparison = with(comparison, args.rare_below, Comparison::rare_below);
-    comparison = with(comparison, config.workers, Comparison::workers);
+    comparison = with(comparison, args.dim, TokenizerComparison::dim);
+    comparison = with(comparison, args.rare_below, TokenizerComparison::rare_below);
+    comparison = with(comparison, config.workers, TokenizerComparison::workers);
     comparison.check(&corpus)?;
     args.html.iter().try_for_each(|page| TokenizerTrainer::check_output(&corpus, page))?;
     for name in names(args)? {
@@ -64,7 +64,7 @@ pub fn run(args: &Args) -> Outcome {
     if !args.vocab_size.is_empty() {
         let trained = args.training.trainer(&config, &corpus).train_sizes(&corpus, &args.vocab_size)?;
         training::tell_overlong(trained[0].report());
-        comparison = trained.into_iter().fold(comparison, Comparison::trained);
+        comparison = trained.into_iter().fold(comparison, TokenizerComparison::trained);
     }
 
     let mut report = comparison.run(&corpus)?;
@@ -98,8 +98,8 @@ fn names(args: &Args) -> Result<Vec<&str>> {
     })
 }
 
-fn samples(args: &Args) -> Result<Comparison> {
-    let mut comparison = Comparison::new();
+fn samples(args: &Args) -> Result<TokenizerComparison> {
+    let mut comparison = TokenizerComparison::new();
     for (number, text) in (1..).zip(&args.text) {
         comparison = comparison.sample(format!("text {number}"), text);
     }
@@ -111,7 +111,7 @@ fn samples(args: &Args) -> Result<Comparison> {
 
 fn read(path: &Path, page: Option<&Path>) -> Result<String> {
     let (file, mut text) =
-        (Corpus::open([path], &ReadOptions::default().format(InputFormat::Text))?, String::new());
+        (Corpus::open([path], &ReadOptions::default().input_format(InputFormat::Text))?, String::new());
     page.iter().try_for_each(|page| TokenizerTrainer::check_output(&file, page))?;
     file.for_each(|document| text.push_str(document))?;
     Ok(text)

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser as OneOf, TypedValueParser};
 use serde::Serialize;
+use tokenloom_data::internal::available_workers;
 use tokenloom_data::{
     Algorithm, Alphabet, ByteSize, Config, Corpus, DEFAULT_SEED, Result, Ties, TokenizerTrainer,
-    TrainingProgress, TrainingReport, WordSplit, available_workers,
+    TrainingProgress, TrainingReport, WordSplit,
 };
 
 use crate::flags::{self, ReadFlags};

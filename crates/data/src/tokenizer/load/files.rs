@@ -122,7 +122,7 @@ impl Files {
             );
         }
         fs::create_dir_all(folder).on("create", folder)?;
-        self.iter().try_for_each(|(name, bytes)| crate::write_atomically(&folder.join(name), bytes))
+        self.iter().try_for_each(|(name, bytes)| crate::files::write_atomically(&folder.join(name), bytes))
     }
 }
 

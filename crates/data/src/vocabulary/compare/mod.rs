@@ -6,9 +6,8 @@ mod tables;
 use serde::Serialize;
 
 use super::TrainedTokenizer;
-use crate::{
-    Corpus, Dtype, ReadReport, Result, TokenId, TokenizeOptions, Tokenizer, available_workers, ensure,
-};
+use crate::machine::available_workers;
+use crate::{Corpus, Dtype, ReadReport, Result, TokenId, TokenizeOptions, Tokenizer, ensure};
 
 const DEFAULT_SAMPLES: [(&str, &str); 4] = [
     ("Chinese", "这是一个测试，我们正在训练分词器。"),
@@ -22,15 +21,16 @@ const MAX_SAMPLE_BYTES: usize = 64 << 10;
 /// Compares tokenizers.
 ///
 /// ```
-/// # use tokenloom_data::{Comparison, Corpus, ReadOptions, SAMPLE_TEXT, Tokenizer};
+/// # use tokenloom_data::{Corpus, ReadOptions, SAMPLE_TEXT, Tokenizer, TokenizerComparison};
 /// let corpus = Corpus::from_text(SAMPLE_TEXT, &ReadOptions::default())?;
-/// let report = Comparison::new().tokenizer(&Tokenizer::gpt2()).sample("greeting", "Hello, world").run(&corpus)?;
+/// let comparison = TokenizerComparison::new().tokenizer(&Tokenizer::gpt2());
+/// let report = comparison.sample("greeting", "Hello, world").run(&corpus)?;
 /// assert_eq!(report.tokenizers[0].samples[0].ids, [15496, 11, 995]);
 /// # Ok::<(), tokenloom_data::Error>(())
 /// ```
 #[derive(Clone, Debug)]
 #[must_use]
-pub struct Comparison {
+pub struct TokenizerComparison {
     entrants: Vec<Entrant>,
     samples: Vec<(String, String)>,
     dim: u64,
@@ -44,7 +44,7 @@ enum Entrant {
     Trained(Box<TrainedTokenizer>),
 }
 
-/// The result of a [`Comparison`]. It prints as tables.
+/// The result of a [`TokenizerComparison`]. It prints as tables.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
 pub struct ComparisonReport {
@@ -116,7 +116,7 @@ pub struct EncodedSample {
     unknown_id: Option<TokenId>,
 }
 
-impl Default for Comparison {
+impl Default for TokenizerComparison {
     fn default() -> Self {
         Self {
             entrants: Vec::new(),
@@ -128,7 +128,7 @@ impl Default for Comparison {
     }
 }
 
-impl Comparison {
+impl TokenizerComparison {
     /// A comparison that has no tokenizers yet.
     pub fn new() -> Self {
         Self::default()

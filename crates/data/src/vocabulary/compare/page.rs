@@ -2,7 +2,7 @@
 
 use super::tables::{OVERVIEW, SAMPLE, sample_rows};
 use super::{ComparedTokenizer, ComparisonReport, EncodedSample};
-use crate::html::{self, element, escape};
+use crate::internal::html::{self, element, escape};
 
 const STYLE: &str = "\
 th,td:first-child{white-space:nowrap}h4{margin:.9rem 0 0;overflow-wrap:anywhere}.tokens{line-height:2}\

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::{ComparedTokenizer, ComparisonReport, EncodedSample};
-use crate::html::grouped;
+use crate::internal::html::grouped;
 
 pub(super) const OVERVIEW: [&str; 9] = [
     "tokenizer",
