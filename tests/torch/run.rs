@@ -6,7 +6,7 @@ use serde_json::json;
 use tokenloom::tch::Tensor;
 use tokenloom::{Libtorch, SAMPLE_TEXT, Tokenizer, cuda_devices};
 
-use crate::support::{Finish, Finished, Scratch, assert_mentions, python, tokenloom};
+use crate::support::{Finish, Finished, ROOT, Scratch, assert_mentions, python, tokenloom};
 
 fn run(args: &[&str]) -> Finished {
     tokenloom(["run", "--dim", "4"]).args(args).finish()
@@ -73,6 +73,22 @@ fn a_mixture_reports_its_sources() {
     let [a, b] = ["a.txt", "b.txt"].map(|name| scratch.write(name, SAMPLE_TEXT));
     let summary = run(&[&a, &b, "--weights", "3,1", "--steps", "5", "--json"]).json();
     assert_eq!((&summary["sources"][0]["rows"], &summary["sources"][1]["rows"]), (&json!(15), &json!(5)));
+}
+
+#[test]
+fn sources_are_reported_by_the_names_in_the_config() {
+    let summary =
+        run(&["--config", &format!("{ROOT}/configs/mixture.toml"), "--steps", "1", "--json"]).json();
+    assert_eq!([&summary["sources"][0]["name"], &summary["sources"][1]["name"]], ["prose", "code"]);
+}
+
+#[test]
+fn a_stream_tells_of_the_conversations_that_it_drops() {
+    let scratch = Scratch::new();
+    let record = |answer: &str| format!("{}\n", json!({"prompt": "Well?", "completion": answer}));
+    let chats = scratch.write("chats.jsonl", record("Yes.") + &record(&"No. ".repeat(100)));
+    let job = ["--config", &format!("{ROOT}/configs/chat.toml"), &chats, "--stream"];
+    assert_mentions(&run(&job).exits(0).stderr, &["1 conversations are longer than a row"]);
 }
 
 #[test]

@@ -22,7 +22,7 @@ use std::sync::Mutex;
 
 use args::{Cli, Command};
 use clap::Parser;
-pub use notes::{load, note, warn};
+pub use notes::{load, note, streamed};
 pub use output::{Failure, Outcome, grouped, print};
 use tokenloom_data::Config;
 

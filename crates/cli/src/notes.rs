@@ -25,7 +25,7 @@ pub fn note(text: impl Display) {
 }
 
 /// Tells of something that the user may not have wanted.
-pub fn warn(text: impl Display) {
+pub(crate) fn warn(text: impl Display) {
     tell("warning", text);
 }
 
@@ -67,6 +67,14 @@ pub fn load(config: &Config) -> Result<Loader> {
     resuming(config)?;
     losses(config, &loader);
     Ok(loader)
+}
+
+/// Tells what a stream left out, which is known only once it has been read.
+pub fn streamed<T>(config: &Config, loader: &Loader<T>) {
+    if config.stream == Some(true) {
+        reading(&loader.read_report());
+        loader.coverage().inspect(|coverage| overlong(&loader.layout(), coverage));
+    }
 }
 
 fn resuming(config: &Config) -> Result<()> {
@@ -126,7 +134,7 @@ fn losses(config: &Config, loader: &Loader) {
 }
 
 /// Tells what documents that are longer than a row cost.
-pub(crate) fn overlong(layout: &Layout, coverage: &Coverage) {
+fn overlong(layout: &Layout, coverage: &Coverage) {
     if let Some(loss) = coverage.loss.filter(|loss| loss.lost_by_drop > 0) {
         let harmed = if layout.overlong_policy() == Overlong::Split {
             loss.lost_by_truncate

@@ -9,7 +9,7 @@ use tokenloom::tch::{self, Device, nn};
 use tokenloom::{
     Config, InputEmbedding, Loader, ReadReport, Result, SourceReport, State, TensorBatch, choose_device,
 };
-use tokenloom_cli::{Outcome, grouped, note, print, warn};
+use tokenloom_cli::{Outcome, grouped, note, print};
 use tokenloom_data::ensure;
 use tokenloom_data::internal::free_memory_bytes;
 
@@ -98,9 +98,7 @@ pub fn run(config: &Config, json: bool, dump: Option<&Path>) -> Outcome {
     summary.read = loader.read_report();
     summary.data_tokens = loader.coverage().map(|coverage| coverage.tokens);
     summary.sources = loader.mixture_report(&state);
-    if config.stream == Some(true) && summary.read.skipped > 0 {
-        warn(format_args!("bad records skipped: {}", grouped(summary.read.skipped)));
-    }
+    tokenloom_cli::streamed(config, &loader);
     match json {
         true => print(serde_json::to_string(&summary)?)?,
         false => crate::print_lines(&summary.lines(choice.to_string()))?,

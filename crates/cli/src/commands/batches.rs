@@ -112,13 +112,10 @@ pub fn run(args: &Args) -> Outcome {
     if let Some(path) = &config.save_state {
         stats.state.save(path)?;
     }
-    if config.stream == Some(true) {
-        notes::reading(&loader.read_report());
-        loader.coverage().inspect(|coverage| notes::overlong(&loader.layout(), coverage));
-    }
+    notes::streamed(&config, &loader);
     if only_counts {
         return stats.print(&config, &loader, args.json);
     }
-    stats.mixture_lines(&config, &loader)?.into_iter().for_each(notes::note);
+    stats.mixture_lines(&loader).into_iter().for_each(notes::note);
     Ok(ExitCode::SUCCESS)
 }

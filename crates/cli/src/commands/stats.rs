@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use serde_json::json;
-use tokenloom_data::{BatchInfo, Config, Loader, Result, SourceReport, State, TailReport};
+use tokenloom_data::{BatchInfo, Config, Loader, SourceReport, State, TailReport};
 
 use crate::output::{self, grouped, percent};
 use crate::{Outcome, notes};
@@ -44,13 +44,7 @@ impl Stats {
         self.state = info.state;
     }
 
-    fn sources(&self, config: &Config, loader: &Loader) -> Result<Vec<SourceReport>> {
-        let mut reports = loader.mixture_report(&self.state);
-        reports.iter_mut().zip(config.mixture()?).for_each(|(report, source)| report.name = source.name);
-        Ok(reports)
-    }
-
-    pub fn mixture_lines(&self, config: &Config, loader: &Loader) -> Result<Vec<String>> {
+    pub fn mixture_lines(&self, loader: &Loader) -> Vec<String> {
         let line = |SourceReport { name, weight, rows, share, passes, .. }| {
             format!(
                 "{name}: {} rows, a share of {} for a weight of {}, {passes:.3} passes",
@@ -59,7 +53,7 @@ impl Stats {
                 percent(weight)
             )
         };
-        Ok(self.sources(config, loader)?.into_iter().map(line).collect())
+        loader.mixture_report(&self.state).into_iter().map(line).collect()
     }
 
     pub fn print(&self, config: &Config, loader: &Loader, json: bool) -> Outcome {
@@ -86,7 +80,7 @@ impl Stats {
             "data": coverage.map(|epoch| json!({"split": config.split, "documents": documents, "tokens": epoch.tokens})),
             "epoch": coverage,
             "tail": tail,
-            "sources": self.sources(config, loader)?,
+            "sources": loader.mixture_report(&self.state),
             "read": read,
         });
 
@@ -129,7 +123,7 @@ impl Stats {
                 ),
             ));
         }
-        lines.extend(self.mixture_lines(config, loader)?.into_iter().map(|line| ("source", line)));
+        lines.extend(self.mixture_lines(loader).into_iter().map(|line| ("source", line)));
         lines.push((
             "speed",
             format!("{} tokens a second, {seconds:.3} s in all", grouped(tokens_per_second)),

@@ -147,10 +147,10 @@ impl Config {
             if several && source.eos.is_none() && !source.is_chat() && !source.is_tokenized()? {
                 source.eos = Some(true);
             }
-            Ok((source.store_watched(watch)?, weight))
+            Ok((name, source.store_watched(watch)?, weight))
         });
         let stores = stores.collect::<Result<Vec<_>>>()?;
-        self.loader_builder_for(stores.iter().map(|(store, _)| store)).build_mixture(stores)
+        self.loader_builder_for(stores.iter().map(|(_, store, _)| store)).build_named(stores)
     }
 
     /// The job's batches: from `resume` if it is given, until `epochs` or `steps` is reached.

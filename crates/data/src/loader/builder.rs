@@ -160,8 +160,15 @@ impl<L: From<Loader>> LoaderBuilder<L> {
     /// An endless loader of several stores. Weights are shares of rows, and each store runs through
     /// its own epochs.
     pub fn build_mixture(&self, sources: impl IntoIterator<Item = (Store, f64)>) -> Result<L> {
+        self.build_named(
+            sources.into_iter().map(|(store, weight)| (store.name().into(), store, weight)).collect(),
+        )
+    }
+
+    /// The same, with the name by which each source is reported.
+    pub(crate) fn build_named(&self, sources: Vec<(String, Store, f64)>) -> Result<L> {
         self.check()?;
-        let (stores, weights): (Vec<_>, Vec<_>) = sources.into_iter().unzip();
+        let (names, stores, weights): (Vec<_>, Vec<_>, Vec<_>) = sources.into_iter().collect();
         ensure!(!stores.is_empty(), Settings, "a mixture needs at least one source");
         let mixture = Some(Interleave::new(&weights)?);
         Store::check_one_tokenizer(&stores)?;
@@ -170,6 +177,7 @@ impl<L: From<Loader>> LoaderBuilder<L> {
         self.finish(Arc::new(Supply {
             sources: (0..).zip(stores).map(source).collect::<Result<_>>()?,
             mixture,
+            names,
         }))
     }
 

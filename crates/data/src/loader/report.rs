@@ -1,7 +1,10 @@
 //! A loader's account of its input.
 
+use std::sync::Arc;
+
 use serde::Serialize;
 
+use super::step::Supply;
 use super::{Feed, Loader, State};
 use crate::order::Tail;
 use crate::pipeline::lock;
@@ -11,7 +14,7 @@ use crate::{Coverage, ReadReport};
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct SourceReport {
-    /// What the source's store is called.
+    /// Its name in the job's settings, or else what its store is called.
     pub name: String,
     /// The share of rows that its weight asks for.
     pub weight: f64,
@@ -71,22 +74,14 @@ impl<T> Loader<T> {
 
     /// The real shares and passes of a mixture's sources, up to `state`. Other loaders report none.
     pub fn mixture_report(&self, state: &State) -> Vec<SourceReport> {
-        let Some((sources, mixture)) =
-            self.supply().and_then(|supply| Some((&supply.sources, supply.mixture.as_ref()?)))
-        else {
+        let Some(Supply { sources, mixture: Some(mixture), names }) = self.supply().map(Arc::as_ref) else {
             return Vec::new();
         };
         let reports = sources.iter().enumerate().map(|(index, source)| {
             let rows = mixture.count(index, state.position);
             let (share, passes) =
                 (rows as f64 / state.position.max(1) as f64, rows as f64 / source.units as f64);
-            SourceReport {
-                name: source.store.name().into(),
-                weight: mixture.share(index),
-                rows,
-                share,
-                passes,
-            }
+            SourceReport { name: names[index].clone(), weight: mixture.share(index), rows, share, passes }
         });
         reports.collect()
     }

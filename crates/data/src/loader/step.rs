@@ -29,11 +29,13 @@ pub(super) struct Recipe {
 pub(super) struct Supply {
     pub sources: Vec<Source>,
     pub mixture: Option<Interleave>,
+    /// What reports call each source of a mixture.
+    pub names: Vec<String>,
 }
 
 impl Supply {
     pub fn of(source: Source) -> Arc<Self> {
-        Arc::new(Self { sources: vec![source], mixture: None })
+        Arc::new(Self { sources: vec![source], mixture: None, names: Vec::new() })
     }
 
     pub fn end(&self) -> u64 {
