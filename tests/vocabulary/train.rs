@@ -122,3 +122,12 @@ fn bad_input_is_refused_and_loses_nothing() {
     assert_eq!([&input, &out].map(|path| fs::read_to_string(path).unwrap()), ["the end of the text", "old"]);
     assert_eq!(fs::read_dir(scratch.root()).unwrap().count(), 5);
 }
+
+#[test]
+fn an_input_takes_the_place_of_a_configs_mixture() {
+    let scratch = Scratch::new();
+    let config = scratch.write("job.toml", "inputs = ['a.txt', 'b.txt']\nweights = [1, 2]");
+    let mut job =
+        train(&scratch.write("text.txt", "abc"), &scratch.path("out.json"), "--algorithm word --json");
+    assert_eq!(job.args(["--config", &config]).finish().json()["read"]["text_bytes"], 3);
+}

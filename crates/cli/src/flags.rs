@@ -2,7 +2,7 @@
 
 mod chat;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use chat::ChatFlags;
 use clap::Args;
@@ -24,6 +24,11 @@ pub fn overlay(config: &Config, flags: &impl Serialize) -> Result<Config> {
         key.strip_prefix("no_").map_or((key.clone(), value), |key| (key.into(), false.into()))
     });
     config.overlaid(&keys.collect::<Map<_, _>>())
+}
+
+/// The settings in `file`, if one is named, with `flags` over them.
+pub fn over_file(file: Option<&Path>, flags: &impl Serialize) -> Result<Config> {
+    overlay(&file.map(Config::load).transpose()?.unwrap_or_default(), flags)
 }
 
 /// Takes the rank from the variables that torchrun sets, where nothing else gives it.
@@ -72,7 +77,7 @@ pub struct InputFlags {
 
 impl InputFlags {
     pub fn config(&self) -> Result<Config> {
-        overlay(&self.config.as_ref().map(Config::load).transpose()?.unwrap_or_default(), self)
+        over_file(self.config.as_deref(), self)
     }
 }
 

@@ -38,12 +38,9 @@ pub struct CorpusFlags {
 
 impl CorpusFlags {
     pub fn config(&self, inputs: &[PathBuf]) -> Result<Config> {
-        let mut config =
-            flags::overlay(&self.config.as_ref().map(Config::load).transpose()?.unwrap_or_default(), self)?;
-        if !inputs.is_empty() {
-            config.inputs = inputs.to_vec();
-        }
-        Ok(config)
+        let mut named = Config::default();
+        named.inputs = inputs.to_vec();
+        flags::over_file(self.config.as_deref(), self)?.overlaid(&named)
     }
 }
 
