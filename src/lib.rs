@@ -57,6 +57,8 @@ mod pool;
 mod rotary;
 #[cfg(feature = "torch")]
 pub mod train;
+#[cfg(feature = "torch")]
+mod variable;
 
 #[cfg(feature = "torch")]
 pub use tch;

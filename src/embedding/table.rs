@@ -7,6 +7,7 @@ use tokenloom_data::{Result, ensure};
 use crate::Libtorch;
 use crate::device::device_name;
 use crate::error::Doing;
+use crate::variable::check_name_is_free;
 
 /// How a table is made.
 #[derive(Clone, Copy, Debug)]
@@ -74,6 +75,7 @@ impl Table {
         spec: Spec,
         values: impl FnOnce(&Spec) -> Result<Tensor, TchError>,
     ) -> Result<Self> {
+        check_name_is_free(path, "weight")?;
         let mut table = Self::fixed(path, spec, values)?;
         table.layer.ws = path.add("weight", table.layer.ws, true);
         Ok(table)

@@ -10,6 +10,7 @@ use tokenloom_data::{Result, ensure};
 
 use crate::Libtorch;
 use crate::error::Doing;
+use crate::variable::check_name_is_free;
 
 /// PyTorch's `nn.Linear`.
 #[derive(Debug)]
@@ -102,8 +103,7 @@ fn variable(
 ) -> Result<Tensor> {
     Libtorch::loaded()?;
     let full_name = path.path(name);
-    // tch would rename the second, and the names would no longer be PyTorch's.
-    ensure!(path.get(name).is_none(), Settings, "`{full_name}` exists already; give each layer its own path");
+    check_name_is_free(path, name)?;
     let needed = shape.iter().fold(size_of::<f32>() as u64, |bytes, &size| bytes.saturating_mul(size));
     ensure!(needed > 0, Settings, "`{full_name}` cannot be {shape:?}: each size must be at least 1");
     // Asking the system for its free memory takes longer than making a small layer.

@@ -163,3 +163,13 @@ fn an_optimizer_trains_both_tables() {
     assert!(loss().double_value(&[]) < before / 10.0);
     assert!(!tables[0].equal(embed.token().weight()) && !tables[1].equal(embed.position().unwrap().weight()));
 }
+
+#[test]
+fn two_tables_cannot_share_a_name() {
+    let _generator = global_generator();
+    let variables = nn::VarStore::new(Device::Cpu);
+    TokenEmbedding::new(variables.root(), 9, 5).unwrap();
+    let refusal = PositionEmbedding::new(variables.root(), 4, 5).unwrap_err();
+    assert_mentions(&refusal.to_string(), &["`weight` exists already"]);
+    assert_eq!(variables.len(), 1);
+}

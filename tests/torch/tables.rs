@@ -47,11 +47,11 @@ save_file(made, sys.argv[1])
     let expect = |name: &str, ours: &Tensor| {
         assert!(ours.kind() == theirs[name].kind() && ours.equal(&theirs[name]), "{name}")
     };
-    let (_generator, variables) = (global_generator(), nn::VarStore::new(Device::Cpu));
+    let (_generator, variables) = (global_generator(), || nn::VarStore::new(Device::Cpu));
 
     for kind in [Kind::Float, Kind::BFloat16, Kind::Half] {
         tch::manual_seed(3);
-        let embed = sizes().padding_idx(2).kind(kind).build(variables.root()).unwrap();
+        let embed = sizes().padding_idx(2).kind(kind).build(variables().root()).unwrap();
         let x = embed.forward_ids(&ids()).unwrap();
         x.to_kind(Kind::Float).square().sum(None).backward();
         expect(&format!("{kind:?} x"), &x);
@@ -60,7 +60,7 @@ save_file(made, sys.argv[1])
     }
 
     tch::manual_seed(3);
-    let embed = sizes().init_std(0.02).build(variables.root()).unwrap();
+    let embed = sizes().init_std(0.02).build(variables().root()).unwrap();
     let logits = embed.token().logits(&embed.forward_ids(&ids()).unwrap()).unwrap();
     logits.square().sum(None).backward();
     expect("logits", &logits);
