@@ -7,8 +7,8 @@ use tch::{Device, Kind, TchError, Tensor};
 use tokenloom_data::{Result, ensure};
 
 use crate::TensorBatch;
+use crate::checks::check_float;
 use crate::error::Doing;
-use crate::mask::check_float;
 
 /// Makes a bias for attention's scores. It has no weights and no longest position.
 ///

@@ -32,13 +32,13 @@ mod batch;
 #[cfg(feature = "torch")]
 mod bounds;
 #[cfg(feature = "torch")]
+mod checks;
+#[cfg(feature = "torch")]
 mod dataloader;
 #[cfg(feature = "torch")]
 mod device;
 #[cfg(feature = "torch")]
 mod embedding;
-#[cfg(feature = "torch")]
-mod environment;
 #[cfg(feature = "torch")]
 mod error;
 #[cfg(feature = "torch")]
@@ -57,8 +57,6 @@ mod pool;
 mod rotary;
 #[cfg(feature = "torch")]
 pub mod train;
-#[cfg(feature = "torch")]
-mod variable;
 
 #[cfg(feature = "torch")]
 pub use tch;

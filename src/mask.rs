@@ -6,6 +6,7 @@
 use tch::{Device, Kind, TchError, Tensor};
 use tokenloom_data::{Result, ensure, error};
 
+use crate::checks::check_float;
 use crate::error::Doing;
 
 /// `[length, length]` booleans: each slot sees itself and those before it.
@@ -44,12 +45,6 @@ pub fn additive_mask(mask: &Tensor, kind: Kind) -> Result<Tensor> {
     Tensor::f_full(mask.size(), f64::NEG_INFINITY, (kind, mask.device()))
         .and_then(|mut scores| scores.f_masked_fill_(mask, 0.0))
         .doing("make an additive mask")
-}
-
-pub(crate) fn check_float(what: &str, kind: Kind) -> Result<()> {
-    let is_float = matches!(kind, Kind::Half | Kind::BFloat16 | Kind::Float | Kind::Double);
-    ensure!(is_float, Settings, "{what} must be Half, BFloat16, Float or Double, not {kind:?}");
-    Ok(())
 }
 
 fn lower_triangle(length: i64, device: Device) -> Result<Tensor, TchError> {

@@ -4,11 +4,13 @@ use std::borrow::Borrow;
 use std::path::{Path, PathBuf};
 
 use tch::{Kind, Tensor, nn};
+use tokenloom_data::internal::Repository;
 use tokenloom_data::{Result, StoredTensor, TensorFile, ensure, error};
 
 use super::table::{Spec, Table};
 use super::{InputEmbedding, PositionEmbedding, TokenEmbedding};
-use tokenloom_data::internal::Repository;
+use crate::checks::is_float;
+use crate::train::weights::kind_of;
 
 const WEIGHTS: &str = "model.safetensors";
 
@@ -71,10 +73,8 @@ impl<'a> Stored<'a> {
                     "{place} has neither `{name}` nor `transformer.{name}`; it is not in GPT-2's layout"
                 )
             })?;
-        let kinds =
-            [("F32", Kind::Float), ("F16", Kind::Half), ("BF16", Kind::BFloat16), ("F64", Kind::Double)];
-        let kind = kinds.into_iter().find(|(dtype, _)| *dtype == tensor.spec.dtype);
-        let (Some((_, kind)), &[rows, dim]) = (kind, &tensor.spec.shape[..]) else {
+        let kind = kind_of(&tensor.spec.dtype).filter(|&kind| is_float(kind));
+        let (Some(kind), &[rows, dim]) = (kind, &tensor.spec.shape[..]) else {
             return Err(error!(
                 Input,
                 "{place}: `{name}` is {}, and must be floats of [rows, dim]", tensor.spec

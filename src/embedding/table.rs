@@ -5,9 +5,9 @@ use tokenloom_data::internal::free_memory_bytes;
 use tokenloom_data::{Result, ensure};
 
 use crate::Libtorch;
+use crate::checks::{check_float, check_name_is_free};
 use crate::device::device_name;
 use crate::error::Doing;
-use crate::variable::check_name_is_free;
 
 /// How a table is made.
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +41,7 @@ impl Spec {
         if let Some(index) = padding_idx {
             ensure!(index < rows, OutOfRange, "padding_idx {index} is outside the table of {rows} rows");
         }
-        kind.map_or(Ok(()), |kind| crate::mask::check_float("an embedding", kind))?;
+        kind.map_or(Ok(()), |kind| check_float("an embedding", kind))?;
         let (needed, free) = (rows as f64 * dim as f64 * size_of::<f32>() as f64, free_memory_bytes() as f64);
         ensure!(
             needed <= free,

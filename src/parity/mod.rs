@@ -44,7 +44,7 @@ impl Parity {
     /// With the Python that `TOKENLOOM_PYTHON` names, else that of the virtual environment that
     /// holds libtorch, else `python3`. It needs `torch` and `tiktoken`, and starts at the first job.
     pub fn new() -> Self {
-        Self::with_python(crate::environment::python())
+        Self::with_python(python::default_path())
     }
 
     /// With this interpreter.

@@ -7,9 +7,10 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use std::{env, fmt};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use tokenloom_data::internal::{user_cache, variable};
 use tokenloom_data::{Error, Result, error};
 
-use tokenloom_data::internal::{user_cache, variable};
+use crate::Libtorch;
 
 const PROGRAM: &str = include_str!("reference.py");
 
@@ -138,6 +139,16 @@ impl Drop for Python {
     fn drop(&mut self) {
         self.end();
     }
+}
+
+/// `TOKENLOOM_PYTHON`, else the interpreter of the virtual environment that holds libtorch, else `python3`.
+pub(super) fn default_path() -> PathBuf {
+    let beside_libtorch = || {
+        // The folder is ENVIRONMENT/lib/python3.N/site-packages/torch/lib.
+        let environment = Libtorch::loaded().ok()?.folder()?.ancestors().nth(5)?;
+        environment.join("pyvenv.cfg").exists().then(|| environment.join("bin/python"))
+    };
+    variable("TOKENLOOM_PYTHON").or_else(beside_libtorch).unwrap_or_else(|| "python3".into())
 }
 
 /// Where `./x` leaves tiktoken's vocabulary. tiktoken downloads it there if it is missing.

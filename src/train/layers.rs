@@ -9,8 +9,8 @@ use tokenloom_data::internal::free_memory_bytes;
 use tokenloom_data::{Result, ensure};
 
 use crate::Libtorch;
+use crate::checks::check_name_is_free;
 use crate::error::Doing;
-use crate::variable::check_name_is_free;
 
 /// PyTorch's `nn.Linear`.
 #[derive(Debug)]

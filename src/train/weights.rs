@@ -26,6 +26,11 @@ const DTYPES: [(Kind, &str); 13] = [
     (Kind::ComplexFloat, "C64"),
 ];
 
+/// The kind that safetensors calls `dtype`.
+pub(crate) fn kind_of(dtype: &str) -> Option<Kind> {
+    DTYPES.iter().find(|(_, known)| *known == dtype).map(|&(kind, _)| kind)
+}
+
 /// Writes the variables as PyTorch's `state_dict()` names them. A crash leaves the old file whole.
 pub fn save_weights(variables: &nn::VarStore, path: impl AsRef<Path>) -> Result<()> {
     let tensors: Vec<_> = by_name(&variables.variables_).into_iter().collect();
@@ -67,7 +72,7 @@ pub(super) fn bytes_of(name: &str, tensor: &Tensor) -> Result<Vec<u8>> {
 }
 
 /// Writes tensors from any device, and records their order.
-pub(crate) fn write_tensors(
+pub(super) fn write_tensors(
     path: &Path,
     tensors: &[(String, Tensor)],
     metadata: &[(&str, String)],
@@ -77,7 +82,7 @@ pub(crate) fn write_tensors(
 }
 
 /// The tensor `name` on the CPU, if it has the type and shape of `like`.
-pub(crate) fn read_like(file: &TensorFile, name: &str, like: &Tensor) -> Result<Tensor> {
+fn read_like(file: &TensorFile, name: &str, like: &Tensor) -> Result<Tensor> {
     let stored = find_like(file, name, like)?;
     Tensor::f_from_data_size(stored.bytes, &like.size(), like.kind()).doing(&format!("load `{name}`"))
 }

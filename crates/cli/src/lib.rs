@@ -23,7 +23,7 @@ use std::sync::Mutex;
 use args::{Cli, Command};
 use clap::Parser;
 pub use notes::{load, note, streamed};
-pub use output::{Failure, Outcome, grouped, print};
+pub use output::{Failure, Outcome, grouped, print, print_lines};
 use tokenloom_data::Config;
 
 /// A command that needs libtorch, with its flags, config file and environment folded together.

@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::process::ExitCode;
 
+pub use tokenloom_data::internal::html::grouped;
 use tokenloom_data::{Error, error};
 
 /// Why a command stopped early.
@@ -52,18 +53,18 @@ pub fn print(text: impl Display) -> Result<(), Failure> {
     }
 }
 
+/// Prints each text after its label.
+pub fn print_lines(lines: &[(&str, String)]) -> Result<(), Failure> {
+    lines.iter().try_for_each(|(label, text)| print(format_args!("{label:<12}{text}")))
+}
+
 /// Prints a summary as one JSON object, or as labelled lines.
 pub(crate) fn summary(json: bool, object: &serde_json::Value, lines: &[(&str, String)]) -> Outcome {
     match json {
         true => print(object)?,
-        false => lines.iter().try_for_each(|(label, text)| print(format_args!("{label:<12}{text}")))?,
+        false => print_lines(lines)?,
     }
     Ok(ExitCode::SUCCESS)
-}
-
-/// A count with commas between its thousands.
-pub fn grouped(count: u64) -> String {
-    indicatif::HumanCount(count).to_string()
 }
 
 pub(crate) fn percent(share: f64) -> String {

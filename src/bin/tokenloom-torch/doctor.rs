@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use serde_json::json;
 use tokenloom::{Libtorch, Parity, choose_device, cuda_devices, tch};
-use tokenloom_cli::{Outcome, print};
+use tokenloom_cli::{Outcome, print, print_lines};
 
 pub fn doctor(json: bool) -> Outcome {
     let libtorch = match Libtorch::loaded() {
@@ -31,7 +31,7 @@ pub fn doctor(json: bool) -> Outcome {
         }))?;
     } else {
         let version = libtorch.version().unwrap_or("of an unknown version");
-        crate::print_lines(&[
+        print_lines(&[
             ("libtorch", format!("{version}, with {threads} thread(s)")),
             ("folder", folder.unwrap_or_else(|| "none: it is linked statically".into())),
             ("CUDA", if libtorch.cuda_linked() { "linked" } else { "not linked" }.into()),

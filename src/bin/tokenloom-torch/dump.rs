@@ -2,11 +2,11 @@
 
 use std::path::Path;
 
+use tokenloom::Result;
 use tokenloom::tch::Tensor;
 use tokenloom::train::Recorder;
-use tokenloom::{Error, Result};
 use tokenloom_data::ensure;
-use tokenloom_data::internal::free_memory_bytes;
+use tokenloom_data::internal::{PendingFile, free_memory_bytes};
 
 pub struct Dump<'a> {
     path: &'a Path,
@@ -18,15 +18,7 @@ pub struct Dump<'a> {
 impl<'a> Dump<'a> {
     /// Finds out now, and not after the run, if `path` cannot be written.
     pub fn new(path: &'a Path) -> Result<Self> {
-        ensure!(
-            path.is_file() || !path.exists(),
-            Io,
-            "cannot write {}: it is not a regular file",
-            path.display()
-        );
-        let folder = path.parent().unwrap_or(Path::new(""));
-        tempfile::NamedTempFile::new_in(folder)
-            .map_err(|cause| Error::io("write", path, &cause.kind().into()))?;
+        PendingFile::create(path)?;
         Ok(Self { path, recorder: Recorder::new(), bytes: 0, limit_bytes: free_memory_bytes() / 4 })
     }
 

@@ -7,7 +7,7 @@ mod run;
 use std::process::ExitCode;
 
 use tokenloom::{Config, Parity};
-use tokenloom_cli::{Failure, Outcome, TorchCommand, print};
+use tokenloom_cli::{Outcome, TorchCommand, print};
 
 fn main() -> ExitCode {
     tokenloom_cli::main_with_torch(|command| match command {
@@ -21,8 +21,4 @@ fn parity(config: &Config, json: bool) -> Outcome {
     let report = Parity::new().compare(config)?;
     print(if json { serde_json::to_string(&report)? } else { report.to_string() })?;
     Ok(ExitCode::from(u8::from(report.difference.is_some())))
-}
-
-fn print_lines(lines: &[(&str, String)]) -> Result<(), Failure> {
-    lines.iter().try_for_each(|(label, text)| print(format_args!("{label:<12}{text}")))
 }

@@ -9,7 +9,7 @@ use tokenloom::tch::{self, Device, nn};
 use tokenloom::{
     Config, InputEmbedding, Loader, ReadReport, Result, SourceReport, State, TensorBatch, choose_device,
 };
-use tokenloom_cli::{Outcome, grouped, note, print};
+use tokenloom_cli::{Outcome, grouped, note, print, print_lines};
 use tokenloom_data::ensure;
 use tokenloom_data::internal::free_memory_bytes;
 
@@ -101,7 +101,7 @@ pub fn run(config: &Config, json: bool, dump: Option<&Path>) -> Outcome {
     tokenloom_cli::streamed(config, &loader);
     match json {
         true => print(serde_json::to_string(&summary)?)?,
-        false => crate::print_lines(&summary.lines(choice.to_string()))?,
+        false => print_lines(&summary.lines(choice.to_string()))?,
     }
     Ok(ExitCode::SUCCESS)
 }

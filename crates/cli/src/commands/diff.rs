@@ -30,15 +30,11 @@ pub fn run(args: &Args) -> Outcome {
     let tolerance = Tolerance::new(args.atol, args.rtol)?;
     let diff = TensorDiff::between(&TensorFile::open(&args.a)?, &TensorFile::open(&args.b)?, tolerance)?;
     let first = diff.first_difference().map(|tensor| &tensor.name);
-    let printed = match args.json {
-        true => print(json!({"ok": first.is_none(), "first_difference": first, "tensors": diff.tensors})),
-        false => print(format_args!("{}\n{}", table(&diff), conclusion(&diff))),
-    };
-    // A closed pipe must not turn a difference into success.
-    match (first, printed) {
-        (Some(_), Ok(()) | Err(crate::Failure::ClosedPipe)) => Ok(ExitCode::FAILURE),
-        (_, printed) => printed.map(|()| ExitCode::SUCCESS),
+    match args.json {
+        true => print(json!({"ok": first.is_none(), "first_difference": first, "tensors": diff.tensors}))?,
+        false => print(format_args!("{}\n{}", table(&diff), conclusion(&diff)))?,
     }
+    Ok(if first.is_none() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
 fn table(diff: &TensorDiff) -> String {

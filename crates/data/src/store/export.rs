@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::foreign::{LLMC_HEADER_BYTES, llmc_magic_and_version, with_suffix};
-use super::ids::{Dtype, IdBuffer, Ids};
+use super::ids::Dtype;
 use super::{Store, megatron};
 use crate::choice::choice;
 use crate::error::OnFile;
@@ -167,30 +167,4 @@ fn write_ids(store: &Store, tokens: Range<u64>, dtype: Dtype, header: &[u8], pat
     file.write(header)?;
     store.for_each_block(tokens, dtype, |_, ids| file.write(ids.bytes()))?;
     file.commit()
-}
-
-impl Store {
-    /// Calls `visit` with these tokens in the given width, a block at a time, and where each starts.
-    pub(super) fn for_each_block(
-        &self,
-        tokens: Range<u64>,
-        dtype: Dtype,
-        mut visit: impl FnMut(u64, Ids) -> Result<()>,
-    ) -> Result<()> {
-        const BLOCK_TOKENS: u64 = 1 << 17;
-        let (mut cursor, mut block) = (self.cursor(), IdBuffer::new(dtype));
-        for start in tokens.clone().step_by(BLOCK_TOKENS as usize) {
-            let mut largest = 0;
-            block.clear();
-            cursor.read(start, BLOCK_TOKENS.min(tokens.end - start), |ids| {
-                largest = largest.max(ids.max().unwrap_or(0));
-                block.extend(ids);
-            })?;
-            if let Some(tokenizer) = self.tokenizer() {
-                tokenizer.token_bytes(largest).map_err(|error| error.at(self.name()))?;
-            }
-            visit(start, block.ids())?;
-        }
-        Ok(())
-    }
 }

@@ -30,6 +30,7 @@ use digest::Digest;
 pub use export::{Export, ExportFormat};
 pub(crate) use foreign::token_file;
 pub use ids::Dtype;
+use ids::IdBuffer;
 pub(crate) use ids::{Ids, Part, in_own_width};
 pub use import::{Boundary, Import};
 pub use inspect::{LengthBucket, StoreFormat, StoreInfo};
@@ -246,6 +247,30 @@ impl Store {
     /// The ids of document `index`.
     pub fn document(&self, index: u64) -> Result<Vec<TokenId>> {
         self.tokens(self.document_range(index)?)
+    }
+
+    /// Calls `visit` with these tokens in the given width, a block at a time, and where each starts.
+    fn for_each_block(
+        &self,
+        tokens: Range<u64>,
+        dtype: Dtype,
+        mut visit: impl FnMut(u64, Ids) -> Result<()>,
+    ) -> Result<()> {
+        const BLOCK_TOKENS: u64 = 1 << 17;
+        let (mut cursor, mut block) = (self.cursor(), IdBuffer::new(dtype));
+        for start in tokens.clone().step_by(BLOCK_TOKENS as usize) {
+            let mut largest = 0;
+            block.clear();
+            cursor.read(start, BLOCK_TOKENS.min(tokens.end - start), |ids| {
+                largest = largest.max(ids.max().unwrap_or(0));
+                block.extend(ids);
+            })?;
+            if let Some(tokenizer) = self.tokenizer() {
+                tokenizer.token_bytes(largest).map_err(|error| error.at(self.name()))?;
+            }
+            visit(start, block.ids())?;
+        }
+        Ok(())
     }
 
     fn check_range(&self, range: &Range<u64>) -> Result<()> {
