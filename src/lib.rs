@@ -23,7 +23,7 @@
 //!
 //! This crate is the libtorch binding, and the only one that names `tch`. It re-exports `tch`, all of
 //! `tokenloom-data`, and `tokenloom-curate` as [`curate`], so it is the one dependency that a user needs.
-//! Without the `torch` feature it is those two crates alone.
+//! [`tokenloom_data`] has a map of its items. Without the `torch` feature this is those two crates alone.
 
 #[cfg(feature = "torch")]
 mod alibi;

@@ -18,7 +18,18 @@ pub type LoaderBuilder = tokenloom_data::LoaderBuilder<Loader>;
 
 /// A source of batches of type `T`. It is cheap to clone, and starts threads only while it is iterated.
 ///
-/// It has all the methods of [`tokenloom_data::Loader`], such as `epoch` and `resume`.
+/// It has all the methods of [`tokenloom_data::Loader`], such as `epoch` and `resume`. A
+/// [`Config`](crate::Config) builds that inner loader, and `From` wraps it:
+///
+/// ```
+/// # use tokenloom::{Config, Loader};
+/// let job = Config::from_toml("max_length = 16")?;
+/// let loader = Loader::from(job.loader()?).tensors();
+/// for batch in job.batches(&loader)? {
+///     assert_eq!(batch?.inputs().size()[1], 16);
+/// }
+/// # Ok::<(), tokenloom::Error>(())
+/// ```
 pub struct Loader<T = Batch>(tokenloom_data::Loader<T>);
 
 impl Loader {

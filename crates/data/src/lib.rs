@@ -1,4 +1,16 @@
 //! tokenloom without libtorch: corpora, tokenizers, token stores, packing and loaders.
+//!
+//! | step | start at |
+//! |---|---|
+//! | files to documents | [`Corpus`], [`ReadOptions`] |
+//! | text and conversations to ids | [`Tokenizer`], [`Chat`], [`TokenizeOptions`] |
+//! | stored ids | [`Store`], [`Prepare`], [`Import`], [`Export`] |
+//! | rows and batches | [`Layout`], [`Loader`], [`Dataset`], [`State`] |
+//! | all of that from a TOML file | [`Config`] |
+//! | making and judging a tokenizer | [`TokenizerTrainer`], [`TokenizerComparison`] |
+//! | comparing safetensors files | [`TensorFile`], [`TensorDiff`] |
+//!
+//! What these docs do not show is shared with tokenloom's other crates, and may change in any release.
 
 mod chat;
 mod choice;

@@ -6,7 +6,7 @@ use super::inputs::{Opened, Watch};
 use super::{Config, SourceConfig};
 use crate::files::PendingFile;
 use crate::{
-    Batches, Corpus, Layout, LayoutKind, Loader, LoaderBuilder, Prepare, ReadOptions, Result, State, Store,
+    Corpus, Layout, LayoutKind, Loader, LoaderBuilder, Prepare, ReadOptions, Result, State, Store,
     TokenizeOptions, Tokenizer, ensure, error,
 };
 
@@ -154,7 +154,10 @@ impl Config {
     }
 
     /// The job's batches: from `resume` if it is given, until `epochs` or `steps` is reached.
-    pub fn batches<T: Send + 'static>(&self, loader: &Loader<T>) -> Result<std::iter::Take<Batches<T>>> {
+    pub fn batches<T: Send + 'static>(
+        &self,
+        loader: &Loader<T>,
+    ) -> Result<impl Iterator<Item = Result<T>> + Send + use<T>> {
         ensure!(
             self.mixture()?.is_empty() || self.steps.is_some(),
             Settings,

@@ -11,6 +11,7 @@ type Started<T> = Result<Pipeline<Vec<Result<T>>>>;
 
 /// Batches, in order. A worker's error or panic arrives as an `Err` in its batch's place, and is
 /// the last item. Dropping the iterator joins the workers, unless they read from a pipe.
+#[must_use]
 pub struct Batches<T> {
     stage: Stage<T>,
     run: std::vec::IntoIter<Result<T>>,
@@ -71,5 +72,11 @@ impl<T: Send + 'static> Iterator for Batches<T> {
                 }
             }
         }
+    }
+}
+
+impl<T> std::fmt::Debug for Batches<T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Batches").finish_non_exhaustive()
     }
 }

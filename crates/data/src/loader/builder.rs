@@ -41,6 +41,12 @@ impl<L> Clone for LoaderBuilder<L> {
     }
 }
 
+impl<L> std::fmt::Debug for LoaderBuilder<L> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("LoaderBuilder").field("layout", &self.layout).finish_non_exhaustive()
+    }
+}
+
 impl<L: From<Loader>> LoaderBuilder<L> {
     /// The defaults: shuffled batches of 4 rows, seed 123, and one worker a core.
     pub fn new(layout: Layout) -> Self {

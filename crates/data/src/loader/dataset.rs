@@ -59,3 +59,12 @@ impl Dataset {
         self.source.coverage
     }
 }
+
+impl std::fmt::Debug for Dataset {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Dataset")
+            .field("store", &self.source.store)
+            .field("layout", &self.layout)
+            .finish_non_exhaustive()
+    }
+}

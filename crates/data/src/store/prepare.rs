@@ -28,7 +28,7 @@ pub(super) const DEFAULT_SHARD_BYTES: u64 = 256 << 20;
 /// let store = Prepare::new(&corpus, &TokenizeOptions::default(), "pages.store").run()?;
 /// # Ok::<(), Error>(())
 /// ```
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 #[must_use]
 pub struct Prepare {
     corpus: Corpus,

@@ -148,6 +148,12 @@ impl Default for TokenizeOptions {
     }
 }
 
+impl std::fmt::Debug for TokenizeOptions {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("TokenizeOptions").field("tokenizer", &self.tokenizer).finish_non_exhaustive()
+    }
+}
+
 /// A corpus, and everything about how it is tokenized.
 #[derive(Clone)]
 pub(crate) struct Tokenizing {

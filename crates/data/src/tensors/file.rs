@@ -62,6 +62,12 @@ pub struct StoredTensor<'a> {
     pub bytes: &'a [u8],
 }
 
+impl fmt::Debug for StoredTensor<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("StoredTensor").field("spec", self.spec).finish_non_exhaustive()
+    }
+}
+
 /// A safetensors file, mapped into memory.
 #[derive(Debug)]
 pub struct TensorFile {

@@ -286,3 +286,12 @@ impl TokenizerTrainer {
         }
     }
 }
+
+impl std::fmt::Debug for TokenizerTrainer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("TokenizerTrainer")
+            .field("algorithm", &self.algorithm)
+            .field("vocab_size", &self.vocab_size)
+            .finish_non_exhaustive()
+    }
+}
