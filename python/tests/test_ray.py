@@ -8,7 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
-from support import files, rust, write_corpus, write_records
+from support import blocks, files, rust, write_corpus, write_records
 
 import tokenloom
 
@@ -96,6 +96,10 @@ def test_prepare_writes_the_bytes_of_one_process(cluster, pages, tmp_path):
     store = cluster.prepare(pages, tmp_path / "ray", shard_size="64K")
     assert store.info["shards"] > cluster.LEAST_SHARES
     assert files(tmp_path / "ray") == files(tmp_path / "alone")
+    with pytest.raises(ValueError, match="already holds a store"):
+        cluster.prepare(pages, tmp_path / "ray", shard_size="64K")
+    cluster.prepare(pages, tmp_path / "ray", shard_size="64K", shares=2, overwrite=True)
+    assert files(tmp_path / "ray") == files(tmp_path / "alone")
 
     with workers_killed(tmp_path / "killed", 2) as killed:
         cluster.prepare(pages, tmp_path / "killed", shard_size="64K", shares=3)
@@ -111,6 +115,8 @@ def test_curate_finds_copies_across_tasks_and_writes_the_bytes_of_one_process(cl
     assert dropped["exact-dedup"] == 50
     assert 45 <= dropped["fuzzy-dedup"] <= 50
     assert files(tmp_path / "ray") == files(tmp_path / "alone")
+    with pytest.raises(ValueError, match="already holds curated documents"):
+        cluster.curate(pages, tmp_path / "ray", **settings)
 
     with workers_killed(tmp_path / "killed", 2) as killed:
         assert cluster.curate(pages, tmp_path / "killed", shares=3, **settings) == report
@@ -127,6 +133,14 @@ def test_an_error_on_a_worker_is_raised_as_it_would_be_here(cluster, tmp_path):
     assert str(there.value) == str(here.value)
     with pytest.raises(FileNotFoundError, match="every node shares"):
         cluster._run_share(tokenloom.__version__, "Prepare", {"out": str(tmp_path / "elsewhere")}, False, (0, 0, 1))
+
+
+def test_the_cluster_page(cluster, pages, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ray.init", lambda address: None)  # "auto" might find another cluster than the fixture's.
+    Path("crawl").symlink_to(pages)
+    tokenloom.prepare(pages, "corpus.store")
+    exec(blocks("cluster.md", "python"), {})
 
 
 def test_ray_keeps_to_loopback(cluster):

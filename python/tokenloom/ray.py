@@ -23,6 +23,8 @@ __all__ = ["curate", "prepare"]
 SHARES_A_SLOT = 4
 #: Enough to make a cluster that scales by itself grow.
 LEAST_SHARES = 64
+#: The file that each kind of job writes last.
+LAST_FILES = {"Prepare": "manifest.json", "Curate": "report.json"}
 
 
 def prepare(
@@ -80,6 +82,8 @@ def _run_shares(kind: str, job: Job, overwrite: bool, shares: int | None, option
     )
 
     native = getattr(_native, kind)(json.dumps(job), overwrite)
+    if not overwrite and job["out"] and (Path(job["out"]) / LAST_FILES[kind]).exists():
+        native.run()  # It refuses an earlier result, which shares would take for their own.
     for phase, tasks in enumerate(native.plan()):
         count = min(tasks, shares)
         running = [
