@@ -2,7 +2,7 @@
 //!
 //! torch-sys finds libtorch and says where. This script checks its version, adds the run path for
 //! this package's binaries, and passes the linker argument on to dependents as `DEP_TOKENLOOM_RPATH`.
-//! It also compiles the one C++ function that the binding needs beyond tch's.
+//! It also compiles the few C++ functions that the binding needs beyond tch's.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;

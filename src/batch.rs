@@ -95,7 +95,7 @@ impl TensorBatch {
     /// Whether it is in page-locked host memory, as [`Loader::tensors_for`](crate::Loader::tensors_for)
     /// makes it for a GPU.
     pub fn is_pinned(&self) -> bool {
-        tch::Cuda::is_available() && self.inputs.f_is_pinned(Device::Cuda(0)).unwrap_or(false)
+        crate::pool::is_pinned(&self.inputs)
     }
 
     /// The batch on `device`. If it is there already, the two share their storage.
@@ -131,7 +131,7 @@ impl TensorBatch {
     /// A copy in memory from libtorch's pinned allocator, which knows when a GPU has finished with a
     /// block. tch has no CUDA events, so buffers of our own could not safely be used again.
     pub(crate) fn pinned_for(&self, device: Device) -> Result<Self> {
-        self.map(|tensor| tensor.f_internal_pin_memory(device)).doing("pin a batch")
+        self.map(|tensor| crate::pool::staged_copy(tensor, device)).doing("pin a batch")
     }
 
     /// Its own positions, or else `[1, width]` counted from 0.

@@ -56,6 +56,7 @@ impl Libtorch {
         let version = symbol(c"aoti_torch_abi_version").map(|address| {
             // SAFETY: libtorch's stable C interface declares `uint64_t aoti_torch_abi_version()`.
             let packed = unsafe { std::mem::transmute::<*mut c_void, extern "C" fn() -> u64>(address) }();
+            // `TORCH_ABI_VERSION` in its `version.h` has these in the top three bytes.
             let [major, minor, patch, ..] = packed.to_be_bytes();
             format!("{major}.{minor}.{patch}")
         });

@@ -3,14 +3,15 @@
 //! With `Tensor::empty`, malloc gives a batch's pages back to the system as the consumer drops it, and
 //! a worker then faults them in again, which costs several times what filling them does. A block is
 //! reused only once every view and every autograd record of it is gone, so batches stay independent.
+//! A copy to a GPU needs no wait: like libtorch, this trusts CUDA to stage pageable memory before it returns.
 
 #![allow(unsafe_code)]
 
-use std::ffi::c_void;
+use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex, Weak};
 
-use tch::Tensor;
+use tch::{Device, TchError, Tensor};
 use tokenloom_data::{Result, error};
 
 /// A pool keeps no more idle memory than this.
@@ -29,6 +30,13 @@ unsafe extern "C" {
         owner: *mut c_void,
         release: unsafe extern "C" fn(*mut c_void),
     ) -> *mut c_void;
+    fn tokenloom_staged_copy(
+        source: *const c_void,
+        gpu: c_int,
+        reason: *mut c_void,
+        complain: unsafe extern "C" fn(*mut c_void, *const c_char),
+    ) -> *mut c_void;
+    fn tokenloom_is_pinned(tensor: *const c_void) -> bool;
 }
 
 #[derive(Default)]
@@ -83,6 +91,7 @@ impl Block {
     }
 }
 
+/// libtorch calls this on whichever thread drops the last view, so it must not panic.
 impl Drop for Block {
     fn drop(&mut self) {
         if let Some(pool) = self.pool.upgrade()
@@ -92,6 +101,27 @@ impl Drop for Block {
             idle.push(std::mem::take(&mut self.memory));
         }
     }
+}
+
+/// A copy of `tensor` on its way to `device`, made by this thread alone. For a GPU it is pinned.
+pub(crate) fn staged_copy(tensor: &Tensor, device: Device) -> Result<Tensor, TchError> {
+    unsafe extern "C" fn complain(reason: *mut c_void, text: *const c_char) {
+        // SAFETY: `reason` is the string below, and `text` is an exception's message, which is still alive.
+        unsafe { *reason.cast::<String>() = CStr::from_ptr(text).to_string_lossy().into_owned() };
+    }
+    assert_eq!(tensor.device(), Device::Cpu);
+    let (gpu, mut reason) =
+        (if let Device::Cuda(index) = device { index as c_int } else { -1 }, String::new());
+    // SAFETY: tch's pointer is to an `at::Tensor`, whose memory the host can read.
+    let copy =
+        unsafe { tokenloom_staged_copy(tensor.as_ptr().cast(), gpu, (&raw mut reason).cast(), complain) };
+    // SAFETY: it is a new `at::Tensor` on the heap, which is what tch owns and deletes.
+    (!copy.is_null()).then(|| unsafe { Tensor::from_ptr(copy.cast()) }).ok_or(TchError::Torch(reason))
+}
+
+pub(crate) fn is_pinned(tensor: &Tensor) -> bool {
+    // SAFETY: tch's pointer is to an `at::Tensor`.
+    unsafe { tokenloom_is_pinned(tensor.as_ptr().cast()) }
 }
 
 #[cfg(test)]
@@ -114,6 +144,41 @@ mod tests {
         drop(row);
         assert_eq!(filled(&pool, 3).data_ptr(), address);
         assert_ne!(second.data_ptr(), address);
+    }
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn staging_a_large_batch_starts_no_thread() {
+        // A thread has the name of the one that started it.
+        let namesakes = || {
+            let threads = std::fs::read_dir("/proc/self/task").unwrap().flatten();
+            threads
+                .filter(|thread| {
+                    std::fs::read(thread.path().join("comm")).is_ok_and(|name| name == b"stager\n")
+                })
+                .count()
+        };
+        let batch = Tensor::arange(64 * 1024, tch::kind::INT64_CPU).view([64, 1024]);
+        let view = batch.shallow_clone();
+        let stage = move || (staged_copy(&view, Device::Cpu).unwrap(), namesakes());
+        let (copy, threads) =
+            std::thread::Builder::new().name("stager".into()).spawn(stage).unwrap().join().unwrap();
+        assert!(copy.equal(&batch) && copy.data_ptr() != batch.data_ptr() && !is_pinned(&copy));
+        assert_eq!(threads, 1);
+    }
+
+    #[test]
+    fn staging_for_a_gpu_pins_or_says_why_it_cannot() {
+        match staged_copy(&filled(&Arc::default(), 7), Device::Cuda(0)) {
+            Ok(copy) => assert!(is_pinned(&copy) && copy.int64_value(&[1, 2]) == 7),
+            Err(cause) => {
+                let reason = crate::error::reason(&cause).to_lowercase();
+                assert!(
+                    !tch::Cuda::is_available() && (reason.contains("cuda") || reason.contains("nvidia")),
+                    "{reason}"
+                );
+            }
+        }
     }
 
     #[test]
