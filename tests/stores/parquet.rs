@@ -39,6 +39,17 @@ pq.write_table(pa.table({"text": ["a"] * 51}), short, row_group_size=50)
 short.write_bytes(b"\x16\x0c".join(short.read_bytes().rsplit(b"\x16\x64", 1)))
 assert pq.ParquetFile(short).metadata.row_group(0).num_rows == 6
 pq.write_table(pa.table({"text": [b"fine"] * 999 + [b"\xff"]}), f"{folder}/bad.parquet", row_group_size=100)
+cells = pa.array([b"fine"] * 9 + [b"\xff"] + [b"fine"] * 990)
+pq.write_table(pa.table({"text": cells.view(pa.string())}), f"{folder}/bad-string.parquet")
+flipped = pathlib.Path(folder, "flipped.parquet")
+pq.write_table(pa.table({"text": ["warp"]}), flipped, compression="none", write_page_checksum=True)
+flipped.write_bytes(flipped.read_bytes().replace(b"warp", b"wasp", 1))
+lost = pathlib.Path(folder, "lost.parquet")
+pq.write_table(pa.table({"text": ["a" * 200, "b" * 200]}), lost, row_group_size=1, compression="none", use_dictionary=False, write_statistics=False)
+# The second group's offset takes two bytes in Thrift's encoding. It becomes 8,191.
+start = 2 * pq.ParquetFile(lost).metadata.row_group(1).column(0).data_page_offset
+lost.write_bytes(lost.read_bytes().replace(bytes([0x26, start & 127 | 128, start >> 7]), b"\x26\xfe\x7f"))
+assert pq.ParquetFile(lost).metadata.row_group(1).column(0).data_page_offset == 8191
 "#;
 
 fn written() -> Scratch {
@@ -77,9 +88,16 @@ fn a_bad_row_a_missing_column_and_a_damaged_file_are_named() {
     let in_tasks = ["prepare", &bad, "--out", &scratch.path("out"), "--shard-size", "300"];
     tokenloom(in_tasks).finish().refuses(&["bad.parquet, row 1000", "not UTF-8"]);
     assert_eq!(encode(&[&bad, "--on-error", "skip"]).len(), 999);
+    let marked_as_text = scratch.path("bad-string.parquet");
+    tokenloom(["encode", &marked_as_text]).finish().refuses(&["row 10", "not UTF-8"]);
+    assert_eq!(encode(&[&marked_as_text, "--on-error", "skip"]).len(), 999);
     tokenloom(["encode", &file, "--field", "body"]).finish().refuses(&["`id`, `text`, `large`"]);
 
     tokenloom(["encode", &scratch.path("short.parquet")]).finish().refuses(&["should have 51 rows"]);
+    tokenloom(["encode", &scratch.path("flipped.parquet")]).finish().refuses(&["checksum"]);
+    let in_tasks =
+        ["prepare", &scratch.path("lost.parquet"), "--out", &scratch.path("lost"), "--shard-size", "300"];
+    tokenloom(in_tasks).finish().refuses(&["lost.parquet", "past its end"]);
     let whole = fs::read(&file).unwrap();
     tokenloom(["encode", &scratch.write("cut.parquet", &whole[..whole.len() - 1])])
         .finish()

@@ -4,11 +4,12 @@ use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 
+use parquet::basic::ConvertedType;
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::serialized_reader::ReadOptionsBuilder;
 use parquet::record::{Field, Row, reader::RowIter};
-use parquet::schema::types::Type;
+use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 use serde_json::Value;
 
 use super::chunk::{Body, Chunk, Item, Origin};
@@ -63,9 +64,15 @@ impl ParquetRows {
                 "it should have {all_rows} rows, and its row groups have {in_groups}"
             )));
         }
-        let stored_bytes_a_row = file.metadata().map_err(damaged)?.len() as f64 / in_groups.max(1) as f64;
+        let size = file.metadata().map_err(damaged)?.len();
+        // Such a group would be in no task's range.
+        if groups.iter().any(|group| group.num_rows() > 0 && start_of(group) >= size) {
+            return Err(damaged("a row group starts past its end"));
+        }
+        let stored_bytes_a_row = size as f64 / in_groups.max(1) as f64;
 
-        let schema = whole.metadata().file_metadata().schema();
+        let schema = whole.metadata().file_metadata().schema_descr().root_schema_ptr();
+        let schema = text_as_bytes(&schema).map_err(damaged)?;
         let names = || schema.get_fields().iter().map(|field| field.name());
         let column = |field: &FieldPath| {
             let found = record::position(names(), field.as_str())
@@ -86,9 +93,11 @@ impl ParquetRows {
             Type::group_type_builder(schema.name()).with_fields(columns).build().map_err(damaged)?;
 
         let options = ReadOptionsBuilder::new()
+            .with_parquet_schema(Arc::new(SchemaDescriptor::new(schema)))
             .with_predicate(Box::new(move |group, _| range.contains(&start_of(group))));
         let reader = SerializedFileReader::new_with_options(file, options.build()).map_err(damaged)?;
         let rows = RowIter::from_file_into(Box::new(reader)).project(Some(projection)).map_err(damaged)?;
+        // This comes last, since `project` sets the batch size back.
         let rows = Some(rows.with_batch_size(DECODED_ROWS));
         Ok(Box::new(Self { rows, next_row: rows_before as u64 + 1, stored_bytes_a_row }))
     }
@@ -123,6 +132,24 @@ impl ParquetRows {
     }
 }
 
+/// The same type with no column marked as text. At text that is not UTF-8, which Spark can write, the
+/// library gives up the rest of the file. As bytes, it is one bad row.
+fn text_as_bytes(field: &TypePtr) -> parquet::errors::Result<TypePtr> {
+    let info = field.get_basic_info().clone();
+    Ok(Arc::new(match &**field {
+        Type::GroupType { fields, .. } => Type::GroupType {
+            basic_info: info,
+            fields: fields.iter().map(text_as_bytes).collect::<Result<_, _>>()?,
+        },
+        _ if info.converted_type() == ConvertedType::UTF8 => {
+            Type::primitive_type_builder(field.name(), field.get_physical_type())
+                .with_repetition(info.repetition())
+                .build()?
+        }
+        other => other.clone(),
+    }))
+}
+
 fn item(row: Row, rules: &Rules, texts: &mut Vec<u8>) -> Result<Item, String> {
     let mut binary = rules.whole.is_some();
     let record = to_json(Field::Group(row), &mut binary);
@@ -149,7 +176,6 @@ fn store(text: &str, texts: &mut Vec<u8>) -> Result<Range<usize>, String> {
 fn to_json(field: Field, binary: &mut bool) -> Value {
     match field {
         Field::Str(text) => text.into(),
-        // Older writers do not mark their text columns as text.
         Field::Bytes(bytes) => bytes.as_utf8().map(Value::from).unwrap_or_else(|_| {
             if std::mem::replace(binary, true) { bytes.data().into() } else { Value::Array(Vec::new()) }
         }),
