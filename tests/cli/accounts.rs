@@ -24,7 +24,8 @@ fn a_bare_token_file_has_no_documents_until_it_is_imported_with_its_eos() {
     assert!(stats.contains("6 tokens") && !stats.contains("documents"), "{stats}");
 
     let store = scratch.path("store");
-    let imported = tokenloom(["import", &ids, "--split-after", "9", "--out", &store, "--json"]).finish().json();
+    let imported =
+        tokenloom(["import", &ids, "--split-after", "9", "--out", &store, "--json"]).finish().json();
     assert_eq!(imported["added_after"][0], 9);
     let job = ["batches", &store, "--layout", "packed", "--no-special-loss", "--stats", "--json"];
     assert_eq!(tokenloom(job).finish().json()["loss_tokens"], 2);
@@ -33,8 +34,11 @@ fn a_bare_token_file_has_no_documents_until_it_is_imported_with_its_eos() {
 #[test]
 fn a_stream_accounts_for_its_tokens_as_a_store_does() {
     for layout in [["--stride", "100"], ["--layout", "padded"], ["--layout", "packed"]] {
-        let stats = |way| tokenloom(["batches", "--stats", "--max-length", "64", way]).args(layout).finish().exits(0).stdout;
-        let [streamed, stored] = ["--stream", "--no-shuffle"].map(|way| stats(way).split("speed").next().unwrap().to_owned());
+        let stats = |way| {
+            tokenloom(["batches", "--stats", "--max-length", "64", way]).args(layout).finish().exits(0).stdout
+        };
+        let [streamed, stored] =
+            ["--stream", "--no-shuffle"].map(|way| stats(way).split("speed").next().unwrap().to_owned());
         assert_mentions(&streamed, &["lost "]);
         assert_eq!(streamed, stored);
     }

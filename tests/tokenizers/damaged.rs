@@ -14,12 +14,18 @@ const WORDS: &str = r#"{"pre_tokenizer": {"type": "Whitespace"},
 fn each_fault_has_its_reason() {
     let scratch = Scratch::new();
     let (model, ranks) = (fs::read(made("bpe.model")).unwrap(), made("r50k_base.tiktoken"));
-    let cases: [(String, &[&str], &[&str]); 17] = [
+    let cases: [(String, &[&str], &[&str]); 19] = [
         ("cl100".into(), &[], &["did you mean `cl100k`"]),
         ("owner/model".into(), &[], &["hf:owner/model"]),
         (scratch.write("empty/notes.txt", "").replace("notes.txt", ""), &[], &["no tokenizer.json"]),
         (scratch.write("cut.json", &WORDS[..60]), &[], &["cut.json", "cut short"]),
         (scratch.write("other.json", "{\"a\": 1}"), &[], &["no tokenizer.json that can be read"]),
+        (
+            scratch.write("odd.json", WORDS.replace("Whitespace", "Blank")),
+            &[],
+            &["`pre_tokenizer` has an unknown"],
+        ),
+        (scratch.write("nothing.tiktoken", ""), &["--pattern", "gpt2"], &["does not start with a token"]),
         (scratch.write("huge.json", WORDS.replace(": 2", ": 4000000000")), &[], &["past the limit"]),
         (scratch.write("cut.model", &model[..model.len() / 2]), &[], &["damaged"]),
         (scratch.write("nothing.model", ""), &[], &["cut short"]),
@@ -52,6 +58,7 @@ fn a_file_reads_alike_however_it_was_saved() {
             format!("\u{feff}{text}").into(),
             utf16(&windows),
             windows.into(),
+            text.replace('\n', "\r").into(),
             format!("\n{}", text.trim_end()).into(),
         ] {
             let builder = pattern
@@ -62,6 +69,15 @@ fn a_file_reads_alike_however_it_was_saved() {
             assert_eq!(builder.build().unwrap().encode("the férry").unwrap(), expected);
         }
     }
+}
+
+#[test]
+fn settings_may_hold_the_numbers_that_only_python_writes() {
+    let scratch = Scratch::new();
+    let file = scratch.write("tokenizer.json", WORDS);
+    let settings = r#"{"model_max_length": Infinity, "a": [NaN, -Infinity], "chat_template": "\" NaN"}"#;
+    scratch.write("tokenizer_config.json", settings);
+    assert_eq!(Tokenizer::load(&file).unwrap().chat_template(), Some("\" NaN"));
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod damaged;
 mod hub;
 mod models;
+mod options;
 mod references;
 
 use std::fs;

@@ -1,6 +1,7 @@
 //! Files of a model on the Hugging Face hub, through the cache and the variables that its own clients use.
 //!
 //! A file in the cache is used without asking the hub, and so is the note that a file does not exist.
+//! Files go straight into `snapshots`, as those clients put them where there are no symbolic links.
 //! This speaks HTTP itself, since the `hf-hub` crate would bring an async runtime into every program.
 
 use std::fs;
@@ -11,7 +12,7 @@ use std::time::Duration;
 
 use ureq::http::Response;
 use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Agent, Body};
+use ureq::{Agent, Body, Proxy, ProxyProtocol};
 
 use crate::error::OnFile;
 use crate::files::{PendingFile, read_text, write_atomically};
@@ -19,8 +20,10 @@ use crate::machine::{user_cache, variable};
 use crate::{Error, Result, ensure, error};
 
 const PATIENCE: Duration = Duration::from_secs(30);
-/// A download may take [`PATIENCE`], and a second more for this many bytes.
-const SLOWEST_BYTES_A_SECOND: u64 = 50_000;
+const MAX_REDIRECTS: usize = 10;
+/// The statuses after which Hugging Face's own client asks again.
+const BUSY: [u16; 6] = [408, 429, 500, 502, 503, 504];
+const RETRY_WAITS_SECONDS: [u64; 4] = [1, 2, 4, 8];
 
 /// A model's main branch, or with `@REVISION` after its name, another branch, a tag or a commit.
 pub struct Repository {
@@ -33,9 +36,10 @@ impl Repository {
     /// Checks the name, and finds its place in the cache.
     pub fn new(name: &str) -> Result<Self> {
         let (id, revision) = name.split_once('@').unwrap_or((name, "main"));
-        let well_formed = id.splitn(2, '/').chain([revision]).all(is_name);
+        // In the cache, `a--b` would be the folder of `a/b`.
+        let well_formed = id.splitn(2, '/').chain(revision.split('/')).all(is_name) && !id.contains("--");
         ensure!(well_formed, Settings, "`hf:{name}` names no model; write it like hf:openai-community/gpt2");
-        let cache = variable("HF_HUB_CACHE").or_else(|| Some(home()?.join("hub")));
+        let cache = path_in(&["HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"]).or_else(|| Some(home()?.join("hub")));
         let cache =
             cache.ok_or_else(|| error!(Io, "there is no home folder for the hub's cache; set HF_HOME"))?;
         let folder = cache.join(format!("models--{}", id.replace('/', "--")));
@@ -77,7 +81,8 @@ impl Repository {
         let noted = read_text(&self.folder.join("refs").join(&self.revision)).ok();
         let is_commit =
             self.revision.len() == 40 && self.revision.bytes().all(|digit| digit.is_ascii_hexdigit());
-        noted.map(|commit| commit.trim().to_owned()).or_else(|| is_commit.then(|| self.revision.clone()))
+        let noted = noted.map(|commit| commit.trim().to_owned()).filter(|commit| is_name(commit));
+        noted.or_else(|| is_commit.then(|| self.revision.clone()))
     }
 
     fn fetch(&self, name: &str, commit: Option<String>) -> Result<Option<PathBuf>> {
@@ -87,37 +92,52 @@ impl Repository {
             "{}/{}/resolve/{}/{name}",
             endpoint.trim_end_matches('/'),
             self.id,
-            commit.as_ref().unwrap_or(&self.revision)
+            commit.as_ref().unwrap_or(&self.revision).replace('/', "%2F")
         );
         let failed = |cause: &dyn std::fmt::Display| {
             error!(Io, "cannot fetch {url}: {cause}; to use only what is in the cache, set HF_HUB_OFFLINE=1")
         };
-        let about = describe(&url).map_err(|cause| failed(&cause))?;
-        let header = |key: &str| about.headers().get(key).and_then(|value| value.to_str().ok());
-        let commit =
-            commit.or_else(|| header("x-repo-commit").filter(|commit| is_name(commit)).map(str::to_owned));
-        match (about.status().as_u16(), commit) {
-            (404, commit) => {
-                // The note only saves asking again, so a cache that cannot be written to does no harm.
-                let _ =
-                    commit.map(|commit| place(&self.folder.join(".no_exist").join(commit).join(name), b""));
-                Ok(None)
-            }
-            (401 | 403, _) => Err(error!(
+        let (redirects, answer) = follow(&url).map_err(|cause| failed(&cause))?;
+        // The hub describes a large file as it sends us on to storage, which knows no commit.
+        let header = |key: &str| {
+            let found = redirects.iter().chain([&answer]).find_map(|answer| answer.headers().get(key));
+            found?.to_str().ok().map(str::to_owned)
+        };
+        let answered_commit = header("x-repo-commit").filter(|commit| is_name(commit));
+        let (fault, size) = (header("x-error-code"), header("x-linked-size"));
+        let from_storage = redirects.iter().any(|answer| answer.headers().contains_key("x-repo-commit"));
+        match (answer.status().as_u16(), fault.as_deref(), commit.or(answered_commit.clone())) {
+            (_, Some("RevisionNotFound"), commit) => Err(error!(
+                Io,
+                "the hub has no revision {} of {}; check it, or if it came from the cache, remove {}",
+                commit.unwrap_or(self.revision.clone()),
+                self.id,
+                self.folder.join("refs").join(&self.revision).display()
+            )),
+            // A user who is signed in gets a 404 for a model that is private.
+            (401 | 403, ..) | (_, Some("RepoNotFound"), _) => Err(error!(
                 Io,
                 "the hub refuses {name} of {}; check the name, and for a gated or private model, get access and set HF_TOKEN",
                 self.id
             )),
-            (200..=399, Some(commit)) => {
+            (404, fault, _) if fault.map_or(!from_storage, |fault| fault == "EntryNotFound") => {
+                // The note only saves asking again, so a cache that cannot be written to does no harm.
+                let _ = answered_commit
+                    .map(|commit| place(&self.folder.join(".no_exist").join(commit).join(name), b""));
+                Ok(None)
+            }
+            (200, _, Some(commit)) => {
                 let path = self.folder.join("snapshots").join(&commit).join(name);
-                let size =
-                    header("x-linked-size").or(header("content-length")).and_then(|size| size.parse().ok());
                 create_parent(&path)?;
-                let mut file = PendingFile::create(&path)?;
-                let mut body = download(&url, size).map_err(|cause| failed(&cause))?;
-                let mut block = vec![0; 1 << 16];
+                let (mut file, mut body) = (PendingFile::create(&path)?, answer.into_body().into_reader());
+                let (mut block, mut received) = (vec![0; 1 << 16], 0);
                 while let count @ 1.. = body.read(&mut block).map_err(|cause| failed(&cause))? {
                     file.write(&block[..count])?;
+                    received += count as u64;
+                }
+                // ureq holds a body to its own length, but one that ends with its connection has none.
+                if let Some(size) = size.filter(|size| size.parse() != Ok(received)) {
+                    return Err(failed(&format!("{received} bytes came, and it has {size}")));
                 }
                 file.commit()?;
                 if commit != self.revision {
@@ -125,76 +145,101 @@ impl Repository {
                 }
                 Ok(Some(path))
             }
-            (200..=399, None) => Err(failed(&"the answer names no commit")),
-            _ => Err(failed(&about.status())),
+            (200, _, None) => Err(failed(&"the answer names no commit")),
+            _ => Err(failed(&answer.status())),
         }
     }
 }
 
-/// The hub's own answer about a file. It is not followed to storage elsewhere, which knows no commit.
-fn describe(url: &str) -> Result<Response<Body>, ureq::Error> {
-    let ask = |url: &str| {
-        authorized(agent().head(url)).config().max_redirects(0).http_status_as_error(false).build().call()
-    };
-    let answer = ask(url)?;
-    // A model that was renamed is sent on within the hub.
-    let moved = answer
-        .headers()
-        .get("location")
-        .and_then(|path| path.to_str().ok())
-        .filter(|path| path.starts_with('/'));
-    match moved.filter(|_| !answer.headers().contains_key("x-repo-commit")) {
-        Some(path) => ask(&(url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/") + path)),
-        None => Ok(answer),
+/// The redirects from `start`, and the answer that they lead to. The token goes only to the scheme,
+/// host and port of `start`; ureq's own rule would send it to any port.
+fn follow(start: &str) -> Result<(Vec<Response<Body>>, Response<Body>), ureq::Error> {
+    let origin = |url: &str| url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/");
+    let (mut url, mut redirects, mut waits) = (start.to_owned(), Vec::new(), RETRY_WAITS_SECONDS.into_iter());
+    while redirects.len() <= MAX_REDIRECTS {
+        let mut request = agent(&url).get(&url);
+        if let Some(token) = token().filter(|_| origin(&url) == origin(start)) {
+            request = request.header("authorization", format!("Bearer {token}"));
+        }
+        let answer = request.call()?;
+        let location = answer.headers().get("location").and_then(|location| location.to_str().ok());
+        if let Some(location) = location.filter(|_| answer.status().is_redirection()) {
+            url = if location.starts_with('/') { origin(&url) + location } else { location.into() };
+            redirects.push(answer);
+        } else if BUSY.contains(&answer.status().as_u16())
+            && let Some(seconds) = waits.next()
+        {
+            std::thread::sleep(Duration::from_secs(seconds));
+        } else {
+            return Ok((redirects, answer));
+        }
     }
-}
-
-fn download(url: &str, size_bytes: Option<u64>) -> Result<impl Read + use<>, ureq::Error> {
-    let limit =
-        PATIENCE + Duration::from_secs(size_bytes.unwrap_or(0).max(32 << 20) / SLOWEST_BYTES_A_SECOND);
-    Ok(authorized(agent().get(url))
-        .config()
-        .timeout_recv_body(Some(limit))
-        .build()
-        .call()?
-        .into_body()
-        .into_reader())
+    Err(ureq::Error::TooManyRedirects)
 }
 
 // rustls would rather have aws-lc, for its post-quantum key exchange, but that takes minutes to compile.
 #[allow(deprecated)]
-fn agent() -> Agent {
+fn agent(url: &str) -> Agent {
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
         .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
     let config = Agent::config_builder()
         .tls_config(tls.build())
-        .redirect_auth_headers(ureq::config::RedirectAuthHeaders::SameHost)
+        .proxy(proxy(url))
+        .max_redirects(0)
+        .http_status_as_error(false)
+        .accept_encoding("identity")
         .timeout_connect(Some(PATIENCE))
-        .timeout_recv_response(Some(PATIENCE))
+        .timeout_per_read(Some(PATIENCE))
         .user_agent(concat!("tokenloom/", env!("CARGO_PKG_VERSION")));
     config.build().into()
 }
 
-fn authorized<B>(request: ureq::RequestBuilder<B>) -> ureq::RequestBuilder<B> {
-    let saved = || read_text(&variable("HF_TOKEN_PATH").or_else(|| Some(home()?.join("token")))?).ok();
-    match std::env::var("HF_TOKEN").ok().filter(|token| !token.is_empty()).or_else(saved) {
-        Some(token) => request.header("authorization", format!("Bearer {}", token.trim())),
-        None => request,
-    }
+/// The proxy for the scheme of `url`. ureq would take `ALL_PROXY` first, and then use none if that is SOCKS.
+fn proxy(url: &str) -> Option<Proxy> {
+    let (uri, own) = (url.parse().ok()?, format!("{}_proxy", url.split_once(':')?.0));
+    let chosen = first_set(&[&own, &own.to_uppercase(), "all_proxy", "ALL_PROXY"])?;
+    let proxy = Proxy::new(&chosen).ok()?;
+    let speaks_http = matches!(proxy.protocol(), ProxyProtocol::Http | ProxyProtocol::Https);
+    (speaks_http && !Proxy::try_from_env()?.is_no_proxy(&uri)).then_some(proxy)
+}
+
+fn token() -> Option<String> {
+    let saved = || read_text(&path_in(&["HF_TOKEN_PATH"]).or_else(|| Some(home()?.join("token")))?).ok();
+    let token = || first_set(&["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"]).or_else(saved);
+    let allowed = !is_on(&["HF_HUB_DISABLE_IMPLICIT_TOKEN"]);
+    Some(allowed.then(token)??.trim().to_owned()).filter(|token| !token.is_empty())
 }
 
 fn home() -> Option<PathBuf> {
-    variable("HF_HOME").or_else(|| Some(user_cache()?.join("huggingface")))
+    path_in(&["HF_HOME"]).or_else(|| Some(user_cache()?.join("huggingface")))
 }
 
 fn is_offline() -> bool {
-    std::env::var("HF_HUB_OFFLINE")
-        .is_ok_and(|value| matches!(&*value.to_lowercase(), "1" | "on" | "yes" | "true"))
+    is_on(&["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"])
+}
+
+fn first_set(names: &[&str]) -> Option<String> {
+    names.iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.trim().is_empty()))
+}
+
+fn is_on(names: &[&str]) -> bool {
+    first_set(names).is_some_and(|value| matches!(&*value.to_lowercase(), "1" | "on" | "yes" | "true"))
+}
+
+/// Hugging Face's clients expand `~`, which a Dockerfile or a `.env` file leaves as it is.
+fn path_in(names: &[&str]) -> Option<PathBuf> {
+    let path = names.iter().find_map(|name| variable(name))?;
+    Some(
+        path.strip_prefix("~")
+            .ok()
+            .zip(variable("HOME"))
+            .map_or(path.clone(), |(rest, home)| home.join(rest)),
+    )
 }
 
 fn is_name(part: &str) -> bool {
-    part.starts_with(|first: char| first.is_ascii_alphanumeric())
+    part.starts_with(|first: char| first.is_ascii_alphanumeric() || first == '_')
         && part.chars().all(|letter| letter.is_ascii_alphanumeric() || "-_.".contains(letter))
 }
 

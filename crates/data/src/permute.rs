@@ -66,7 +66,7 @@ pub(crate) struct TorchGenerator {
 
 impl TorchGenerator {
     const WORDS: usize = 624;
-    /// From this size on, `torch.randperm` draws in another way.
+    /// From this size on, `torch.randperm` draws 64 bits at a time, and shuffles in another way.
     pub const RANDPERM_LIMIT: u64 = u32::MAX as u64 / 20;
 
     pub fn new(seed: u64) -> Self {

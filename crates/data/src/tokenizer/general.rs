@@ -1,6 +1,7 @@
 //! Any `tokenizer.json`, through Hugging Face's `tokenizers` crate.
 //!
 //! Its stages are called one by one, so that a file's truncation, padding and template never apply.
+//! They start no thread, and its caches are a thread's own or never wait, so workers share one tokenizer.
 
 use std::ops::Range;
 
@@ -153,7 +154,12 @@ impl General {
 
     /// Whether each run of text between white space is encoded as it would be alone.
     pub fn splits_at_white_space(&self) -> bool {
-        self.inner.get_normalizer().is_none_or(is_local)
+        // Such a token is found in other spellings than its own, so no cut is sure to miss it.
+        let spans_words = |token: &tokenizers::AddedToken| {
+            token.normalized && token.content.trim().contains(char::is_whitespace)
+        };
+        let mut added = self.literal.get_added_tokens_decoder().values();
+        self.inner.get_normalizer().is_none_or(|normalizer| is_local(normalizer) && !added.any(spans_words))
             && self.inner.get_pre_tokenizer().is_some_and(drops_white_space)
     }
 }

@@ -21,6 +21,7 @@ const WORDPIECE_MAX_CHARACTERS: usize = 200;
 /// The crate sums counts in 32 bits, so those of a large corpus are divided until they fit. Returns
 /// the counts and the divisor.
 fn narrowed(words: &Words) -> (HashMap<&str, u64>, u64) {
+    // Its BPE trainer sums in `i32`. Half of that range is left for the counts that are rounded up.
     let symbols: u64 = words.iter().map(|(word, count)| word.len() as u64 * count).sum();
     let (divisor, mut counts) = (symbols.div_ceil(1 << 30), HashMap::new());
     words.iter().for_each(|(word, count)| *counts.entry(word).or_insert(0) += count.div_ceil(divisor));

@@ -21,8 +21,22 @@ pub fn apply(files: &Files, model: &mut Model) -> Result<()> {
             .map_err(|cause| error!(Input, "its {CONFIG} is damaged: {cause}"))?
             .unwrap_or_default();
     let older: BTreeMap<String, TokenId> = files.parse(ADDED)?;
-    let mut tokens: BTreeMap<_, _> =
-        older.into_iter().map(|(content, id)| (id, AddedToken::special(&content, id))).collect();
+    // That file does not say which are special. For transformers, they are those that the settings name.
+    let named = [&config, &special_map].into_iter().filter_map(Value::as_object).flatten();
+    let specials: Vec<_> = named
+        .filter(|(key, _)| key.ends_with("_token") || key.ends_with("_special_tokens"))
+        .flat_map(|(_, value)| match value {
+            Value::Array(several) => several.iter().collect(),
+            Value::Object(by_role) if spelling(value).is_none() => by_role.values().collect(),
+            one => vec![one],
+        })
+        .filter_map(spelling)
+        .collect();
+    let described = |(content, id): (String, TokenId)| {
+        let special = specials.contains(&&*content);
+        (id, AddedToken { id, content, special, normalized: !special, ..AddedToken::default() })
+    };
+    let mut tokens: BTreeMap<_, _> = older.into_iter().map(described).collect();
     tokens.extend(listed);
     for (id, token) in tokens {
         if model.added.get(id).is_none() {
@@ -30,13 +44,11 @@ pub fn apply(files: &Files, model: &mut Model) -> Result<()> {
         }
     }
 
-    // Python writes NaN and Infinity into some models' settings, and those are not the tokenizer's fault.
+    // The model's own settings only help, so damage there is not the tokenizer's fault.
     let settings: Value = files.parse(MODEL_CONFIG).unwrap_or_default();
     let role = |name: &str, own: Option<TokenId>, usual: &[&str]| {
         let key = format!("{name}_token");
-        let spelt = [&config[&key], &special_map[&key]]
-            .into_iter()
-            .find_map(|token| token.as_str().or(token["content"].as_str()));
+        let spelt = [&config[&key], &special_map[&key]].into_iter().find_map(spelling);
         let numbered = || {
             let id = &settings[format!("{key}_id")];
             TokenId::try_from(id.as_u64().or(id[0].as_u64())?)
@@ -82,6 +94,11 @@ pub fn apply(files: &Files, model: &mut Model) -> Result<()> {
         || template.as_array()?.iter().find(|entry| entry["name"] == "default")?["template"].as_str();
     model.chat_template = in_file.transpose()?.or(template.as_str()).or_else(default).map(str::to_owned);
     Ok(())
+}
+
+/// Settings give a token as its spelling, or as an object that holds it.
+fn spelling(token: &Value) -> Option<&str> {
+    token.as_str().or(token["content"].as_str())
 }
 
 /// ChatGLM3's special tokens and prefix are in its Python code, and in none of its files.

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use fancy_regex::Regex;
 use serde::de::DeserializeOwned;
 
 use crate::error::OnFile;
@@ -102,7 +103,12 @@ impl Files {
 
     /// The contents of a JSON file, or their default if it is not there.
     pub(super) fn parse<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
-        let parsed = self.get(name).map(serde_json::from_slice).transpose();
+        let parse = |bytes| {
+            serde_json::from_slice(bytes).or_else(|cause| {
+                without_infinities(bytes).map_or(Err(cause), |text| serde_json::from_str(&text))
+            })
+        };
+        let parsed = self.get(name).map(parse).transpose();
         Ok(parsed.map_err(|cause| error!(Input, "its {name} is damaged: {cause}"))?.unwrap_or_default())
     }
 
@@ -124,6 +130,18 @@ impl Files {
         fs::create_dir_all(folder).on("create", folder)?;
         self.iter().try_for_each(|(name, bytes)| crate::files::write_atomically(&folder.join(name), bytes))
     }
+}
+
+/// Python writes `NaN` and `Infinity` into settings, though JSON has neither. They become null.
+fn without_infinities(json: &[u8]) -> Option<String> {
+    let string_or_number = Regex::new(r#""(?:[^"\\]|\\.)*"|-?Infinity|NaN"#).ok()?;
+    let (json, mut plain, mut done) = (str::from_utf8(json).ok()?, String::new(), 0);
+    for number in string_or_number.find_iter(json).flatten().filter(|found| !found.as_str().starts_with('"'))
+    {
+        plain.extend([&json[done..number.start()], "null"]);
+        done = number.end();
+    }
+    Some(plain + &json[done..])
 }
 
 fn standard(name: &str) -> Option<&'static str> {

@@ -33,8 +33,9 @@ fn general(json: &str) -> Result<(Model, Option<PostProcessorWrapper>)> {
     for score in scored.filter_map(|piece| piece.get_mut(1)) {
         *score = score.as_f64().and_then(as_python_reads).map_or(score.take(), Value::from);
     }
-    let inner = guarded(|| Ok(tokenizers::Tokenizer::deserialize(&file)?))
-        .map_err(|cause| error!(Input, "it is no tokenizer.json that can be read: {cause}"))?;
+    let inner = guarded(|| Ok(tokenizers::Tokenizer::deserialize(&file)?)).map_err(|cause| {
+        error!(Input, "it is no tokenizer.json that can be read: {}", in_plain_words(&cause.to_string()))
+    })?;
     let added = inner.get_added_tokens_decoder().into_iter().map(|(id, token)| {
         let tokenizers::AddedToken { content, special, normalized, lstrip, rstrip, single_word } = token;
         AddedToken { id, content, special, normalized, lstrip, rstrip, single_word, only_after: None }
@@ -67,6 +68,20 @@ fn general(json: &str) -> Result<(Model, Option<PostProcessorWrapper>)> {
     let mut model = Model::new(Core::General(Box::new(General::new(inner))), Spellings::new(&tokens), added);
     model.roles.unknown = unknown;
     Ok((model, template))
+}
+
+/// For a stage that it cannot read, the crate names only a type of its own.
+fn in_plain_words(cause: &str) -> String {
+    let stages = [
+        ("enum Normalizer", "normalizer"),
+        ("enum PreTokenizer", "pre_tokenizer"),
+        ("enum Model", "model"),
+        ("enum PostProcessor", "post_processor"),
+        ("enum Decoder", "decoder"),
+    ];
+    stages.iter().find(|(name, _)| cause.contains(name)).map_or(cause.into(), |(_, key)| {
+        format!("its `{key}` has an unknown type, or an option that is missing or wrong")
+    })
 }
 
 /// Python's `tokenizers` reads a score as its digits over a power of ten, which may be off in the last

@@ -132,7 +132,7 @@ pub(super) fn assemble(name: &str, files: Files) -> Result<Model> {
     ensure!(
         ranks.is_some() || declared.pattern.is_none(),
         Settings,
-        "it has its own split pattern; --pattern is for .tiktoken files"
+        "it does not start with a token in base64 and its rank, and --pattern is only for such a .tiktoken file"
     );
     let mut model = match (&declared.built_in, files.get(JSON), ranks, files.get(MODEL)) {
         (Some(name), ..) => tiktoken::built_in(name)?,

@@ -66,7 +66,13 @@ pub fn built_in(name: &str) -> Result<Model> {
 
 /// Whether the first line is a token in base64 and a number.
 pub fn is_ranks(bytes: &[u8]) -> bool {
-    bytes.trim_ascii_start().split(|&byte| byte == b'\n').next().and_then(parse_line).is_some()
+    lines(bytes.trim_ascii_start()).next().and_then(parse_line).is_some()
+}
+
+/// A file with no line feed may end its lines with carriage returns.
+fn lines(bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let end = if bytes.contains(&b'\n') { b'\n' } else { b'\r' };
+    bytes.split(move |&byte| byte == end)
 }
 
 pub fn load(bytes: &[u8], pattern: Option<&str>) -> Result<Model> {
@@ -78,9 +84,7 @@ pub fn load(bytes: &[u8], pattern: Option<&str>) -> Result<Model> {
         )
     })?;
     let mut tokens = Vec::new();
-    for (number, line) in
-        (1..).zip(bytes.split(|&byte| byte == b'\n')).filter(|(_, line)| !line.trim_ascii().is_empty())
-    {
+    for (number, line) in (1..).zip(lines(bytes)).filter(|(_, line)| !line.trim_ascii().is_empty()) {
         let (rank, token) = parse_line(line)
             .ok_or_else(|| error!(Input, "line {number}: expected a token in base64 and its rank"))?;
         ensure!(

@@ -19,12 +19,15 @@ use crate::tokenizer::{Pattern, TokenId};
 
 #[derive(Deserialize)]
 struct File<'a> {
+    version: Option<&'a str>,
     #[serde(default)]
     added_tokens: Vec<AddedToken>,
     #[serde(default)]
     normalizer: Value,
     pre_tokenizer: Value,
     post_processor: Option<PostProcessorWrapper>,
+    #[serde(default)]
+    decoder: Value,
     #[serde(borrow)]
     model: Bpe<'a>,
 }
@@ -50,8 +53,13 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 struct Merge<'a>(Text<'a>, Text<'a>);
 
 pub fn load(json: &str) -> Option<(Model, Option<PostProcessorWrapper>)> {
-    let File { added_tokens, normalizer, pre_tokenizer, post_processor, model: bpe } =
+    let File { version, added_tokens, normalizer, pre_tokenizer, post_processor, decoder, model: bpe } =
         serde_json::from_str(json).ok()?;
+    let decodes_to_bytes = match steps(&decoder, "decoders") {
+        [only] => only["type"] == "ByteLevel",
+        several => several.is_empty(),
+    };
+    (version.is_none_or(|version| version == "1.0") && decodes_to_bytes).then_some(())?;
     let (pattern, composes) = (pattern(&pre_tokenizer)?, composes(&normalizer)?);
     let no_affix = [&bpe.continuing_subword_prefix, &bpe.end_of_word_suffix]
         .iter()
@@ -66,16 +74,17 @@ pub fn load(json: &str) -> Option<(Model, Option<PostProcessorWrapper>)> {
         joined.clear();
         joined.extend([&*left.0, &*right.0]);
         id(&joined)?;
+        // Of a merge that is listed twice, `tokenizers` too keeps the later rank.
         ranks.insert((id(&left.0)?, id(&right.0)?), rank);
     }
 
     // `tokenizers` numbers added tokens by this rule, whatever ids the file gives them.
-    let mut next_id = bpe.vocab.len() as TokenId;
+    let (mut new_ids, mut numbered) = (bpe.vocab.len() as TokenId.., HashMap::default());
     for token in &added_tokens {
-        let expected = id(&token.content).unwrap_or(next_id);
-        next_id = next_id.max(expected + 1);
+        let expected =
+            *numbered.entry(&token.content).or_insert_with(|| id(&token.content).or_else(|| new_ids.next()));
         let keeps_form = !(composes && token.normalized) || token.content.is_ascii();
-        (token.id == expected && keeps_form && !token.single_word && !token.content.is_empty())
+        (Some(token.id) == expected && keeps_form && !token.single_word && !token.content.is_empty())
             .then_some(())?;
     }
     let added: AddedTokens = added_tokens.into_iter().collect();
@@ -132,6 +141,7 @@ fn pattern(pre_tokenizer: &Value) -> Option<Pattern> {
             (*digits == json!({"type": "Digits", "individual_digits": true})).then_some(Pattern::Smollm2)
         }
         ([split], false) if split["type"] == "Split" => {
+            // The known patterns match every character, so there is nothing between matches to remove.
             let keeps_matches =
                 split["behavior"] == "Isolated" || split["behavior"] == "Removed" && split["invert"] == true;
             Pattern::of_regex(split["pattern"]["Regex"].as_str()?).filter(|_| keeps_matches)
