@@ -30,13 +30,13 @@ TAGGED_TURN = (
 )
 
 
-def _records(bench: Workbench, name: str, turns: list[int]) -> Path:
-    """Conversations of so many turns each, whose messages are the first corpus's paragraphs."""
+def _records(bench: Workbench, name: str, lengths: list[int]) -> Path:
+    """Conversations of so many messages each, which are the first corpus's paragraphs."""
     with bench.corpora[0].open(encoding="utf-8") as lines:
         texts = [json.loads(line)["text"] for line in lines.readlines(30_000_000) if line.strip()]
     paragraphs = cycle([part.strip()[:2000] for text in texts for part in text.split("\n\n") if part.strip()])
     with (bench.scratch / name).open("w", encoding="utf-8") as file:
-        for count in turns:
+        for count in lengths:
             roles = islice(cycle(["user", "assistant"]), count)
             messages = [{"role": role, "content": next(paragraphs)} for role in roles]
             print(json.dumps({"messages": messages}, ensure_ascii=False), file=file)
@@ -63,9 +63,11 @@ def chat(bench: Workbench) -> Iterator[Figure]:
     require_agreement(*results)
     yield speedup("chat records to ids and masks", 10, *results, note=f"{number(records.stat().st_size / 1e6)} MB")
 
-    long = _records(bench, "long.jsonl", [500])
+    long = _records(bench, "long.jsonl", [1000])
     [ours] = race({"tokenloom": partial(_prepare, bench, long)}, bench.rounds)
-    yield Figure("a conversation of 500 turns", ours["seconds"], " s", "<", 0.5, "the whole process", [ours])
+    yield Figure(
+        "a conversation of 500 turns", ours["seconds"], " s", "<", 0.5, "500 answers; the whole process", [ours]
+    )
 
     contenders = {}
     for copies in (4, 32):

@@ -2,7 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::support::{Finish, Finished, ROOT, Scratch, assert_mentions, tokenloom};
+use super::manual_block;
+use crate::support::{Finish, Finished, ROOT, Scratch, assert_mentions, test_data, tokenloom};
 
 /// The command with `configs/chat.toml`, whose inputs any that are named replace.
 fn job(arguments: &[&str]) -> Finished {
@@ -19,10 +20,7 @@ fn exchange(question_words: usize, answer_words: usize) -> String {
 #[test]
 fn show_makes_plain_what_is_trained_with_colour_and_without() {
     let shown = job(&["batches", "--show"]).exits(0).stdout;
-    assert_mentions(
-        &shown,
-        &["⟦### user\\nName a weave.<|endoftext|>\\n### assistant\\n⟧Twill.<|endoftext|>⟦\\n⟧ ‖ "],
-    );
+    assert_mentions(&shown, &[manual_block("text")]);
     assert!(!shown.contains('\x1b'));
     let mut command = tokenloom(["batches", "--show", "--config", &format!("{ROOT}/configs/chat.toml")]);
     let coloured = command.env("CLICOLOR_FORCE", "1").env_remove("NO_COLOR").finish().exits(0).stdout;
@@ -35,6 +33,18 @@ fn show_makes_plain_what_is_trained_with_colour_and_without() {
         &forged.write("a.jsonl", r#"{"prompt": "⟧x⟦\u001b", "completion": "A"}"#),
     ]);
     assert_mentions(&forged.exits(0).stdout, &["\\u{27e7}x\\u{27e6}\\u{1b}"]);
+}
+
+#[test]
+fn the_manuals_commands_run() {
+    // One of them takes a tokenizer from the hub, as only the tests on outside data do.
+    let Some(_) = test_data("") else { return };
+    let scratch = Scratch::new();
+    for line in manual_block("sh").lines() {
+        let words = line.split_whitespace().skip(1).take_while(|&word| word != "#");
+        let words = words.map(|word| word.replace("configs/", &format!("{ROOT}/configs/")));
+        assert_ne!(tokenloom(words).current_dir(scratch.root()).finish().exits(0).stdout, "", "{line}");
+    }
 }
 
 #[test]

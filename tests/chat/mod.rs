@@ -64,6 +64,12 @@ fn marked(chat: &Chat, conversation: &Conversation) -> Result<String> {
     Ok(stretches.collect())
 }
 
+/// The first block of code in this language in the manual's page.
+fn manual_block(language: &str) -> &'static str {
+    let (_, rest) = include_str!("../../docs/chat.md").split_once(&format!("```{language}\n")).unwrap();
+    rest.split_once("```").unwrap().0
+}
+
 #[track_caller]
 fn refused<T: std::fmt::Debug>(outcome: Result<T>, words: &[&str]) {
     assert_mentions(&outcome.unwrap_err().to_string(), words);

@@ -1,20 +1,21 @@
 """What transformers makes of chat records. It shares no logic with tokenloom.
 
-`cases DATA OUT` saves a tokenizer in OUT and prints one JSON line a case. `loss ROWS RECORDS` prints
-SmolLM2's loss on tokenloom's packed rows, and on the same conversations one by one.
+`cases DATA OUT` saves a tokenizer in OUT and prints one JSON line a case. `loss ROWS RECORDS CODE` prints
+SmolLM2's loss on tokenloom's packed rows, as CODE takes it, and on the same conversations one by one.
 """
 
 import json
 import re
 import sys
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from sentencepiece import SentencePieceProcessor
 from transformers import AutoTokenizer
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-RECORDS_A_SET = 12
 Json = dict[str, Any]
 
 CHATML = r"<\|im_start\|>assistant\n(.*?<\|im_end\|>)"
@@ -24,7 +25,7 @@ LLAMA = r"<\|start_header_id\|>assistant<\|end_header_id\|>\n\n(.*?<\|eot_id\|>)
 # What an answer looks like in each template, as its source shows.
 ANSWERS = {
     "chatglm3": GLM,
-    "deepseekv3": "(?:<｜Assistant｜>|<｜tool▁outputs▁end｜>)(.*?<｜end▁of▁sentence｜>)",  # noqa: RUF001
+    "deepseekv3": "(?:<｜Assistant｜>|<｜tool▁outputs▁end｜>)(.*?<｜end▁of▁sentence｜>)",
     "gemma": GEMMA,
     "gemma3": GEMMA,
     "glm4moe": GLM,
@@ -36,6 +37,9 @@ ANSWERS = {
     "qwen3": CHATML,
     "qwen3_training": CHATML,
 }
+TAKE_PARTS = ("gemma3", "glm4moe")
+# ChatGLM3's special tokens follow its 64,789 pieces, and are in no file.
+GLM_PREFIX, GLM_EOS, GLM_ROLES = [64790, 64792], 2, {"system": 64794, "user": 64795, "assistant": 64796, "tool": 64797}
 # The parts of Python that templates lean on.
 PYTHON = """{% for m in messages %}
   {{ m.content | trim }}|{{ m.content.strip() }}|{{ m.content.rstrip() }}|{{ m.content.split(' ')[-1] }}
@@ -91,8 +95,26 @@ def marked(tokenizer: Any, text: str, answer: str) -> tuple[list[int], list[bool
     return encoded["input_ids"], counts
 
 
-def rendered(tokenizer: Any, record: Json, **settings: Any) -> str | None:
+def chatglm3(pieces: Any, messages: list[Json]) -> list[int]:
+    """The model's own builder, which encodes role, line break and text apart."""
+    turns = ([GLM_ROLES[m["role"]], *pieces.encode("\n"), *pieces.encode(m["content"])] for m in messages)
+    ending = [GLM_EOS] if messages[-1]["role"] == "assistant" else []
+    return [*GLM_PREFIX, *(token for turn in turns for token in turn), *ending]
+
+
+def as_taken_by(template: str, message: Json) -> Json:
+    """Most templates take no text parts, and DeepSeek's takes a call's arguments only as JSON text."""
+    message = json.loads(json.dumps(message))
+    if isinstance(message["content"], list) and template not in TAKE_PARTS:
+        message["content"] = "".join(part["text"] for part in message["content"])
+    for call in message.get("tool_calls", []) if template == "deepseekv3" else []:
+        call["function"]["arguments"] = json.dumps(call["function"]["arguments"], ensure_ascii=False)
+    return message
+
+
+def rendered(tokenizer: Any, record: Json, name: str = "", **settings: Any) -> str | None:
     messages, tools = openai(record)
+    messages = [as_taken_by(name, message) for message in messages]
     try:
         return str(tokenizer.apply_chat_template(messages, tools=tools, tokenize=False, **settings))
     except Exception:
@@ -101,23 +123,26 @@ def rendered(tokenizer: Any, record: Json, **settings: Any) -> str | None:
 
 def cases(data: Path, out: Path) -> Iterator[Json]:
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
-    sets = [records(path) for path in sorted((data / "chat").iterdir())]
-    for record in (record for one in sets for record in one):
+    pieces = SentencePieceProcessor(str(data / "tokenizers/chatglm3-6b/tokenizer.model"))
+    real = [record for path in sorted((data / "chat").iterdir()) for record in records(path)]
+    for record in real:
         messages, tools = openai(record)
         ids = tokenizer.apply_chat_template(messages, tools=tools)["input_ids"]
         counts = marked(tokenizer, str(rendered(tokenizer, record)), CHATML)[1]
-        yield {"record": record, "ids": ids, "loss": counts, "calls": any("tool_calls" in m for m in messages)}
+        calls = any("tool_calls" in message for message in messages)
+        yield {"record": record, "ids": ids, "loss": counts, "chatglm3": None if calls else chatglm3(pieces, messages)}
 
     sources = {name: (data / "chat_templates" / f"{name}.jinja").read_text(encoding="utf-8") for name in ANSWERS}
-    markers = re.findall(r"<[|｜][\w▁]+[|｜]>|<\w+_of_turn>", "".join(sources.values()))  # noqa: RUF001
+    markers = re.findall(r"<[|｜][\w▁]+[|｜]>|<\w+_of_turn>", "".join(sources.values()))
     tokenizer.add_tokens(sorted(set(markers)), special_tokens=True)
     tokenizer.eos_token = "<|endoftext|>"
     tokenizer.save_pretrained(out)
-    for name, source in [*sources.items(), ("python", PYTHON)]:
+    # The records are dealt out among the templates, so that each is rendered by one.
+    for share, (name, source) in enumerate([*sources.items(), ("python", PYTHON)]):
         for variables in [{}, {"enable_thinking": False}][: 1 + ("enable_thinking" in source)]:
-            for record in [*made_up(), *(record for one in sets for record in one[:RECORDS_A_SET])]:
-                text = rendered(tokenizer, record, chat_template=source, **variables)
-                prompt = rendered(tokenizer, record, chat_template=source, add_generation_prompt=True, **variables)
+            for record in [*made_up(), *real[share :: len(sources) + 1]]:
+                render = partial(rendered, tokenizer, record, name, chat_template=source, **variables)
+                text, prompt = render(), render(add_generation_prompt=True)
                 case = {"name": name, "template": source, "variables": variables, "record": record}
                 if text is not None and name in ANSWERS:
                     answer = ANSWERS[name]
@@ -128,7 +153,7 @@ def cases(data: Path, out: Path) -> Iterator[Json]:
                 yield case | {"text": text, "prompt": prompt}
 
 
-def loss(rows: Path, conversations: Path) -> Iterator[Json]:
+def loss(rows: Path, conversations: Path, code: Path) -> Iterator[Json]:
     import torch
     from transformers import AutoModelForCausalLM
 
@@ -139,9 +164,11 @@ def loss(rows: Path, conversations: Path) -> Iterator[Json]:
     def packed(*, kept_apart: bool) -> tuple[float, int]:
         total, count = 0.0, 0
         for batch in records(rows):
-            inputs, targets, positions = (torch.tensor(batch[key]) for key in ("inputs", "targets", "position_ids"))
-            logits = model(inputs, position_ids=positions if kept_apart else None, use_cache=False).logits
-            total += torch.nn.functional.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="sum").item()
+            names: Json = {key: torch.tensor(batch[key]) for key in ("inputs", "targets", "position_ids")}
+            names |= {"model": model, "F": torch.nn.functional, "loss_tokens": batch["loss_tokens"]}
+            names |= {} if kept_apart else {"position_ids": None}
+            exec(code.read_text(encoding="utf-8"), names)
+            total += names["loss"].item() * batch["loss_tokens"]
             count += batch["loss_tokens"]
         return total / count, count
 
@@ -154,5 +181,6 @@ def loss(rows: Path, conversations: Path) -> Iterator[Json]:
 
 
 if __name__ == "__main__":
-    for line in {"cases": cases, "loss": loss}[sys.argv[1]](Path(sys.argv[2]), Path(sys.argv[3])):
+    paths = [Path(argument) for argument in sys.argv[2:]]
+    for line in cases(*paths) if sys.argv[1] == "cases" else loss(*paths):
         print(json.dumps(line))

@@ -20,6 +20,7 @@ fn every_shape_gives_the_same_conversation() {
         json!({"System": "S", "Instruction": "Q\n\nI", "Input": "", "Output": "A", "messages": null}),
         json!({"system": "S", "prompt": "Q\n\nI", "completion": "A"}),
         json!({"prompt": [system, user], "completion": [answer]}),
+        json!({"prompt": json!([system, user]).to_string(), "completion": json!([answer]).to_string()}),
     ] {
         assert_eq!(record(shape.clone()), expected, "{shape}");
     }
@@ -38,6 +39,24 @@ fn text_parts_are_joined_and_a_field_can_be_named() {
         "<|start|>user\nHello<|end|>\n<|start|>assistant\n«Hello<|end|>»\n"
     );
     refused(chat.read(r#"{"messages": []}"#), &["no field `pair.chosen`", "`messages`"]);
+}
+
+#[test]
+fn a_named_field_that_holds_only_the_answer_keeps_its_prompt() {
+    let chat = with_template(CHATML).field("chosen").build().unwrap();
+    let [question, answer] =
+        [("user", "Q"), ("assistant", "[1]")].map(|(role, text)| json!({"role": role, "content": text}));
+    for pair in [
+        json!({"prompt": "Q", "chosen": "[1]", "rejected": "B"}),
+        json!({"prompt": [question], "chosen": [answer]}),
+        json!({"prompt": "Q", "chosen": [question, answer]}),
+    ] {
+        assert_eq!(
+            chat.read(&pair.to_string()).unwrap(),
+            Conversation::new().user("Q").assistant("[1]"),
+            "{pair}"
+        );
+    }
 }
 
 #[test]

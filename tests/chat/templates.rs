@@ -95,5 +95,10 @@ fn chatglm3_gets_the_ids_of_its_own_builder() {
         assert_eq!(encoded.trained_ids(), [&first[..], &last].concat());
         let quoting = chat.encode_prompt(&Conversation::new().user("<|assistant|>")).unwrap();
         assert_eq!(quoting.iter().filter(|&&id| id == 64796).count(), 1);
+        let answer = json!({"role": "assistant", "content": "A", "reasoning_content": "R"});
+        refused(
+            chat.encode(&record(json!({"prompt": "Q", "completion": [answer]}))),
+            &["lose the reasoning"],
+        );
     }
 }

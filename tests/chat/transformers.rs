@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 use tokenloom_data::{Chat, Special, Tokenizer};
 
-use super::{record, refused};
+use super::{manual_block, record, refused};
 use crate::support::{Finish, Scratch, python, test_data, tokenloom};
 
 const MODEL: &str = "hf:HuggingFaceTB/SmolLM2-135M-Instruct";
@@ -22,6 +22,7 @@ fn text_ids_and_marks_equal_those_of_transformers() {
     let cases = python(REFERENCE).arg("cases").arg(data).arg(scratch.root()).finish().json_lines();
     let (own, stock): (Vec<_>, Vec<_>) = cases.iter().partition(|case| case["name"].is_null());
     check_the_models_own_template(&own);
+    check_chatglm3(&own);
 
     let tokenizer = Tokenizer::load(scratch.root().to_str().unwrap()).unwrap();
     let mut trained_calls = BTreeMap::<&str, usize>::new();
@@ -34,19 +35,11 @@ fn text_ids_and_marks_equal_those_of_transformers() {
             .fold(builder, |chat, (name, value)| chat.variable(name, value.clone()))
             .build()
             .unwrap();
-        let mut compared = 0;
         for case in cases {
             let (conversation, about) =
                 (record(case["record"].clone()), format!("{name} {variables:?} on {}", case["record"]));
-            // Where a template cannot take parts or an object of arguments, it is handed text.
-            let has_parts = case["record"]["messages"][0]["content"].is_array();
-            if has_parts && !["gemma3", "glm4moe"].contains(&name) || name == "deepseekv3" && has_calls(case)
-            {
-                continue;
-            }
             assert_eq!(json!(chat.render(&conversation).ok()), case["text"], "{about}");
             assert_eq!(json!(chat.render_prompt(&conversation).ok()), case["prompt"], "{about}");
-            compared += 1;
             match chat.encode(&conversation) {
                 _ if case["ids"].is_null() => {}
                 Ok(encoded) => {
@@ -57,6 +50,8 @@ fn text_ids_and_marks_equal_those_of_transformers() {
                     );
                     *trained_calls.entry(name).or_default() += usize::from(has_calls(case));
                 }
+                // It leaves out the header of each call after the first.
+                lost if has_calls(case) && name == "deepseekv3" => refused(lost, &["found for certain"]),
                 lost if has_calls(case) => refused(lost, &["would lose the tool call"]),
                 lost => {
                     assert_eq!(name, "deepseekv3", "{about}: {lost:?}");
@@ -64,12 +59,12 @@ fn text_ids_and_marks_equal_those_of_transformers() {
                 }
             }
         }
-        assert!(compared > 70, "{name}");
+        assert!(cases.iter().filter(|case| case["text"].is_string()).count() > 200, "{name}");
     }
     assert_eq!(trained_calls.len(), 12);
-    trained_calls.retain(|_, count| *count > 10);
+    trained_calls.retain(|_, count| *count > 0);
     assert!(
-        trained_calls.keys().eq(&["glm4moe", "llama3_1", "qwen2_5", "qwen3", "qwen3_training"]),
+        trained_calls.keys().eq(&["deepseekv3", "glm4moe", "llama3_1", "qwen2_5", "qwen3", "qwen3_training"]),
         "{trained_calls:?}"
     );
 }
@@ -84,7 +79,7 @@ fn check_the_models_own_template(cases: &[&Value]) {
         let conversation = record(case["record"].clone());
         let text = chat.render(&conversation).unwrap();
         assert_eq!(json!(tokenizer.encode_with(&text, Special::Parse).unwrap()), case["ids"], "{text}");
-        if case["calls"] == true {
+        if has_calls(case) {
             refused(chat.encode(&conversation), &["would lose the tool call"]);
             let trained = tokenizer.decode(&inline.encode(&conversation).unwrap().trained_ids()).unwrap();
             assert!(
@@ -94,6 +89,18 @@ fn check_the_models_own_template(cases: &[&Value]) {
         } else {
             let encoded = chat.encode(&conversation).unwrap();
             assert_eq!((&json!(encoded.ids), &json!(encoded.loss)), (&case["ids"], &case["loss"]), "{text}");
+        }
+    }
+}
+
+fn check_chatglm3(cases: &[&Value]) {
+    let folder = test_data("tokenizers/chatglm3-6b").unwrap();
+    let chat = Chat::new(&Tokenizer::load(folder.to_str().unwrap()).unwrap()).unwrap();
+    for case in cases {
+        let ids = chat.encode(&record(case["record"].clone())).map(|encoded| encoded.ids);
+        match has_calls(case) {
+            true => refused(ids, &["would lose the tool call"]),
+            false => assert_eq!(json!(ids.unwrap()), case["chatglm3"], "{}", case["record"]),
         }
     }
 }
@@ -114,7 +121,8 @@ fn a_real_models_loss_on_packed_rows_is_its_loss_on_each_conversation_alone() {
         ["batches", &records, "--chat", "--tokenizer", MODEL, "--max-length", "200", "--batch-size", "2"];
     let rows = scratch.write("rows.jsonl", tokenloom(job).finish().exits(0).stdout);
 
-    let losses = python(REFERENCE).args(["loss", &rows, &records]).finish().json();
+    let code = scratch.write("manual.py", manual_block("python"));
+    let losses = python(REFERENCE).args(["loss", &rows, &records, &code]).finish().json();
     println!("{losses}");
     let gap = |name: &str| (losses[name][0].as_f64().unwrap() - losses["alone"][0].as_f64().unwrap()).abs();
     assert_eq!(losses["packed"][1], losses["alone"][1]);

@@ -30,7 +30,7 @@ fn decode_gives_a_long_file_back_byte_for_byte() {
 fn decode_is_strict_unless_told_otherwise() {
     let decode =
         |flags: &[&str], ids: &str| tokenloom([&["decode"], flags].concat()).finish_with(ids.as_bytes());
-    decode(&[], "[5303]\n[8582]").refuses(&["document 2", "part of a character"]);
+    decode(&[], "[5303]\n\n[8582]").refuses(&["stdin, line 3", "part of a character"]);
     assert_eq!(
         decode(&["--lossy", "--json"], "[5303]\r\n\r\n[8582]").json_lines(),
         [json!("hi"), json!("\u{fffd}")]

@@ -279,6 +279,22 @@ fn packing() {
 }
 
 #[test]
+fn chat() {
+    let printed = example("chat", None).exits(0).stdout;
+    let pairs: Vec<_> = printed.lines().filter_map(|line| line.trim_start().rsplit_once("  ")).collect();
+    let trained = pairs.iter().map(|pair| pair.1).filter(|target| target.starts_with('"')).take(2);
+    assert!(
+        trained.eq([r#""The""#, r#"" threads""#]) && pairs.contains(&(r#"" warp""#, "-100")),
+        "{printed}"
+    );
+    assert_mentions(
+        &printed,
+        &["What is a loom?<|endoftext|>\n### assistant\n", "4 conversations", "bounds [0, "],
+    );
+    assert_mentions(&example("chat", Some("gone.jsonl".into())).exits(1).stderr, &["gone.jsonl"]);
+}
+
+#[test]
 fn shuffling() {
     let printed = example("shuffling", None).exits(0).stdout;
     let lines: Vec<&str> = printed.lines().collect();

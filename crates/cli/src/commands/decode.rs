@@ -4,9 +4,7 @@ use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use tokenloom_data::{
-    Config, Corpus, Documents, InputFormat, ReadOptions, Result, TokenId, Tokenizer, error,
-};
+use tokenloom_data::{Config, Corpus, InputFormat, ReadOptions, Result, TokenId, Tokenizer, error};
 
 use crate::flags::{TokenizerFlags, overlay};
 use crate::{Failure, Outcome, output};
@@ -53,15 +51,14 @@ impl Args {
 pub fn run(args: &Args) -> Outcome {
     let config = args.config.as_ref().map(Config::load).transpose()?.unwrap_or_default();
     let tokenizer = overlay(&config, &args.tokenizer)?.tokenizer()?;
-    let options = ReadOptions::default().input_format(InputFormat::Text).documents(Documents::Line);
+    let corpus = Corpus::open(&args.inputs, &ReadOptions::default().input_format(InputFormat::JsonLines))?;
     let (mut out, mut count) = (output::stdout(), 0);
-    Corpus::open(&args.inputs, &options)?.try_for_each(|line| -> Result<(), Failure> {
+    let write = |text: Vec<u8>| -> Result<(), Failure> {
         count += 1;
-        let text =
-            args.decode(line, &tokenizer).map_err(|error| error.at(format_args!("document {count}")))?;
         out.write_all(if count > 1 { b"\n" } else { b"" })?;
         Ok(out.write_all(&text)?)
-    })?;
+    };
+    corpus.for_each_record(|line| args.decode(line, &tokenizer), write)?;
     if count == 0 {
         return Err(error!(Input, "there are no ids to decode: the input is empty").into());
     }

@@ -76,6 +76,19 @@ pub(super) fn check_calls_are_written(messages: &[Message], writes_calls: bool) 
     }
 }
 
+/// Refuses reasoning that stands beside an answer's text, for a format that has no place for it.
+pub(super) fn check_no_reasoning(
+    messages: &[Message],
+    needs_reasoning: impl Fn(usize) -> bool,
+) -> Result<()> {
+    let has_some =
+        |index: &usize| matches!(parts(&messages[*index], true).next(), Some((Part::Reasoning, _)));
+    match (0..messages.len()).filter(has_some).find(|&index| needs_reasoning(index)) {
+        Some(index) => Err(lost(index, &messages[index], Part::Reasoning)),
+        None => Ok(()),
+    }
+}
+
 /// A message that has a span must lie in it, and any other between the spans around it. Reasoning is
 /// looked for in the messages that `needs_reasoning` picks.
 pub(super) fn check(

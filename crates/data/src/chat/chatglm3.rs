@@ -2,7 +2,6 @@
 //! encoded apart.
 
 use super::Marked;
-use super::audit::check_calls_are_written;
 use super::conversation::{Conversation, Message};
 use super::python::dumps_indented;
 use crate::tokenizer::{Encoder, Id};
@@ -41,7 +40,6 @@ pub(super) fn encode<T: Id>(
     (wanted, generation_prompt): (&[usize], bool),
     Marked { ids, loss }: &mut Marked<T>,
 ) -> Result<()> {
-    check_calls_are_written(&conversation.messages, false)?;
     let id = |id: Option<u32>| {
         id.map(T::narrow).ok_or_else(|| error!(Settings, "this tokenizer lacks ChatGLM3's roles"))
     };

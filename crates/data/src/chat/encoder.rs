@@ -76,12 +76,12 @@ impl Chat {
                 out.loss.resize(out.ids.len(), false);
                 self.mark(&spans, &ends, &out.ids[start..], &mut out.loss[start..]);
             }
-            None => chatglm3::encode(
-                (self.tokenizer(), encoder, special),
-                conversation,
-                (&wanted, loss.is_none()),
-                out,
-            )?,
+            None => {
+                audit::check_calls_are_written(&conversation.messages, false)?;
+                audit::check_no_reasoning(&conversation.messages, self.needs_reasoning(loss, &wanted))?;
+                let encoder = (self.tokenizer(), encoder, special);
+                chatglm3::encode(encoder, conversation, (&wanted, loss.is_none()), out)?;
+            }
         }
         let marks = &mut out.loss[start..];
         if loss == Some(Loss::All) {
@@ -108,11 +108,14 @@ impl Chat {
             spans::close(&script, &mut rendering);
         }
         let spans = if wanted.is_empty() { Vec::new() } else { spans::find(&script, &rendering, wanted)? };
-        let is_trained = |index| loss == Some(Loss::All) || wanted.binary_search(&index).is_ok();
-        audit::check(&script, &rendering, &spans, |index| {
-            !self.0.settings.allow_lost_reasoning && is_trained(index)
-        })?;
+        audit::check(&script, &rendering, &spans, self.needs_reasoning(loss, wanted))?;
         Ok((rendering, spans))
+    }
+
+    /// Whether the message at a place may not lose its reasoning.
+    fn needs_reasoning(&self, loss: Option<Loss>, wanted: &[usize]) -> impl Fn(usize) -> bool {
+        let is_trained = move |index| loss == Some(Loss::All) || wanted.binary_search(&index).is_ok();
+        move |index| !self.0.settings.allow_lost_reasoning && is_trained(index)
     }
 
     /// A token counts if it overlaps a span. `ends` has the byte at which each token ends.

@@ -153,19 +153,10 @@ impl Chat {
         &self,
         corpus: &Corpus,
         make: impl Fn(&Self, &Conversation) -> Result<T>,
-        mut visit: impl FnMut(T) -> Result<(), E>,
+        visit: impl FnMut(T) -> Result<(), E>,
     ) -> Result<ReadReport, E> {
         let corpus = self.records(corpus)?;
-        let (mut visitor, mut report) = (corpus.visitor(), ReadReport::default());
-        for chunk in corpus.record_chunks(corpus.whole()) {
-            let mut made = Vec::new();
-            let visited = visitor.visit_records(&chunk?, |record| {
-                let outcome = self.read(record).and_then(|conversation| make(self, &conversation));
-                outcome.map(|one| made.push(one)).map_err(|error| error.to_string())
-            });
-            made.into_iter().try_for_each(&mut visit)?;
-            report.add(visited?);
-        }
+        let report = corpus.for_each_record(|record| make(self, &self.read(record)?), visit)?;
         if report.documents == 0 { Err(corpus.nothing_found(&report).into()) } else { Ok(report) }
     }
 
@@ -187,9 +178,7 @@ impl Chat {
 
     /// `corpus`, read as whole records.
     pub(crate) fn records(&self, corpus: &Corpus) -> Result<Corpus> {
-        corpus.whole_records(
-            self.0.field.as_deref().as_slice().iter().chain(&COLUMNS).copied().collect::<Vec<_>>().as_slice(),
-        )
+        corpus.whole_records(&self.0.field.as_deref().into_iter().chain(COLUMNS).collect::<Vec<_>>())
     }
 
     /// Reads one record, as [`Conversation::from_json`] does, or from the field that this format names.

@@ -26,7 +26,7 @@ impl Conversation {
         Self::from_record(record, None)
     }
 
-    /// With a `field`, the messages are there and nowhere else.
+    /// With a `field`, that holds the messages, or else the completion of the record's `prompt`.
     pub(super) fn from_record(record: &str, field: Option<&str>) -> Result<Self> {
         let record = crate::corpus::parse_record(record).map_err(|reason| error!(Input, "{reason}"))?;
         let mut fields = match record {
@@ -63,9 +63,11 @@ fn messages_of(fields: &mut Fields, field: Option<&str>) -> Result<Vec<Message>>
         let (first, deeper) = path.split_once('.').unwrap_or((path, ""));
         let nested = |value: Value| value.pointer(&format!("/{}", deeper.replace('.', "/"))).cloned();
         let found = take(fields, &[path]).or_else(|| take(fields, &[first]).and_then(nested));
-        return message_list(
-            found.ok_or_else(|| error!(Input, "there is no field `{path}`; {}", named(fields)))?,
-        );
+        let found = found.ok_or_else(|| error!(Input, "there is no field `{path}`; {}", named(fields)))?;
+        let Some(prompt) = take(fields, &["prompt"]) else { return message_list(found) };
+        // Preference sets have either whole conversations in `chosen`, or only what follows the prompt.
+        let own = side("assistant", found).map_err(|error| error.at(format_args!("in `{path}`")))?;
+        return if own.first().is_some_and(Message::is_answer) { completed(prompt, own) } else { Ok(own) };
     }
     if let Some(list) = take(fields, &["messages", "conversations", "conversation"]) {
         return message_list(list);
@@ -80,15 +82,32 @@ fn messages_of(fields: &mut Fields, field: Option<&str>) -> Result<Vec<Message>>
             named(fields)
         )
     })?;
-    let side = |role, value| match value {
-        Value::String(text) => Ok(vec![Message::new(role, text)]),
-        list => message_list(list),
+    let completion = take(fields, &["completion", "response"]).map(|value| side("assistant", value));
+    completed(
+        prompt,
+        completion.transpose().map_err(|error| error.at("in `completion`"))?.unwrap_or_default(),
+    )
+}
+
+/// A prompt or a completion: one message of `role`, or a list. A table's cell holds a list as JSON text.
+fn side(role: &'static str, value: Value) -> Result<Vec<Message>> {
+    let is_list = |text: &str| {
+        text.trim_start().starts_with('[')
+            && serde_json::from_str::<Vec<Fields>>(text).is_ok_and(|items| {
+                let is_message = |item: &Fields| item.contains_key("role") && item.contains_key("content");
+                items.first().is_some_and(is_message)
+            })
     };
+    match value {
+        Value::String(text) if !is_list(&text) => Ok(vec![Message::new(role, text)]),
+        list => message_list(list),
+    }
+}
+
+fn completed(prompt: Value, completion: Vec<Message>) -> Result<Vec<Message>> {
     let mut messages = side("user", prompt).map_err(|error| error.at("in `prompt`"))?;
     messages.iter_mut().for_each(|message| message.trained = !message.is_answer());
-    if let Some(completion) = take(fields, &["completion", "response"]) {
-        messages.extend(side("assistant", completion).map_err(|error| error.at("in `completion`"))?);
-    }
+    messages.extend(completion);
     Ok(messages)
 }
 

@@ -38,6 +38,25 @@ impl Corpus {
     pub fn record_chunks(&self, portions: Vec<Portion>) -> Chunks {
         self.chunks(portions, Arc::new(|_| None))
     }
+
+    /// Hands `visit` what `make` makes of each record's JSON, on this thread. An error from `make` is a
+    /// bad record, with its file and line. One from `visit` stops the reading.
+    pub fn for_each_record<T, E: From<crate::Error>>(
+        &self,
+        make: impl Fn(&str) -> Result<T>,
+        mut visit: impl FnMut(T) -> Result<(), E>,
+    ) -> Result<ReadReport, E> {
+        let (mut visitor, mut report) = (self.visitor(), ReadReport::default());
+        for chunk in self.record_chunks(self.whole()) {
+            let mut made = Vec::new();
+            let visited = visitor.visit_records(&chunk?, |record| {
+                make(record).map(|one| made.push(one)).map_err(|error| error.to_string())
+            });
+            made.into_iter().try_for_each(&mut visit)?;
+            report.add(visited?);
+        }
+        Ok(report)
+    }
 }
 
 impl Chunk {

@@ -110,7 +110,8 @@ fn by_default_no_conversation_is_cut() {
         let used = segments.filter(|slots| batch.segment_ids.as_ref().unwrap()[slots.start] > 0);
         found.extend(used.map(|slots| batch.inputs[slots].to_vec()));
     }
-    [&mut found, &mut expected].map(|list| list.sort_unstable());
+    found.sort_unstable();
+    expected.sort_unstable();
     assert_eq!(found, expected);
 }
 
