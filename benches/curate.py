@@ -62,15 +62,21 @@ def growth(bench: Workbench) -> Iterator[Figure]:
     for copy in range(10):
         table = str.maketrans("qzxjkvbywg", "qzxjkvbywg"[copy:] + "qzxjkvbywg"[:copy])
         write_texts(folder / f"{copy}.jsonl", [piece.translate(table) for piece in pieces])
-    for name, stages in [("quality", "quality"), ("dedup", "exact-dedup,fuzzy-dedup,paragraph-dedup")]:
-        flags = "--stages", stages, "--memory-limit", f"{MEMORY_LIMIT_MB}MB"
+    jobs = {
+        # With other letters the copies would pass for other languages, and go unjudged.
+        "quality": ["--stages", "quality", "--set", "quality.language=en"],
+        "dedup": ["--stages", "exact-dedup,fuzzy-dedup,paragraph-dedup", "--memory-limit", f"{MEMORY_LIMIT_MB}MB"],
+    }
+    for name, flags in jobs.items():
         runs = {"1x": partial(_ours, bench, folder / "0.jsonl", *flags), "10x": partial(_ours, bench, folder, *flags)}
         small, large = race(runs, bench.rounds)
-        detail = f"{number(small['input'])} documents in {duration(small['seconds'])}, {duration(large['seconds'])} for 10x"
+        detail = ", ".join(f"{number(one['input'])} documents in {duration(one['seconds'])}" for one in (small, large))
         ratio = large["seconds"] / small["seconds"]
         yield Figure(f"curate {name}, time at ten times the size", ratio, "x", "≤", 12, detail, [small, large])
     detail = f"{number(large['input'])} documents, with --memory-limit {MEMORY_LIMIT_MB}MB"
-    yield Figure("curate dedup, private memory", large.largest("private_mb"), " MB", "≤", MEMORY_LIMIT_MB, detail, [large])
+    yield Figure(
+        "curate dedup, private memory", large.largest("private_mb"), " MB", "≤", MEMORY_LIMIT_MB, detail, [large]
+    )
     shutil.rmtree(folder)
 
 

@@ -32,7 +32,9 @@ def write_texts(path: Path, texts: Iterable[str]) -> Path:
     """Writes JSONL in which each record's `id` is its index."""
     path.parent.mkdir(exist_ok=True)
     with path.open("w", encoding="utf-8") as file:
-        file.writelines(json.dumps({"id": at, "text": text}, ensure_ascii=False) + "\n" for at, text in enumerate(texts))
+        file.writelines(
+            json.dumps({"id": at, "text": text}, ensure_ascii=False) + "\n" for at, text in enumerate(texts)
+        )
     return path
 
 

@@ -19,23 +19,48 @@ from datatrove.utils.text import split_into_words
 
 
 @cache
-def quality_filters() -> list[Any]:
+def quality_filters(language: str = "en") -> list[Any]:
+    if language == "en":
+        return [
+            filters.GopherRepetitionFilter(),
+            filters.GopherQualityFilter(),
+            filters.C4QualityFilter(filter_no_terminal_punct=False),
+            filters.FineWebQualityFilter(),
+        ]
+    # FineWeb 2's settings for Mandarin. Given plain `zh`, datatrove would split at spaces.
+    language = "cmn_Hani"
     return [
-        filters.GopherRepetitionFilter(),
-        filters.GopherQualityFilter(),
-        filters.C4QualityFilter(filter_no_terminal_punct=False),
-        filters.FineWebQualityFilter(),
+        filters.GopherRepetitionFilter(
+            dup_line_frac=0.287,
+            dup_para_frac=0,
+            dup_line_char_frac=0,
+            dup_para_char_frac=0,
+            top_n_grams=((2, 0.256), (3, 0.201), (4, 0.171)),
+            dup_n_grams=((5, 0.198), (6, 0.182), (7, 0.167), (8, 0.154), (9, 0.14), (10, 0.127)),
+            language=language,
+        ),
+        filters.GopherQualityFilter(
+            min_avg_word_length=1,
+            max_avg_word_length=5,
+            max_non_alpha_words_ratio=0.735,
+            stop_words=list("的年在月是和日了於·為有被人中为他與後也而由"),
+            language=language,
+        ),
+        filters.FineWebQualityFilter(
+            line_punct_thr=0.106, short_line_thr=1, char_duplicates_ratio=0.1, new_line_ratio=0.178, language=language
+        ),
     ]
 
 
-def verdict(text: str) -> tuple[str | None, str]:
+def verdict(language: str, text: str) -> tuple[str | None, str]:
     """The first rule that drops `text`, if any, and the text as C4's rules leave it."""
     document = Document(text=text, id="")
-    outcomes = (step.filter(document) for step in quality_filters())
+    outcomes = (step.filter(document) for step in quality_filters(language))
     return next((outcome[1] for outcome in outcomes if outcome is not True), None), document.text
 
 
 def main(job: str, source: str, out: str) -> None:
+    # SHA-1 is FineWeb's choice, and datatrove's xxhash mode needs xxhash below 4.
     cores, config = len(os.sched_getaffinity(0)), MinhashConfig(hash_config=HashConfig(hash_fc="sha1"))
     reader, writer = JsonlReader(source), JsonlWriter(f"{out}/kept", compression=None)
     steps = [(cores, [reader, *quality_filters(), writer])]

@@ -9,6 +9,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -54,21 +55,25 @@ def _corpus(bench: Workbench, data: Path, name: str, count: int = 2000) -> list[
 
 
 def quality(bench: Workbench, data: Path) -> Iterator[Figure]:
-    from benches.curate_peers import verdict  # noqa: PLC0415 (importing datatrove takes seconds)
+    from benches.curate_peers import verdict  # Importing datatrove takes seconds.
 
-    texts = _corpus(bench, data, "en")
-    ours = _judged(bench, texts, "--stages", "quality")
-    with ProcessPoolExecutor() as pool:
-        theirs = list(pool.map(verdict, texts, chunksize=8))
-    pairs = list(zip(ours, theirs, strict=True))
-    differing = [(record, rule) for record, (rule, _) in pairs if ("curation" in record) != (rule is not None)]
-    rules = _commonest([rule or record["curation"]["reason"] for record, rule in differing])
-    texts_equal = [record["text"] == text for record, (rule, text) in pairs if not rule and "curation" not in record]
-    note = f"both keep {len(texts_equal)}, {sum(texts_equal)} with the same text; differing: {rules or 'none'}"
-    yield _share("quality, same verdict as datatrove", len(texts) - len(differing), len(texts), 97, note)
-    chinese = _judged(bench, _corpus(bench, data, "zh"), "--stages", "quality")
-    reasons = [record["curation"]["reason"] for record in chinese if "curation" in record]
-    yield _share("quality, Chinese documents kept", len(chinese) - len(reasons), len(chinese), 0, _commonest(reasons))
+    for code, count in [("en", 2000), ("zh", 500)]:
+        texts = _corpus(bench, data, code, count)
+        ours = _judged(bench, texts, "--stages", "quality")
+        with ProcessPoolExecutor() as pool:
+            pairs = list(zip(ours, pool.map(partial(verdict, code), texts, chunksize=8), strict=True))
+        differing = [(record, rule) for record, (rule, _) in pairs if ("curation" in record) != (rule is not None)]
+        rules = _commonest([rule or record["curation"]["reason"] for record, rule in differing])
+        equal = [record["text"] == text for record, (rule, text) in pairs if not rule and "curation" not in record]
+        reasons = [record["curation"]["reason"] for record in ours if "curation" in record]
+        notes = [
+            f"tokenloom keeps {len(texts) - len(reasons)} and datatrove {sum(not rule for _, (rule, _) in pairs)}",
+            f"both keep {len(equal)}, {sum(equal)} with the same text",
+            f"chief rules: {_commonest(reasons)}",
+            f"differing: {rules or 'none'}",
+        ]
+        name = f"quality, same verdict as datatrove on {code}"
+        yield _share(name, len(texts) - len(differing), len(texts), 97, "; ".join(notes))
 
 
 def _shingles(text: str) -> set[tuple[str, ...]]:
@@ -85,7 +90,9 @@ def _edited(text: str, rate: float, rng: random.Random) -> str:
     """Replaces, deletes or doubles each token with a chance of `rate`."""
     stock = TOKEN.findall(text)
     return TOKEN.sub(
-        lambda found: rng.choice([rng.choice(stock), "", f"{found[0]} {found[0]}"]) if rng.random() < rate else found[0],
+        lambda found: (
+            rng.choice([rng.choice(stock), "", f"{found[0]} {found[0]}"]) if rng.random() < rate else found[0]
+        ),
         text,
     )
 
@@ -101,7 +108,7 @@ def fuzzy(bench: Workbench, data: Path) -> Iterator[Figure]:
         dropped = [(record["text"], record["curation"]["duplicate_of"]) for record in records if "curation" in record]
         similarities = [_jaccard(text, texts[int(first.rpartition("(")[2][:-1])]) for text, first in dropped]
         low = sum(similarity < 0.5 for similarity, _ in planted)
-        detail = f"{low} pairs under 0.5 were planted; the least similar of {len(dropped)} removed is {min(similarities):.2f}"
+        detail = f"{low} such pairs planted; the least similar of {len(dropped)} removed is {min(similarities):.2f}"
         wrong = sum(similarity < 0.5 for similarity in similarities)
         yield Figure(f"fuzzy dedup, {name} removed under 0.5", wrong, "", "=", 0, detail, [])
 
@@ -128,7 +135,7 @@ def decontamination(bench: Workbench, data: Path) -> Iterator[Figure]:
 
 
 def extraction(bench: Workbench, data: Path) -> Iterator[Figure]:
-    import trafilatura  # noqa: PLC0415 (as above)
+    import trafilatura  # Importing it takes seconds.
 
     records, scores = _curated(bench, data / "web/html"), {}
     for name, record in records.items():
@@ -138,7 +145,9 @@ def extraction(bench: Workbench, data: Path) -> Iterator[Figure]:
     ranked = sorted(scores, key=scores.__getitem__)
     lowest = ", ".join(f"{name} {scores[name]:.0f}%" for name in ranked[:3])
     detail = f"mean F1 of {len(scores)} pages; median {scores[ranked[len(ranked) // 2]]:.1f}%; lowest: {lowest}"
-    yield Figure("extraction, words shared with trafilatura", sum(scores.values()) / len(scores), "%", "≥", 90, detail, [])
+    yield Figure(
+        "extraction, words shared with trafilatura", sum(scores.values()) / len(scores), "%", "≥", 90, detail, []
+    )
 
 
 def pii(bench: Workbench, _: Path) -> Iterator[Figure]:
@@ -150,7 +159,9 @@ def pii(bench: Workbench, _: Path) -> Iterator[Figure]:
     for line, record in zip(lines, records, strict=True):
         labels, kinds = label.findall(line), Counter(re.findall(r"<([A-Z_]+)>", record["text"]))
         # A secret counts as found if a placeholder of its kind is there, and neither of its ends.
-        gone = Counter(kind for kind, text in labels if text[:6] not in record["text"] and text[-6:] not in record["text"])
+        gone = Counter(
+            kind for kind, text in labels if text[:6] not in record["text"] and text[-6:] not in record["text"]
+        )
         labelled, replaced, right = labelled + len(labels), replaced + kinds.total(), right + (gone & kinds).total()
     yield _share("pii, precision on a model-labelled set", right, replaced, 90)
     yield _share("pii, recall on a model-labelled set", right, labelled, 85)

@@ -85,3 +85,8 @@ pub use crate::{
 #[cfg(all(doctest, feature = "torch"))]
 #[doc = concat!(include_str!("../README.md"), include_str!("../docs/loader.md"))]
 struct Manual;
+
+/// Runs the program in the page on curation.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/curation.md")]
+struct CurationManual;

@@ -11,7 +11,7 @@ from tools import libtorch
 from tools.shell import SetupError, cache, output, run, say
 
 REQUIREMENTS = Path(__file__).parent / "requirements"
-SIZES = {"run": "about 100 MB", "wheel": "about 30 MB", "test": "about 600 MB", "bench": "about 400 MB"}
+SIZES = {"run": "about 100 MB", "wheel": "about 30 MB", "test": "about 600 MB", "bench": "about 700 MB"}
 TORCH_SIZE = "a download of about 3 GB and 5 GB on disk on Linux, where it brings CUDA's libraries"
 
 _LIST_INSTALLED = """

@@ -4,8 +4,8 @@ use std::fs;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use super::{Curated, ENGLISH, jsonl, snapshot, words};
-use crate::support::{Finish, ROOT, Scratch, assert_mentions, tokenloom};
+use super::{ENGLISH, jsonl, snapshot, words};
+use crate::support::{Finish, Scratch, tokenloom};
 
 const STAGES: &str = "length,exact-dedup,fuzzy-dedup,paragraph-dedup,pii";
 
@@ -153,7 +153,8 @@ fn bad_settings_are_refused_before_anything_is_written() {
     let scratch = Scratch::new();
     let (input, out) = (scratch.write("a.jsonl", jsonl(&[ENGLISH])), scratch.path("out"));
     let typo = scratch.write("typo.toml", "[curate.length]\nmin_char = 3\n");
-    let cases: [(&[&str], &[&str]); 11] = [
+    let table = scratch.write("quiz.csv", "id,ask\n1,Who wove the first silk cloth in China?\n");
+    let cases: [(&[&str], &[&str]); 12] = [
         (&["--stages", "fuzy-dedup"], &["did you mean `fuzzy-dedup`"]),
         (&["--stages", "pii,pii"], &["twice"]),
         (&["--config", &typo], &["typo.toml", "length.min_char", "did you mean `min_chars`"]),
@@ -163,6 +164,7 @@ fn bad_settings_are_refused_before_anything_is_written() {
         (&["--stages", "pii", "--languages", "en"], &["`language`", "--stages"]),
         (&["--stages", "decontaminate"], &["--benchmark"]),
         (&["--stages", "decontaminate", "--benchmark", "gone.jsonl"], &["gone.jsonl"]),
+        (&["--stages", "decontaminate", "--benchmark", &table], &["`ask`", "`decontaminate.fields`"]),
         (&["--stages", "safety"], &["needs a list"]),
         (&["--field", "body"], &["line 1", "`body`"]),
     ];
@@ -176,19 +178,4 @@ fn bad_settings_are_refused_before_anything_is_written() {
     tokenloom(["curate", "-", "--out", &out, "--stages", STAGES])
         .finish_with(jsonl(&[ENGLISH]).as_bytes())
         .exits(0);
-}
-
-#[test]
-fn one_file_takes_raw_pages_to_batches() {
-    let scratch = Scratch::new();
-    let shipped = Path::new(ROOT).join("configs");
-    let config = scratch.write("configs/job.toml", fs::read(shipped.join("pages_to_batches.toml")).unwrap());
-    for (name, page) in snapshot(shipped.join("pages")) {
-        scratch.write(&format!("configs/pages/{}", name.display()), page);
-    }
-    assert_eq!(Curated::by(&["--config", &config]).accounts("stage"), ["quality", "fuzzy-dedup"]);
-    tokenloom(["curate", "--config", &config]).finish().exits(0);
-    let shown = tokenloom(["batches", "--config", &config, "--show"]).finish().exits(0).stdout;
-    assert_mentions(&shown, &["the warp", "<EMAIL>", "<PHONE>", "历史"]);
-    assert!(!shown.contains("Shop") && !shown.contains("cheap"), "{shown}");
 }

@@ -2,6 +2,7 @@
 
 mod dedup;
 mod jobs;
+mod manual;
 mod reading;
 mod reports;
 mod stages;

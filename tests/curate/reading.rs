@@ -84,8 +84,9 @@ fn pages_past_a_limit_are_refused_and_sloppy_ones_are_not() {
         "<div>".repeat(500_000),
         "word ".repeat(2 << 20),
         format!("<p{attributes}>"),
+        "a<!---->".repeat(500_000),
         reopened,
-        "\0\x01".repeat(500),
+        "\0\0\x01".repeat(500),
         format!("{}{ENGLISH}", "<div>".repeat(380)),
         format!("{ENGLISH}<table>{}", "<tr><td><span>cell<td><a href=x>link".repeat(500)),
     ];
@@ -93,7 +94,10 @@ fn pages_past_a_limit_are_refused_and_sloppy_ones_are_not() {
         _ = scratch.write(&format!("pages/{number}.html"), page("", body.as_bytes()))
     });
     let curated = Curated::by(&[&scratch.path("pages")]);
-    assert_eq!(curated.accounts("reason"), ["too-deep", "too-large", "too-large", "too-deep", "not-text"]);
+    assert_eq!(
+        curated.accounts("reason"),
+        ["too-deep", "too-large", "too-large", "too-large", "too-deep", "not-text"]
+    );
     assert!(curated.texts().iter().all(|text| text.contains("the warp")));
 }
 

@@ -73,5 +73,5 @@ fn users_text_stays_text_in_the_page() {
     let input = scratch.write("<img src=y>.jsonl", record.repeat(2));
     let page = Curated::by(&[&input, "--stages", "exact-dedup,length"]).page;
     assert_mentions(&page, &["&lt;script&gt;alert(1)", "&lt;img src=y&gt;.jsonl"]);
-    assert!(["<script", "<img", "<link", "http"].iter().all(|tag| !page.contains(tag)), "{page}");
+    assert!(["<script", "<img", "<link", "://"].iter().all(|tag| !page.contains(tag)), "{page}");
 }

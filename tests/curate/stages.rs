@@ -1,7 +1,7 @@
 //! Each stage that judges a document alone, through the library.
 
 use serde_json::{Value, json};
-use tokenloom_curate::{CurateConfig, Curator, Document};
+use tokenloom::curate::{CurateConfig, Curator, Document};
 
 use super::{CHINESE, ENGLISH, words};
 use crate::support::{Scratch, assert_mentions, test_data};
@@ -73,7 +73,7 @@ fn normalize_mends_damage_and_leaves_sound_text_alone() {
         CHINESE,
         "„Spaß“, «\u{a0}été\u{a0}», “IRMÃ”, Ångström",
         "می‌خواهم 👩‍💻",
-        "We baked cookies.\n\n  x = 1\n",
+        "We saw an\nadvertisement.\nWe baked cookies.\n\n  x = 1\n",
     ] {
         assert_eq!(outcome(&curator, sound).as_deref(), Ok(sound));
     }
@@ -127,6 +127,9 @@ fn quality_names_the_first_rule_that_fails() {
     let salad: String = (1..400)
         .map(|at| format!("{}{}", random.choice(stock).unwrap(), if at % 21 == 0 { ". " } else { " " }))
         .collect();
+    let stuffed: Vec<_> =
+        (0..50).map(|seed| format!("{} casino {}.", words(seed, 2), words(seed + 50, 2))).collect();
+    let stuffed = stuffed.join(" ");
     let cases = [
         ([ENGLISH; 2].join("\n"), "repeated-lines"),
         (ENGLISH[..200].into(), "few-words"),
@@ -136,19 +139,7 @@ fn quality_names_the_first_rule_that_fails() {
         (format!("{ENGLISH} if (x) {{"), "curly-bracket"),
         (ENGLISH.replace(". ", " "), "few-sentences"),
         (ENGLISH.replace(".\n", "\n").replace("fabric.", "fabric"), "unpunctuated-lines"),
-        (
-            format!(
-                "the and {}.",
-                words(1, 200)
-                    .split(' ')
-                    .collect::<Vec<_>>()
-                    .chunks(4)
-                    .map(|run| run.join(" "))
-                    .collect::<Vec<_>>()
-                    .join(". casino ")
-            ),
-            "keyword-stuffing",
-        ),
+        (format!("the and {stuffed}"), "keyword-stuffing"),
         (salad.trim_end().into(), "few-distinct-words"),
     ];
     for (text, rule) in cases {
@@ -174,6 +165,14 @@ fn pii_gets_the_labelled_set_right_but_for_its_known_misses() {
         }
         let found = outcome(&curator, &text).unwrap();
         assert_eq!(found == expected, !line.starts_with("! "), "{line}\n{found}");
+    }
+}
+
+#[test]
+fn pii_gets_through_long_runs_of_near_misses() {
+    let curator = curator("[pii]");
+    for text in ["sk-", "size=13800138000,", "1.", "a:", "a@"].map(|piece| piece.repeat(50_000)) {
+        assert!(outcome(&curator, &text).unwrap() == text, "{}", &text[..20]);
     }
 }
 

@@ -34,6 +34,17 @@ fn ids(list: &Value) -> String {
 }
 
 #[test]
+fn the_curation_example_gives_each_stage_work() {
+    let shown = example("curation", None).exits(0).stdout;
+    let dropped = ["denied", "other-language", "too-short", "(spam)", ": duplicate", "near-duplicate"];
+    assert_mentions(&shown, &dropped);
+    assert_mentions(
+        &shown,
+        &["listed-words", "benchmark-overlap", "paragraphs-removed", "That’s", "<PHONE>"],
+    );
+}
+
+#[test]
 fn every_example_runs_on_the_sample_and_fails_plainly_on_bad_input() {
     let scratch = Scratch::new();
     let tutorial = ["word_tokens", "gpt2_tokens", "next_token_pairs", "sliding_windows", "token_embeddings"];

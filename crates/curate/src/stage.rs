@@ -23,10 +23,10 @@ pub enum Stage {
     Quality,
     /// Drops later copies of a text.
     ExactDedup,
-    /// Removes later copies of a paragraph.
-    ParagraphDedup,
     /// Drops texts that are nearly the same as an earlier one.
     FuzzyDedup,
+    /// Removes later copies of a paragraph.
+    ParagraphDedup,
     /// Replaces personal data and keys.
     Pii,
     /// Drops by lists of words and domains.
@@ -45,8 +45,8 @@ impl Stage {
         Self::Length,
         Self::Quality,
         Self::ExactDedup,
-        Self::ParagraphDedup,
         Self::FuzzyDedup,
+        Self::ParagraphDedup,
         Self::Pii,
         Self::Safety,
         Self::Decontaminate,
@@ -61,8 +61,8 @@ impl Stage {
         "length",
         "quality",
         "exact-dedup",
-        "paragraph-dedup",
         "fuzzy-dedup",
+        "paragraph-dedup",
         "pii",
         "safety",
         "decontaminate",

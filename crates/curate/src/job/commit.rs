@@ -150,11 +150,14 @@ impl Plan {
             return Err(error!(Input, "there are no documents in the inputs"));
         }
         self.move_up(&files)?;
-        write_atomically(&self.out.join(PAGE_FILE), report.to_html().as_bytes())?;
-        write_atomically(
-            &self.out.join(REPORT_FILE),
-            format!("{:#}\n", serde_json::json!(report)).as_bytes(),
-        )?;
+        let json = format!("{:#}\n", serde_json::json!(report));
+        for (name, contents) in [(PAGE_FILE, report.to_html()), (REPORT_FILE, json)] {
+            // By way of the work folder, so that a kill leaves no temporary file among the results.
+            let (from, to) = (self.work.join(name), self.out.join(name));
+            write_atomically(&from, contents.as_bytes())?;
+            fs::rename(from, &to).map_err(|cause| Error::io("write", &to, &cause))?;
+            sync_folder(&self.out);
+        }
         fs::rename(&self.work, self.spent()).map_err(|cause| Error::io("remove", &self.work, &cause))?;
         self.finish_tidying(false)?;
         Ok(report)

@@ -17,29 +17,7 @@ const LICENCE_LINKS: [&str; 2] = [
     "footer a, [id*=footer] a, [class*=footer] a, [id*=licen] a, [class*=licen] a, [id*=copyright] a, [class*=copyright] a",
 ];
 const DENSE_CHARS: usize = 80;
-const BLOCKS: [&str; 21] = [
-    "p",
-    "div",
-    "br",
-    "hr",
-    "h1",
-    "h2",
-    "h3",
-    "h4",
-    "h5",
-    "h6",
-    "ul",
-    "ol",
-    "li",
-    "dl",
-    "dt",
-    "dd",
-    "table",
-    "tr",
-    "pre",
-    "blockquote",
-    "caption",
-];
+const BLOCKS: &str = "p div br hr h1 h2 h3 h4 h5 h6 ul ol li dl dt dd table tr pre blockquote caption";
 
 pub fn starts_as_page(bytes: &[u8]) -> bool {
     let head = bytes[..bytes.len().min(1024)].trim_ascii_start().to_ascii_lowercase();
@@ -60,7 +38,7 @@ pub fn page(bytes: &[u8], served_charset: Option<&str>, field: &str) -> Verdict<
 }
 
 fn extract(html: &str, field: &str) -> Verdict<Document> {
-    let tree = Tree::parse(html);
+    let mut tree = Tree::parse(html);
     // The extractor would leave out in silence what lies too deep.
     let mut levels = std::iter::successors(Some(vec![tree.root()]), |level| {
         Some(level.iter().flat_map(|&node| tree.children(node)).collect::<Vec<_>>())
@@ -76,6 +54,12 @@ fn extract(html: &str, field: &str) -> Verdict<Document> {
     let licence = LICENCE_LINKS.into_iter().flat_map(links).find_map(|link| licence_of_link(&link));
     let url = links("link[rel~=canonical]").find(|link| link.starts_with("http"));
 
+    // The extractor would give a short page whole, menus and all. One that was left open holds the article.
+    for menu in tree.query_selector_all(tree.root(), "nav").into_iter().rev() {
+        if tree.query_selector(menu, "main, article, p").is_none() {
+            tree.remove(menu, true);
+        }
+    }
     // A shorter text is taken for a failure, and replaced by a cruder one. Han says more in a character.
     let is_dense = html.chars().filter(|&character| is_han(character)).nth(DENSE_CHARS).is_some();
     let config =
@@ -121,7 +105,7 @@ fn write_text(tree: &Tree, node: NodeId, verbatim: bool, out: &mut String) {
     };
     let edge = match tag {
         "p" | "div" if in_cell() => " ",
-        _ if BLOCKS.contains(&tag) => "\n",
+        _ if BLOCKS.split(' ').any(|block| block == tag) => "\n",
         _ => "",
     };
     let mark = |out: &mut String| {

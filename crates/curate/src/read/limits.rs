@@ -11,6 +11,8 @@ use crate::stage::Verdict;
 pub const MAX_PAGE_BYTES: usize = 8 << 20;
 pub const MAX_DEPTH: usize = 400;
 const MAX_TAGS: usize = 50_000;
+/// End tags and comments, which may each make a node too.
+const MAX_OTHER_TAGS: usize = 2 * MAX_TAGS;
 const MAX_ATTRIBUTES: usize = 1000;
 /// The parser opens each unclosed `<b>` anew in every later paragraph.
 const MAX_REOPENED: usize = 1 << 21;
@@ -40,12 +42,15 @@ pub fn too_deep() -> crate::Rejection {
 pub fn check_tags(html: &str) -> Verdict {
     let lower = html.to_ascii_lowercase();
     let (mut rest, mut open) = (&lower[..], Vec::<&str>::new());
-    let (mut tags, mut unclosed, mut reopened) = (0, 0_usize, 0);
+    let (mut tags, mut others, mut unclosed, mut reopened) = (0, 0, 0_usize, 0);
     let from =
         |text: &'_ str, mark: &str| memmem::find(text.as_bytes(), mark.as_bytes()).unwrap_or(text.len());
     while let Some(at) = memchr(b'<', rest.as_bytes()) {
         rest = &rest[at + 1..];
-        if rest.starts_with("!--") {
+        others += usize::from(rest.starts_with(['/', '!', '?']));
+        if others > MAX_OTHER_TAGS {
+            return Err(refusal("too-large", format!("the limit is {MAX_OTHER_TAGS} end tags and comments")));
+        } else if rest.starts_with("!--") {
             rest = &rest[from(rest, "-->")..];
             continue;
         }

@@ -12,7 +12,8 @@ use crate::text::excerpt;
 const MAX_ROWS: usize = 100;
 const STYLE: &str = ".warnings{border-left:4px solid #e0760b;background:var(--shade);padding:.2rem 1rem}\
     .warnings p{margin:.4rem 0}.pair{display:flex;flex-wrap:wrap;gap:0 1rem}.pair>*{flex:1 1 24rem;min-width:0}\
-    details{margin:.4rem 0}summary{cursor:pointer}details p{margin:.8rem 0 0;color:var(--faint)}td{overflow-wrap:break-word;max-width:40rem}";
+    details{margin:.4rem 0}summary{cursor:pointer}details p{margin:.8rem 0 0;color:var(--faint)}td{overflow-wrap:break-word;max-width:40rem}\
+    td:first-child{white-space:nowrap}";
 
 fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", part as f64 * 100.0 / whole.max(1) as f64)

@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokenloom_data::internal::{Portion, parse_record};
-use tokenloom_data::{Corpus, Documents, InputFormat, ReadOptions, Result, ensure};
+use tokenloom_data::{Corpus, Documents, Error, InputFormat, ReadOptions, Result, ensure, error};
 
 use crate::config::check_share;
 use crate::stage::{Notes, Verdict};
@@ -75,7 +75,7 @@ impl Benchmarks {
         let mut benchmarks = Self { config: config.clone(), ..Self::default() };
         for portion in corpus.whole() {
             let (input, before) = (portion.input.name.clone(), benchmarks.passages.len());
-            benchmarks.read(&corpus, portion)?;
+            benchmarks.read(&corpus, portion).map_err(with_advice)?;
             ensure!(
                 benchmarks.passages.len() > before,
                 Input,
@@ -171,6 +171,15 @@ impl Benchmarks {
                 format!("{name}: {count} of {ngrams} n-grams"),
             ))
         })
+    }
+}
+
+/// Reading advises `--field`, which is for the inputs and not for a benchmark.
+fn with_advice(cause: Error) -> Error {
+    const ADVICE: &str = "name some in `decontaminate.fields`, or call a table with no header .txt";
+    match cause.to_string().split_once("choose one with --field") {
+        Some((before, _)) => error!(Input, "{before}{ADVICE}"),
+        None => cause,
     }
 }
 

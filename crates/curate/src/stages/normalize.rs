@@ -16,7 +16,7 @@ use crate::{Document, Rejection, Stage};
 const BOILERPLATE_BYTES: usize = 200;
 /// These are matched against a trimmed line with its ASCII letters in lower case.
 const BOILERPLATE: [&str; 8] = [
-    r"^(skip to (main )?content|back to top|read more|click here|advertisement|sponsored|share this( (article|post|page))?|(accept|reject) (all )?cookies)[ .!:>»…]*$",
+    r"^(skip to (main )?content|back to top|read more|click here|advertisement|sponsored|share this( (article|post|page))?|(accept|reject) (all )?cookies)([ !:>»…]|\.\.\.)*$",
     r"^(this (web)?site|our (web)?site|we) uses? cookies",
     r"^(©|copyright|\(c\)).*all rights reserved|^all rights reserved\.?$|^(copyright )?© ?[0-9]{4}",
     r"^(please enable javascript|(subscribe to|sign up for) our newsletter|(follow us|share) on (facebook|twitter|instagram|linkedin))",

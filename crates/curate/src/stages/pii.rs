@@ -12,6 +12,8 @@ use crate::config::{check_names, owned};
 use crate::stage::{Notes, Verdict};
 
 const KINDS: [&str; 7] = ["private-key", "api-key", "email", "chinese-id", "card", "ip", "phone"];
+/// Searching a longer false candidate again from each of its words would take time in its square.
+const MAX_RETRIED_BYTES: usize = 256;
 
 /// The settings of the `pii` stage.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,6 +67,8 @@ impl Pii {
                 if check(&found) {
                     at = span.end;
                     spans.push((span, kind));
+                } else if span.len() > MAX_RETRIED_BYTES {
+                    at = span.end;
                 } else {
                     // A true one may start inside a false one, though not in its first word.
                     let first_word = text[span.start..].bytes().take_while(u8::is_ascii_alphanumeric).count();

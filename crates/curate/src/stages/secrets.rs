@@ -70,6 +70,11 @@ impl Found<'_> {
         self.text.chars().filter_map(|character| character.to_digit(10)).collect()
     }
 
+    /// Enough of what comes before to hold a label, in lower case.
+    fn just_before(&self) -> String {
+        self.before[self.before.floor_char_boundary(self.before.len().saturating_sub(24))..].to_lowercase()
+    }
+
     /// Whether it is no part of a longer word or number.
     fn is_apart(&self) -> bool {
         let joins = |character: char| character.is_ascii_alphanumeric() || character == '_';
@@ -87,15 +92,14 @@ impl Found<'_> {
 
     /// Whether it is a setting's value or has a unit, as sizes with eleven digits often do.
     fn is_amount(&self) -> bool {
-        let key =
-            self.before.strip_suffix('=').and_then(|before| before.rsplit(['&', '?', ' ', '\n']).next());
-        let names_a_phone =
-            |key: &str| ["phone", "tel", "mobile"].iter().any(|name| key.to_ascii_lowercase().contains(name));
+        let near = self.just_before();
+        let key = near.strip_suffix('=').and_then(|before| before.rsplit(['&', '?', ' ', '\n']).next());
+        let names_a_phone = |key: &str| ["phone", "tel", "mobile"].iter().any(|name| key.contains(name));
         let is_setting = key.is_some_and(|key| key.is_ascii() && !names_a_phone(key));
         is_setting || [" bytes", "字节"].iter().any(|unit| self.after.starts_with(unit))
     }
 
-    /// The same, where a point or a hyphen would join it to more digits too.
+    /// Whether it stands apart, and no point or hyphen joins it to more digits.
     fn is_whole_number(&self) -> bool {
         self.is_apart() && !self.goes_on(&['.', '-'])
     }
@@ -139,8 +143,7 @@ fn is_ipv4(found: &Found) -> bool {
         "chrome/", "edg/", "~", "第", "version", "release", "section", "chapter", "table", "figure", "§",
         "版本",
     ];
-    let near = found.before[found.before.floor_char_boundary(found.before.len().saturating_sub(16))..]
-        .to_lowercase();
+    let near = found.just_before();
     let near = near.trim_end_matches([' ', '\u{a0}', ':', '：', '=', '"', '为', '号']);
     let is_personal = |address: Ipv4Addr| !matches!(address.octets()[0], 0 | 127 | 224..);
     // The heading of a numbered section starts its line, and has small numbers.
@@ -149,7 +152,13 @@ fn is_ipv4(found: &Found) -> bool {
             && found.after.starts_with('.')
             && address.octets()[3] < 30
     };
-    found.text.parse().is_ok_and(|address| is_personal(address) && !is_heading(address))
+    // Versions and object ids have small numbers, as one address in four thousand does.
+    let is_version = |address: Ipv4Addr| matches!(address.octets(), [..10, ..20, ..20, _]);
+    found
+        .text
+        .parse()
+        .is_ok_and(|address| is_personal(address) && !is_heading(address) && !is_version(address))
+        && !found.before.strip_suffix('.').is_some_and(|before| before.ends_with(char::is_uppercase))
         && found.is_apart()
         && !found.goes_on(&['.'])
         && !LABELS.iter().any(|label| near.ends_with(label))
