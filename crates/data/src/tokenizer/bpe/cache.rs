@@ -26,6 +26,7 @@ const LONG_WORDS_BYTES: usize = 8 << 20;
 
 /// Key, ids, key, ids.
 pub type Line = [u128; 4];
+pub type Lines = [Line; LINES];
 
 /// For each length, the bits of a key that hold text, and the bits that hold the length.
 const SHAPES: [(Key, Key); KEY_BYTES + 1] = {
@@ -53,16 +54,15 @@ pub fn line_of(key: Key) -> usize {
 }
 
 /// Packs `ids` for a line, if they fit.
-pub fn pack<T: Id>(ids: &[u32]) -> Option<u128> {
-    let mut packed: Packed = [0; 16];
-    if ids.len() * size_of::<T>() >= packed.len() {
-        return None;
-    }
-    for (slot, &id) in packed.chunks_exact_mut(size_of::<T>()).zip(ids) {
-        slot.copy_from_slice(bytemuck::bytes_of(&T::narrow(id)));
-    }
-    packed[15] = ids.len() as u8;
-    Some(u128::from_le_bytes(packed))
+#[inline(always)]
+pub fn pack<T: Id>(ids: &[T]) -> Option<u128> {
+    let push = |packed: u128, &id: &T| packed << (8 * size_of::<T>()) | u128::from(id.into());
+    (size_of_val(ids) < size_of::<Packed>()).then(|| ids.iter().rfold(0, push) | (ids.len() as u128) << 120)
+}
+
+#[inline(always)]
+pub fn unpack<T: Id>(packed: &u128) -> &[T] {
+    &bytemuck::cast_slice(std::slice::from_ref(packed))[..(packed >> 120) as usize]
 }
 
 /// The table of short words. Pages are mapped, so a short text pays only for those it touches.
@@ -83,7 +83,7 @@ impl ShortWords {
     }
 
     #[inline(always)]
-    pub fn lines(&mut self) -> &mut [Line; LINES] {
+    pub fn lines(&mut self) -> &mut Lines {
         let lines: &mut [Line] = bytemuck::cast_slice_mut(&mut self.memory[self.start..]);
         lines.first_chunk_mut().expect("the mapping has room for every line")
     }

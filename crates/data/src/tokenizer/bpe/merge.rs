@@ -4,7 +4,7 @@ use std::{cmp::Reverse, collections::BinaryHeap, hint::select_unpredictable};
 
 use super::tables::{NO_MERGE, NO_PAIR, Tables, pair_key};
 
-/// The most words that [`merge_together`] takes, and the longest.
+/// The most words that [`Lanes`] takes, and the longest.
 pub const LANES: usize = 16;
 pub const LANE_BYTES: usize = 32;
 
@@ -24,55 +24,54 @@ pub fn merge(tables: &Tables, word: &[u8], symbols: &mut Vec<u32>) {
         while scan.merge_best(tables) {
             scan.look_up(tables);
         }
-        scan.append_to(symbols);
+        symbols.extend(scan.symbols());
     }
 }
 
-/// Merges short words side by side, and calls `visit` with the index and symbols of each.
+/// Short words, merged side by side.
 ///
 /// A merge mostly waits for its look-ups to come from memory. Taking turns, the words wait together.
-#[inline(always)]
-pub fn merge_together<'a>(
-    tables: &Tables,
-    words: impl Iterator<Item = &'a [u8]>,
-    Lanes(lanes, symbols): &mut Lanes,
-    mut visit: impl FnMut(usize, &mut [u32]),
-) {
-    let mut count = 0;
-    for (lane, word) in lanes.iter_mut().zip(words) {
-        lane.start(tables, word);
-        count += 1;
-    }
-    let each = |mut bits: u32| {
-        std::iter::from_fn(move || {
-            let index = (bits != 0).then(|| bits.trailing_zeros() as usize % LANES);
-            bits &= bits.wrapping_sub(1);
-            index
-        })
-    };
-    let mut busy = (1_u32 << count) - 1;
-    while busy != 0 {
-        for index in each(busy) {
-            busy ^= u32::from(!lanes[index].merge_best(tables)) << index;
-        }
-        for index in each(busy) {
-            lanes[index].look_up(tables);
-        }
-    }
-    for (index, lane) in lanes[..count].iter().enumerate() {
-        symbols.clear();
-        lane.append_to(symbols);
-        visit(index, symbols);
-    }
-}
-
-/// The room that [`merge_together`] works in.
-pub struct Lanes([Scan<LANE_BYTES>; LANES], Vec<u32>);
+pub struct Lanes([Scan<LANE_BYTES>; LANES]);
 
 impl Default for Lanes {
     fn default() -> Self {
-        Self([Scan::EMPTY; LANES], Vec::new())
+        Self([Scan::EMPTY; LANES])
     }
+}
+
+impl Lanes {
+    /// Merges `words`, one in each lane.
+    #[inline(always)]
+    pub fn merge<'a>(&mut self, tables: &Tables, words: impl Iterator<Item = &'a [u8]>) {
+        let (Self(lanes), mut busy) = (self, 0);
+        for (lane, word) in lanes.iter_mut().zip(words) {
+            lane.start(tables, word);
+            busy = busy << 1 | 1;
+        }
+        while busy != 0 {
+            for index in set_bits(busy) {
+                busy ^= u64::from(!lanes[index % LANES].merge_best(tables)) << index;
+            }
+            for index in set_bits(busy) {
+                lanes[index % LANES].look_up(tables);
+            }
+        }
+    }
+
+    /// The symbols of the word in a lane.
+    #[inline(always)]
+    pub fn symbols(&self, lane: usize) -> impl Iterator<Item = u32> {
+        self.0[lane].symbols()
+    }
+}
+
+#[inline(always)]
+fn set_bits(mut bits: u64) -> impl Iterator<Item = usize> {
+    (0..bits.count_ones()).map(move |_| {
+        let place = bits.trailing_zeros() as usize;
+        bits &= bits.wrapping_sub(1);
+        place
+    })
 }
 
 /// A word of up to `N` bytes, part merged. Each round is one vector minimum over keys of (rank, place).
@@ -131,12 +130,8 @@ impl<const N: usize> Scan<N> {
     }
 
     #[inline(always)]
-    fn append_to(&self, symbols: &mut Vec<u32>) {
-        let mut starts = self.starts;
-        while starts != 0 {
-            symbols.push(self.tokens[starts.trailing_zeros() as usize % N]);
-            starts &= starts - 1;
-        }
+    fn symbols(&self) -> impl Iterator<Item = u32> {
+        set_bits(self.starts).map(|place| self.tokens[place % N])
     }
 }
 

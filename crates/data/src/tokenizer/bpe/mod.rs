@@ -5,9 +5,10 @@
 //! - Words are found from bit masks of 64 bytes, with no regex.
 //! - A word is also cut between characters that no token spans. Chinese then reaches the cache a few
 //!   characters at a time, where whole clauses would all be misses.
-//! - Words go in runs. One pass makes their keys and prefetches their cache lines, and the last
-//!   copies out their ids, 16 bytes every time, so that no branch depends on how many there are.
-//! - The misses of a run are merged side by side ([`merge`]), so that their look-ups overlap.
+//! - A word's cache line is prefetched some words before its turn. Its ids are copied out as 16 bytes,
+//!   so that no branch depends on how many there are.
+//! - Words go in runs. The misses of a run are merged side by side ([`merge`]), so that their look-ups
+//!   overlap, and their ids are put in afterwards.
 #![allow(unsafe_code)]
 
 mod cache;
@@ -16,10 +17,11 @@ mod tables;
 #[cfg(test)]
 mod tests;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 pub(super) use cache::LongWords;
-use cache::{KEY_BYTES, Key, Line, Packed, ShortWords};
+use cache::{KEY_BYTES, Key, Lines, Packed, ShortWords};
 use merge::{LANE_BYTES, LANES, Lanes};
 use tables::prefetch;
 pub(super) use tables::{MAX_RANKS, Tables};
@@ -33,23 +35,35 @@ unsafe impl bytemuck::Zeroable for tables::Bucket {}
 unsafe impl bytemuck::Pod for tables::Bucket {}
 
 /// A run ends with the first block that takes it to this many words.
-const RUN_WORDS: usize = 384;
-const RUN_CAPACITY: usize = RUN_WORDS + BLOCK_BYTES + 1;
+const RUN_WORDS: usize = 1024;
+const RUN_CAPACITY: usize = RUN_WORDS + BLOCK_BYTES + AHEAD + 1;
+/// How many words before its turn a line is asked for.
+const AHEAD: usize = 32;
 
 /// An encoder with its caches, which writes ids of type `T`.
 pub(super) struct Bpe<T> {
     short: ShortWords,
     misses: Misses<T>,
     starts: [usize; RUN_CAPACITY],
-    keys: [(Key, usize); RUN_CAPACITY],
-    /// The words of the run that are in no line.
-    absent: [usize; RUN_CAPACITY],
+    absent: Vec<Absent>,
 }
 
-/// What is needed for the words that are not first in their cache line.
+/// A word that is in no line.
+struct Absent {
+    key: Key,
+    /// Its bytes in the text.
+    word: Range<usize>,
+    /// Where in the output its ids belong.
+    place: usize,
+    /// Its ids in [`Misses::learnt`].
+    ids: Range<usize>,
+}
+
+/// What is needed for the words that are in no line.
 struct Misses<T> {
     tables: Arc<Tables>,
     long: LongWords<T>,
+    learnt: Vec<T>,
     merged: Vec<u32>,
     lanes: Lanes,
 }
@@ -70,9 +84,9 @@ impl<T: Id> BlockWork for Encoding<'_, T> {
 
 impl<T: Id> Bpe<T> {
     pub fn new(tables: Arc<Tables>) -> Box<Self> {
-        let misses =
-            Misses { tables, long: LongWords::default(), merged: Vec::new(), lanes: Lanes::default() };
-        Box::new(Self { short: ShortWords::new(), misses, starts: [0; _], keys: [(0, 0); _], absent: [0; _] })
+        let (long, learnt, merged, lanes) = Default::default();
+        let misses = Misses { tables, long, learnt, merged, lanes };
+        Box::new(Self { short: ShortWords::new(), misses, starts: [0; _], absent: Vec::new() })
     }
 
     /// Appends the tokens of `text` to `ids`.
@@ -131,43 +145,60 @@ impl<T: Id> Bpe<T> {
     /// Encodes the `words` words between the first `words + 1` starts.
     #[inline(always)]
     fn encode_run(&mut self, text: &[u8], words: usize, ids: &mut Vec<T>) {
-        let (starts, keys, lines) = (&self.starts[..=words], &mut self.keys[..words], self.short.lines());
-        for (slot, word) in keys.iter_mut().zip(starts.windows(2)) {
+        self.copy_cached(text, words, ids);
+        self.misses.learn(text, &mut self.absent, self.short.lines());
+        let (learnt, mut end) = (&self.misses.learnt, ids.len());
+        let mut shift = learnt.len();
+        ids.resize(end + shift, T::default());
+        for Absent { place, ids: range, .. } in self.absent.drain(..).rev() {
+            ids.copy_within(place..end, place + shift);
+            shift -= range.len();
+            ids[place + shift..][..range.len()].copy_from_slice(&learnt[range]);
+            end = place;
+        }
+    }
+
+    /// Appends the ids of the words that are in a line, and lists the others.
+    #[inline(always)]
+    fn copy_cached(&mut self, text: &[u8], words: usize, ids: &mut Vec<T>) {
+        // Empty words follow the last, so that looking ahead needs no test.
+        let end = self.starts[words];
+        self.starts[words + 1..][..AHEAD].fill(end);
+        let (starts, lines) = (&self.starts[..=words + AHEAD], self.short.lines());
+        let ask = |word: &[usize], lines: &Lines| {
             let bytes = match text.get(word[0]..word[0] + KEY_BYTES).and_then(<[u8]>::first_chunk) {
                 Some(bytes) => *bytes,
                 None => padded(&text[word[0]..]),
             };
             let key = cache::key_of(bytes, word[1] - word[0]);
-            *slot = (key, cache::line_of(key));
-            prefetch(&lines[slot.1]);
+            let line = cache::line_of(key);
+            prefetch(&lines[line]);
+            (key, line)
+        };
+        let mut asked = [(0, 0); AHEAD];
+        for (slot, word) in asked.iter_mut().zip(starts.windows(2)).take(words) {
+            *slot = ask(word, lines);
         }
-
-        let mut count = 0;
-        for (index, &(key, line)) in keys.iter().enumerate() {
-            let line = &lines[line % lines.len()];
-            self.absent[count] = index;
-            count += usize::from((line[0] != key) & (line[2] != key));
-        }
-        let absent = self.absent[..count]
-            .iter()
-            .map(|&index| (keys[index].0, &text[starts[index]..starts[index + 1]]));
-        self.misses.learn(absent, lines);
 
         // A token takes at least one byte of text, and the last word's store may reach past its ids.
-        ids.reserve(starts[words] - starts[0] + size_of::<Packed>());
-        let mut length = ids.len();
-        let mut base = ids.as_mut_ptr();
-        for (index, &(key, line)) in keys.iter().enumerate() {
+        ids.reserve(end - starts[0] + size_of::<Packed>());
+        let (mut length, base) = (ids.len(), ids.as_mut_ptr());
+        for (index, later) in starts[AHEAD..].windows(2).enumerate() {
+            let (key, line) = asked[index % AHEAD];
+            asked[index % AHEAD] = ask(later, lines);
             let line = &mut lines[line % lines.len()];
             if line[0] != key {
                 std::hint::cold_path();
-                // SAFETY: the first `length` ids have been written.
-                unsafe { ids.set_len(length) };
-                let cached = self.misses.resolve(line, key, &text[starts[index]..starts[index + 1]], ids);
-                (length, base) = (ids.len(), ids.as_mut_ptr());
-                if !cached {
+                if line[2] != key {
+                    self.absent.push(Absent {
+                        key,
+                        word: starts[index]..starts[index + 1],
+                        place: length,
+                        ids: 0..0,
+                    });
                     continue;
                 }
+                *line = [line[2], line[3], line[0], line[1]];
             }
             let packed: &Packed = bytemuck::cast_ref(&line[1]);
             // SAFETY: `length` has grown by at most the bytes of the words so far, so the reservation
@@ -181,55 +212,47 @@ impl<T: Id> Bpe<T> {
 }
 
 impl<T: Id> Misses<T> {
-    /// Brings `word` to the front of its line and returns true, or appends its ids and returns false.
+    /// Finds or merges the ids of each word, and remembers them.
     #[inline(always)]
-    fn resolve(&mut self, line: &mut Line, key: Key, word: &[u8], ids: &mut Vec<T>) -> bool {
-        if line[2] == key {
-            *line = [line[2], line[3], line[0], line[1]];
-            return true;
+    fn learn(&mut self, text: &[u8], absent: &mut [Absent], lines: &mut Lines) {
+        self.learnt.clear();
+        let (mut group, mut count) = ([0; LANES], 0);
+        for index in 0..absent.len() {
+            let (key, word, start) =
+                (absent[index].key, &text[absent[index].word.clone()], self.learnt.len());
+            // Shorter words have too few bytes to overflow a line, so they are never among the long ones.
+            let may_be_long = word.len() * size_of::<T>() >= size_of::<Packed>();
+            if let [first, packed, ..] = &lines[cache::line_of(key)]
+                && *first == key
+            {
+                self.learnt.extend_from_slice(cache::unpack(packed));
+            } else if may_be_long && let Some(known) = self.long.get(word) {
+                self.learnt.extend_from_slice(known);
+            } else if word.len() <= LANE_BYTES && self.tables.merges_plainly(word) {
+                group[count] = index;
+                count += 1;
+            } else {
+                self.merge(word);
+                self.learnt.extend(self.merged.iter().map(|&id| T::narrow(id)));
+                remember(lines, &mut self.long, key, word, &self.learnt[start..]);
+            }
+            absent[index].ids = start..self.learnt.len();
+            if count == LANES || index + 1 == absent.len() {
+                self.merge_group(text, absent, &group[..std::mem::take(&mut count)], lines);
+            }
         }
-        if let Some(known) = self.long.get(word) {
-            ids.extend_from_slice(known);
-            return false;
-        }
-        self.merge(word);
-        ids.extend(self.merged.iter().map(|&id| T::narrow(id)));
-        remember(line, &mut self.long, key, word, &self.merged);
-        false
     }
 
-    /// Merges into the caches those of `words` that are short and ordinary.
+    /// Merges the words at these indices of `absent` side by side.
     #[inline(always)]
-    fn learn<'a>(&mut self, mut words: impl Iterator<Item = (Key, &'a [u8])>, lines: &mut [Line]) {
-        let Self { tables, long, lanes, .. } = self;
-        let mut group: [(Key, &[u8]); LANES] = [(0, &[]); LANES];
-        loop {
-            let mut count = 0;
-            while count < LANES
-                && let Some((key, word)) = words.next()
-            {
-                // Shorter words have too few bytes to overflow a line, so they are never among the long ones.
-                let is_known =
-                    || word.len() * size_of::<T>() >= size_of::<Packed>() && long.get(word).is_some();
-                let line = &lines[cache::line_of(key)];
-                if word.len() <= LANE_BYTES && line[0] != key && !is_known() && tables.merges_plainly(word) {
-                    group[count] = (key, word);
-                    count += 1;
-                }
-            }
-            merge::merge_together(
-                tables,
-                group[..count].iter().map(|&(_, word)| word),
-                lanes,
-                |index, symbols| {
-                    symbols.iter_mut().for_each(|symbol| *symbol = tables.id(*symbol));
-                    let (key, word) = group[index];
-                    remember(&mut lines[cache::line_of(key)], long, key, word, symbols);
-                },
-            );
-            if count < LANES {
-                return;
-            }
+    fn merge_group(&mut self, text: &[u8], absent: &mut [Absent], group: &[usize], lines: &mut Lines) {
+        let Self { tables, long, learnt, lanes, .. } = self;
+        lanes.merge(tables, group.iter().map(|&index| &text[absent[index].word.clone()]));
+        for (lane, &index) in group.iter().enumerate() {
+            let (Absent { key, word, ids, .. }, start) = (&mut absent[index], learnt.len());
+            learnt.extend(lanes.symbols(lane).map(|symbol| T::narrow(tables.id(symbol))));
+            remember(lines, long, *key, &text[word.clone()], &learnt[start..]);
+            *ids = start..learnt.len();
         }
     }
 
@@ -252,10 +275,11 @@ impl<T: Id> Misses<T> {
 }
 
 #[inline(always)]
-fn remember<T: Id>(line: &mut Line, long: &mut LongWords<T>, key: Key, word: &[u8], ids: &[u32]) {
-    match cache::pack::<T>(ids).filter(|_| word.len() < KEY_BYTES) {
+fn remember<T: Id>(lines: &mut Lines, long: &mut LongWords<T>, key: Key, word: &[u8], ids: &[T]) {
+    let line = &mut lines[cache::line_of(key)];
+    match cache::pack(ids).filter(|_| word.len() < KEY_BYTES) {
         Some(packed) => *line = [key, packed, line[0], line[1]],
-        None => long.insert(word, ids.iter().map(|&id| T::narrow(id))),
+        None => long.insert(word, ids.iter().copied()),
     }
 }
 

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use super::merge::{LANE_BYTES, LANES, Lanes, merge, merge_together};
+use super::merge::{LANE_BYTES, LANES, Lanes, merge};
 
 /// An entry of the pair table is the left, the right and the merged symbol, in this many bits each.
 const SYMBOL_BITS: u32 = 21;
@@ -88,22 +88,19 @@ impl Tables {
             }
         }
         // Tokens of one length do not depend on each other.
-        let (mut lanes, mut halves) = (Lanes::default(), [None; LANES]);
+        let (mut lanes, mut symbols) = (Lanes::default(), Vec::new());
         for group in
             longer.chunk_by(|one, next| one.1.len() == next.1.len()).flat_map(|same| same.chunks(LANES))
         {
-            let mut note =
-                |index: usize, symbols: &mut [u32]| halves[index] = <[u32; 2]>::try_from(symbols).ok();
-            if group[0].1.len() <= LANE_BYTES {
-                merge_together(&tables, group.iter().map(|&(_, token)| token), &mut lanes, note);
-            } else {
-                for (index, (_, token)) in group.iter().enumerate() {
-                    let mut symbols = Vec::new();
-                    merge(&tables, token, &mut symbols);
-                    note(index, &mut symbols);
+            let is_short = group[0].1.len() <= LANE_BYTES;
+            lanes.merge(&tables, group.iter().map(|&(_, token)| token).filter(|_| is_short));
+            for (lane, &(id, token)) in group.iter().enumerate() {
+                symbols.clear();
+                match is_short {
+                    true => symbols.extend(lanes.symbols(lane)),
+                    false => merge(&tables, token, &mut symbols),
                 }
-            }
-            for (&(id, token), halves) in group.iter().zip(halves) {
+                let halves = <[u32; 2]>::try_from(&symbols[..]).ok();
                 let rank = halves.and_then(|[left, right]| rank_of(id, tables.id(left), tables.id(right)));
                 match halves.zip(rank) {
                     Some(([left, right], rank)) => tables.add(token, id, pair_key(left, right), 256 + rank),
