@@ -35,6 +35,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  tokenloom diff rust.safetensors python.safetensors --atol 1e-6")]
     Diff(diff::Args),
     /// Say which libtorch is used, whether CUDA is linked and a GPU found, and what to do if not
+    #[command(after_help = "Example:\n  tokenloom doctor --json")]
     Doctor {
         /// Print one JSON object
         #[arg(long)]
@@ -56,8 +57,10 @@ pub enum Command {
     #[command(after_help = "Example:\n  tokenloom prepare 'pages/*.jsonl.zst' --out pages.store")]
     Prepare(prepare::Args),
     /// Show a store's counts, a histogram of its documents' lengths, and one document
+    #[command(after_help = "Example:\n  tokenloom inspect pages.store")]
     Inspect(inspect::Args),
     /// Check every byte of a store against its hashes
+    #[command(after_help = "Example:\n  tokenloom verify pages.store")]
     Verify(verify::Args),
     /// Write a store as Megatron, llm.c or nanoGPT files
     #[command(
@@ -74,6 +77,12 @@ pub enum Command {
         after_help = "Example:\n  tokenloom curate pages/ --out clean --stages normalize,quality,fuzzy-dedup,pii"
     )]
     Curate(curate::Args),
+    /// Print the script that completes commands and flags in a shell
+    #[command(after_help = "Example:\n  source <(tokenloom completions bash)")]
+    Completions {
+        /// The shell to write it for
+        shell: clap_complete::Shell,
+    },
 }
 
 #[derive(Args)]

@@ -122,5 +122,6 @@ fn run(command: Command, torch: &dyn Fn(TorchCommand) -> Outcome) -> Outcome {
         Command::Import(args) => commands::convert::import(&args),
         Command::Tokenizer(args) => commands::tokenizer::run(&args),
         Command::Curate(args) => commands::curate::run(&args),
+        Command::Completions { shell } => commands::completions::run(shell),
     }
 }

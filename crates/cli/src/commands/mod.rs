@@ -1,6 +1,7 @@
 //! The commands that need no libtorch.
 
 pub mod batches;
+pub mod completions;
 pub mod convert;
 pub mod curate;
 pub mod decode;
