@@ -18,6 +18,7 @@ from pathlib import Path
 import pyarrow
 
 from benches import chat, curate, scale, speed, tokenizers, train, vocabulary, wheel
+from benches.chart import chart
 from benches.measure import BenchError
 from benches.report import Figure, table
 from benches.workbench import Workbench
@@ -33,11 +34,14 @@ JOBS: dict[str, Callable[[Workbench], Iterator[Figure]]] = {
     **chat.JOBS,
     **curate.JOBS,
     **wheel.JOBS,
+    "cores": scale.cores,
+    "hello": scale.hello,
     "stream": scale.stream,
     "memory": scale.memory,
     "start": scale.start,
+    "soak": scale.soak,
 }
-PEERS = ("torch", "tiktoken", "numpy", "gigatoken", "sentencepiece", "trl")
+PEERS = ("torch", "tiktoken", "numpy", "gigatoken", "gigabpe", "transformers", "sentencepiece", "trl")
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -49,18 +53,18 @@ def parse_arguments() -> argparse.Namespace:
     add("--scale", metavar="F", type=float, default=1.0, help="shrinks made-up inputs and loops, for a quick trial")
     add("--scratch", metavar="DIR", type=Path, default="/dev/shm", help="a tmpfs with 4 GB free; default: %(default)s")
     add("--json", metavar="FILE", type=Path, help="also write the figures and every round's measurements")
+    add("--chart", metavar="FILE", type=Path, help="also draw the speed-ups, as SVG")
     add("--tokenloom", type=Path, required=True, help=argparse.SUPPRESS)
     add("--tensors", type=Path, required=True, help=argparse.SUPPRESS)
     add("--train-gpt", type=Path, required=True, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     arguments.only = arguments.only.split(",")
+    folders = [arguments.scratch, *(file.parent for file in (arguments.json, arguments.chart) if file)]
     problems = [
         *(f"there is no job `{job}`; the jobs are {', '.join(JOBS)}" for job in arguments.only if job not in JOBS),
         *(f"{corpus} is not a file" for corpus in arguments.corpora if not corpus.is_file()),
-        *(f"{folder} is not a folder" for folder in [arguments.scratch] if not folder.is_dir()),
+        *(f"{folder} is not a folder" for folder in folders if not folder.is_dir()),
     ]
-    if arguments.json and not arguments.json.parent.is_dir():
-        problems.append(f"{arguments.json.parent} is not a folder")
     if arguments.rounds < 1 or arguments.scale <= 0:
         problems.append("--rounds and --scale must be above 0")
     if len({plain_name(corpus) for corpus in arguments.corpora}) < len(arguments.corpora):
@@ -118,6 +122,8 @@ def main() -> int:
         about = {"machine": machine(), "versions": versions, "rounds": arguments.rounds, "scale": arguments.scale}
         results = {"figures": [figure.as_json() for figure in figures], "failures": failures}
         arguments.json.write_text(json.dumps(about | results, indent=1, ensure_ascii=False) + "\n")
+    if arguments.chart:
+        arguments.chart.write_text(chart(figures))
     return 1 if failures else 0
 
 

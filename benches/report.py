@@ -15,14 +15,15 @@ class Figure:
     value: float
     unit: str
     relation: Literal["≥", "≤", "<", "="]
-    target: float
+    #: None for a figure that is only reported.
+    target: float | None
     #: The measurements that the value comes from, in words.
     detail: str
     series: list[Series]
 
     @property
     def met(self) -> bool:
-        return bool(_RELATIONS[self.relation](self.value, self.target))
+        return self.target is None or bool(_RELATIONS[self.relation](self.value, self.target))
 
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"met": self.met}
@@ -48,9 +49,10 @@ def table(figures: list[Figure], rounds: int) -> str:
     for figure in figures:
         fewer = [f"{s.name} ran {len(s.samples)} of {rounds} rounds" for s in figure.series if len(s.samples) < rounds]
         measured = f"{number(figure.value)}{figure.unit}"
-        target = f"{figure.relation} {number(figure.target)}{figure.unit}"
+        target = "" if figure.target is None else f"{figure.relation} {number(figure.target)}{figure.unit}"
+        met = target and ("yes" if figure.met else "NO")
         detail = "; ".join(filter(None, [figure.detail, *fewer]))
-        rows.append([figure.name, measured, target, "yes" if figure.met else "NO", detail])
+        rows.append([figure.name, measured, target, met, detail])
     widths = [max(len(row[column]) for row in rows) for column in range(4)] + [4]
     rows.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)

@@ -1,6 +1,8 @@
-"""The jobs that show time and memory staying in bounds as the data grows. They drive the command line."""
+"""The jobs that show time and memory staying in bounds as the data, the cores and the run grow."""
 
+import os
 import shutil
+import time
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -40,6 +42,51 @@ def memory(bench: Workbench) -> Iterator[Figure]:
             yield Figure(f"{name}, time for 10x the input", growth, "x", "≤", PROPORTIONAL, times, both)
         for path in sources.values():
             path.unlink()
+
+
+def cores(bench: Workbench) -> Iterator[Figure]:
+    """`prepare` on one core and on two, beside the least that its reading and writing can take."""
+    corpus, out = bench.corpora[0], bench.scratch / "out"
+
+    def prepare(count: int) -> Sample:
+        chosen = ",".join(map(str, sorted(os.sched_getaffinity(0))[:count]))
+        sample = run(["taskset", "--cpu-list", chosen, bench.tokenloom, "prepare", corpus, "--out", out])
+        shutil.rmtree(out)
+        return sample
+
+    def floor() -> Sample:
+        block, start = memoryview(bytearray(256 << 10)), time.perf_counter()
+        with corpus.open("rb", buffering=0) as source, out.open("wb", buffering=0) as sink:
+            while count := source.readinto(block):
+                sink.write(block[: count // 2])
+        seconds = time.perf_counter() - start
+        out.unlink()
+        return {"seconds": seconds}
+
+    contenders = {"one core": partial(prepare, 1), "two cores": partial(prepare, 2), "floor": floor}
+    one, two, least = race(contenders, bench.rounds)
+    size_mb = corpus.stat().st_size / 1e6
+    rates = ", ".join(f"{number(size_mb / series['seconds'])} MB/s on {series.name}" for series in (one, two))
+    gain = one["seconds"] / two["seconds"]
+    yield Figure(f"prepare {corpus.name}, two cores against one", gain, "x", "≥", None, rates, [one, two])
+    detail = "one thread reads it and writes half as much"
+    yield Figure(f"I/O floor for {corpus.name}", 1000 * least["seconds"], " ms", "≤", None, detail, [least])
+
+
+def hello(bench: Workbench) -> Iterator[Figure]:
+    (ours,) = race({"tokenloom": partial(run, [bench.tokenloom, "encode", "--text", "hi"])}, bench.rounds)
+    yield Figure("encode --text hi, start to exit", 1000 * ours["seconds"], " ms", "≤", 20, "", [ours])
+
+
+def soak(bench: Workbench) -> Iterator[Figure]:
+    """What a long run of batches, with early drops and restarts, holds at its end that it did not at a tenth."""
+    batches = bench.scaled(10**6)
+    (ours,) = race({"tokenloom": bench.ours("soak", bench.store(bench.corpora[0]), batches)}, 1)
+    name = f"{batches:,} batches in {ours['restarts']:,.0f} restarts, growth in"
+    for what, unit, allowed in [("memory", " MB", 2), ("threads", "", 0), ("files", "", 0), ("mappings", "", 8)]:
+        early, late = (ours.samples[0][when][what] for when in ("early", "late"))
+        detail = f"{number(early)}{unit} at a tenth, {number(late)}{unit} at the end"
+        yield Figure(f"{name} {what}", late - early, unit, "≤", allowed, detail, [])
 
 
 def stream(bench: Workbench) -> Iterator[Figure]:

@@ -15,7 +15,7 @@ def epoch(bench: Workbench) -> Iterator[Figure]:
     ours, peer = race(contenders, bench.rounds)
     require_agreement(ours, peer)
     loading = f"loading, left out: {duration(ours['load_seconds'])} and {duration(peer['load_seconds'])}"
-    yield speedup(f"epoch of {corpus.name}", 40, ours, peer, note=loading)
+    yield speedup(f"epoch of {corpus.name}", 80, ours, peer, note=loading)
     detail = (
         f"tokenloom {number(ours['memory_mb'])} MB, {peer.name} {number(peer['memory_mb'])} MB; "
         f"loading, left out: {number(ours['loaded_mb'])} MB and {number(peer['loaded_mb'])} MB"
@@ -34,8 +34,8 @@ def serve(bench: Workbench) -> Iterator[Figure]:
     } | {f"{workers} workers": bench.peer("serve", store, batches, workers) for workers in (0, cores)}
     ours, cut, best_fit, gather, *loaders = race(contenders, bench.rounds)
     require_agreement(ours, gather, *loaders)
-    yield speedup("serve, against DataLoader's best", 8, ours, *loaders, note=f"{batches:,} batches of 32 x 1024")
-    yield speedup("serve, against a numpy gather", 1, ours, gather)
+    yield speedup("serve, against DataLoader's best", 12, ours, *loaders, note=f"{batches:,} batches of 32 x 1024")
+    yield speedup("serve, against a numpy gather", 2, ours, gather)
     for packed in (cut, best_fit):
         require_agreement(packed)
         detail = f"packed {duration(packed['seconds'])}, blocks {duration(ours['seconds'])}"

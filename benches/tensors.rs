@@ -24,6 +24,7 @@ fn main() -> Result<()> {
         ["serve", store, batches, layout] => serve(Store::open(store)?, batches.parse()?, layout)?,
         ["embedding", store, calls] => embedding(Store::open(store)?, calls.parse()?)?,
         ["pack", store] => pack(Store::open(store)?)?,
+        ["soak", store, batches] => soak(store, batches.parse()?)?,
         [] | ["--bench"] => json!("run the benchmarks with `./x bench CORPUS`"),
         _ => return Err(format!("there is no job {arguments:?}").into()),
     };
@@ -98,6 +99,36 @@ fn pack(store: Store) -> Result<Value> {
     report["output"] = checksum(&Tensor::from_slice(&counts))?.into();
     report["lost"] = (stored - placed).into();
     report["padding"] = (1.0 - placed as f64 / slots as f64).into();
+    Ok(report)
+}
+
+/// Opens the store, builds a loader, resumes it and drops it early, until that many batches have come.
+fn soak(store: &str, batches: usize) -> Result<Value> {
+    let layouts = [Layout::blocks(256), Layout::padded(256), Layout::packed(256).packing(Packing::BestFit)];
+    let (mut rng, mut states) = (fastrand::Rng::with_seed(SEED), [None, None, None]);
+    let (mut taken, mut restarts) = (0, 0);
+    let mut go_on_to = |end: usize| -> Result<Value> {
+        while taken < end {
+            let which = rng.usize(..layouts.len());
+            let builder = Loader::builder(layouts[which]).batch_size(rng.u64(1..9)).workers(rng.usize(..4));
+            let loader = builder.build(Store::open(store)?)?.tensors();
+            let state = states[which].get_or_insert_with(|| loader.initial_state());
+            for batch in loader.resume_until(state, u64::MAX)?.take(rng.usize(..1000)) {
+                (*state, taken) = (batch?.state().clone(), taken + 1);
+            }
+            restarts += 1;
+        }
+        let entries = |folder| std::fs::read_dir(folder).map(Iterator::count);
+        Ok(json!({
+            "memory": status_mb("RssAnon:")?,
+            "threads": entries("/proc/self/task")?,
+            "files": entries("/proc/self/fd")?,
+            "mappings": std::fs::read_to_string("/proc/self/maps")?.lines().count(),
+        }))
+    };
+    let (held, mut report) = timed(|| Ok([go_on_to(batches / 10)?, go_on_to(batches)?]))?;
+    [report["early"], report["late"]] = held;
+    report["restarts"] = restarts.into();
     Ok(report)
 }
 
