@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from tools import bundle, packages, skips, toolchain, wheel
+from tools import bundle, fuzz, newest, packages, skips, toolchain, wheel
 from tools.environment import set_up
 from tools.shell import CARGO_FLAGS, RELEASE, ROOT, SetupError, run, say
 
@@ -73,7 +73,7 @@ def lint(arguments: list[str]) -> int:
     _refuse(arguments)
     set_up("test")
     run("cargo", "fmt", "--all", "--check")
-    run("cargo", "clippy", "--workspace", "--all-targets", "--features=doc-only", "--", "-Dwarnings")
+    run("cargo", "clippy", "--workspace", "--all-targets", "--features=doc-only,programs", "--", "-Dwarnings")
     run("cargo", "clippy", "--workspace", "--no-default-features", "--", "-Dwarnings")
     run(packages.python(), "-m", "ruff", "check")
     run(packages.python(), "-m", "ruff", "format", "--check")
@@ -90,6 +90,21 @@ def bench(arguments: list[str]) -> int:
     programs += ["--train-gpt", str(toolchain.build_example("train_gpt"))]
     os.environ["PYTHONPATH"] += f"{os.pathsep}{ROOT}"
     return subprocess.call([packages.python(), "-P", "-m", "benches", *programs, *arguments])
+
+
+def run_fuzzer(arguments: list[str]) -> int:
+    """[SECONDS] [TARGET...]  fuzz our own parsers, each for ten minutes or that long"""
+    toolchain.check()
+    seconds = int(arguments.pop(0)) if arguments and arguments[0].isdecimal() else 600
+    fuzz.run_targets(arguments, seconds)
+    return 0
+
+
+def check_newest(arguments: list[str]) -> int:
+    """build on the newest supported tch and PyTorch, in target/newest, and run parity there"""
+    _refuse(arguments)
+    newest.check()
+    return 0
 
 
 def gpu_bundle(arguments: list[str]) -> int:
@@ -117,6 +132,8 @@ COMMANDS: dict[str, Callable[[list[str]], int]] = {
     "test-python": test_python,
     "lint": lint,
     "bench": bench,
+    "fuzz": run_fuzzer,
+    "newest": check_newest,
     "gpu-bundle": gpu_bundle,
     "setup": setup,
 }
@@ -131,7 +148,7 @@ def _usage() -> str:
     lines = ["usage: ./x COMMAND, where each command first sets up what it needs", ""]
     for name, command in COMMANDS.items():
         takes, _, does = (command.__doc__ or "").rpartition("  ")
-        lines.append(f"  {f'{name} {takes}':<22}{does}")
+        lines.append(f"  {f'{name} {takes}':<28}{does}")
     return "\n".join(lines)
 
 

@@ -24,7 +24,7 @@ def set_up(*groups: str) -> None:
 
     values = {"LIBTORCH": str(folder)}
     if packages.python().exists():
-        values |= {"TOKENLOOM_PYTHON": str(packages.python()), "TIKTOKEN_CACHE_DIR": str(_tiktoken_cache())}
+        values |= {"TOKENLOOM_PYTHON": str(packages.python()), "TIKTOKEN_CACHE_DIR": str(tiktoken_cache())}
     else:
         say("`tokenloom parity` and `cargo test` also need Python's PyTorch, which `./x setup` installs")
     cargo_config.write(CARGO_CONFIG, values)
@@ -46,7 +46,7 @@ def _chosen_libtorch() -> Path | None:
     return Path(last) if last and libtorch.version(Path(last)) == wanted else None
 
 
-def _tiktoken_cache() -> Path:
+def tiktoken_cache() -> Path:
     """Lets Python's tiktoken load `r50k_base`, which is GPT-2, offline. It still checks the published hash."""
     file = cache() / "tiktoken" / hashlib.sha1(_R50K_ADDRESS).hexdigest()
     if not file.exists():

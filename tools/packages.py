@@ -11,7 +11,7 @@ from tools import libtorch
 from tools.shell import SetupError, cache, output, run, say
 
 REQUIREMENTS = Path(__file__).parent / "requirements"
-SIZES = {"run": "about 100 MB", "wheel": "about 30 MB", "test": "about 600 MB", "bench": "about 700 MB"}
+SIZES_MB = {"run": 100, "newest": 100, "wheel": 30, "test": 600, "bench": 700}
 TORCH_SIZE = "a download of about 3 GB and 5 GB on disk on Linux, where it brings CUDA's libraries"
 
 _LIST_INSTALLED = """
@@ -23,8 +23,8 @@ for name in sys.argv[1:]:
 _FIND_TORCH = "import importlib.util as u; s = u.find_spec('torch'); print(s and s.origin or '')"
 
 
-def python() -> Path:
-    return cache() / "venv/bin/python"
+def python(venv: str = "venv") -> Path:
+    return cache() / venv / "bin/python"
 
 
 def pins(group: str) -> dict[str, str]:
@@ -43,19 +43,19 @@ def torch_folder(interpreter: Path) -> Path | None:
     return Path(origin).parent if origin else None
 
 
-def install(*groups: str) -> None:
+def install(*groups: str, venv: str = "venv") -> None:
     """Makes the environment hold `groups`. With nothing missing, it uses no network."""
     cache().mkdir(parents=True, exist_ok=True)
     with (cache() / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (python().exists() and python().with_name("pip").exists()):
-            _create()
+        if not (python(venv).exists() and python(venv).with_name("pip").exists()):
+            _create(venv)
         for group in groups:
-            _install(group)
+            _install(group, venv)
 
 
-def _create() -> None:
-    folder = cache() / "venv"
+def _create(venv: str) -> None:
+    folder = cache() / venv
     if not (importlib.util.find_spec("venv") and importlib.util.find_spec("ensurepip")):
         raise SetupError(
             f"{sys.executable} cannot make a virtual environment: its venv or ensurepip module is missing. "
@@ -65,20 +65,20 @@ def _create() -> None:
     found = torch_folder(Path(sys.executable))
     if found and libtorch.version(found) == torch_version():
         say(f"reusing PyTorch {torch_version()} from {found}")
-        site = output(python(), "-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip()
+        site = output(python(venv), "-c", "import sysconfig; print(sysconfig.get_path('purelib'))").strip()
         (Path(site) / "reused-pytorch.pth").write_text(f"{found.parent}\n")
 
 
-def _install(group: str) -> None:
+def _install(group: str, venv: str) -> None:
     wanted = pins(group)
-    installed = dict(line.split() for line in output(python(), "-c", _LIST_INSTALLED, *wanted).splitlines())
+    installed = dict(line.split() for line in output(python(venv), "-c", _LIST_INSTALLED, *wanted).splitlines())
     missing = [name for name, version in wanted.items() if installed.get(name) != version]
     if not missing:
         return
-    size = TORCH_SIZE if "torch" in missing else f"at most {SIZES[group]} on disk"
-    say(f"installing {', '.join(f'{name} {wanted[name]}' for name in missing)} in {cache() / 'venv'}: {size}")
+    size = TORCH_SIZE if "torch" in missing else f"at most about {SIZES_MB[group]} MB on disk"
+    say(f"installing {', '.join(f'{name} {wanted[name]}' for name in missing)} in {cache() / venv}: {size}")
     try:
-        run(python(), "-m", "pip", "install", "--disable-pip-version-check", "-r", REQUIREMENTS / f"{group}.txt")
+        run(python(venv), "-m", "pip", "install", "--disable-pip-version-check", "-r", REQUIREMENTS / f"{group}.txt")
     except subprocess.CalledProcessError:
         free_gb = shutil.disk_usage(cache()).free / 1e9
         raise SetupError(

@@ -7,7 +7,7 @@
 const STRIDE: usize = 32;
 
 /// The string under the key `field`, if `record` is a valid object that plainly has one.
-pub(super) fn top_level_string<'a>(record: &str, field: &str, scratch: &'a mut Vec<u8>) -> Option<&'a str> {
+pub fn top_level_string<'a>(record: &str, field: &str, scratch: &'a mut Vec<u8>) -> Option<&'a str> {
     let mut rest = after(record.as_bytes(), b'{')?;
     // Unescaping never lengthens a string, and a copy may run one stride past its end.
     if scratch.len() < record.len() + STRIDE {

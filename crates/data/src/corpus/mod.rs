@@ -27,6 +27,7 @@ use std::sync::Arc;
 pub use chunk::{Chunk, ReadReport, Visitor};
 pub use format::InputFormat;
 pub use input::Input;
+pub use json_text::top_level_string;
 pub use options::{Documents, OnError, ReadOptions};
 pub use portions::Peeked;
 pub(crate) use reader::LastCut;

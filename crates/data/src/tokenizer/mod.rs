@@ -27,7 +27,7 @@ pub(crate) use encoder::{Encoder, Id};
 pub(crate) use load::Files;
 pub use load::TokenizerBuilder;
 use model::{Core, Model};
-pub use split::Pattern;
+pub use split::{Pattern, SplitterTwin};
 use xxhash_rust::xxh3::Xxh3;
 
 use crate::Result;

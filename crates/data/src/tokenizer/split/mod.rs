@@ -11,6 +11,7 @@ mod gpt2;
 mod scan;
 #[cfg(test)]
 pub(super) mod tests;
+mod twin;
 
 #[cfg(target_arch = "x86_64")]
 pub(super) use block::Avx2;
@@ -20,6 +21,7 @@ use cl100k::Cl100kSplitter;
 use class::{KIND, LETTER, NUMBER, SPACE, UPPER};
 use gpt2::Gpt2Splitter;
 use serde_json::{Value, json};
+pub use twin::SplitterTwin;
 
 crate::choice::choice! {
     /// A known rule for splitting text into words, which tokens then never cross.

@@ -1,9 +1,8 @@
 //! Holds the splitters to their plain twins, the patterns as regexes.
 
-use fancy_regex::Regex;
 use fastrand::Rng;
 
-use super::{Classifier, EachWord, Pattern, Portable, TIKTOKEN_SPELLINGS};
+use super::{Classifier, Pattern, Portable, SplitterTwin, TIKTOKEN_SPELLINGS};
 
 /// Something of every class, case and UTF-8 length, and every part of a contraction.
 #[rustfmt::skip]
@@ -38,31 +37,14 @@ fn patterns() -> impl Iterator<Item = Pattern> {
     Pattern::NAMES.iter().map(|name| name.parse().unwrap())
 }
 
-fn words(pattern: Pattern, text: &str) -> Vec<&str> {
-    let mut words = Vec::new();
-    pattern.split_with(Portable, text, EachWord { text, visit: |word| words.push(word) });
-    words
-}
-
-fn regex_words<'a>(pattern: Pattern, regex: &Regex, text: &'a str) -> Vec<&'a str> {
-    let stands_alone = |character: char| pattern == Pattern::Smollm2 && character.is_numeric();
-    let pieces = text.split_inclusive(stands_alone).flat_map(|piece| {
-        let (before, digit) = piece.split_at(piece.trim_end_matches(stands_alone).len());
-        [before, digit]
-    });
-    pieces.flat_map(|piece| regex.find_iter(piece).map(|word| word.unwrap().as_str())).collect()
-}
-
 #[test]
-fn words_are_those_of_the_regex() {
+fn words_are_those_of_the_regex_wherever_text_is_cut() {
     let spellings = patterns().map(|pattern| (pattern, pattern.regex()));
     for (pattern, regex) in
         spellings.chain(TIKTOKEN_SPELLINGS.map(|(pattern, regex)| (pattern, regex.into())))
     {
-        let regex = Regex::new(&regex).unwrap();
-        let check = |text: &str| {
-            assert_eq!(words(pattern, text), regex_words(pattern, &regex, text), "{pattern}: {text:?}");
-        };
+        let twin = SplitterTwin::spelled(pattern, &regex);
+        let check = |text: &str| twin.assert_agrees(text);
         let mut rng = Rng::with_seed(1);
         (0..3000).for_each(|_| check(&tricky_text(&mut rng)));
         // Every two fragments meet at every place around the end of a block.
@@ -70,24 +52,6 @@ fn words_are_those_of_the_regex() {
             FRAGMENTS.iter().flat_map(|first| FRAGMENTS.iter().map(move |second| (first, second)))
         {
             (57..=64).for_each(|lead| check(&format!("x {}{first}{second}x", "x".repeat(lead - 2))));
-        }
-    }
-}
-
-#[test]
-fn cutting_at_every_allowed_place_changes_no_word() {
-    let mut rng = Rng::with_seed(5);
-    for pattern in patterns() {
-        for _ in 0..1000 {
-            let text = tricky_text(&mut rng);
-            let (mut pieces, mut from) = (Vec::new(), 0);
-            for (before, (at, after)) in text.chars().zip(text.char_indices().skip(1)) {
-                if pattern.always_splits(before, after) {
-                    pieces.extend(words(pattern, &text[std::mem::replace(&mut from, at)..at]));
-                }
-            }
-            pieces.extend(words(pattern, &text[from..]));
-            assert_eq!(pieces, words(pattern, &text), "{pattern}: {text:?}");
         }
     }
 }
