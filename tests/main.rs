@@ -3,6 +3,8 @@
 mod chat;
 mod cli;
 mod curate;
+#[cfg(feature = "torch")]
+mod manual;
 mod stores;
 mod support;
 mod tokenizers;

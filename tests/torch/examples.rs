@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
-use std::sync::LazyLock;
 
 use serde_json::Value;
 use tokenloom::{Tokenizer, create_dataloader};
@@ -14,9 +13,7 @@ fn example(name: &str, text: Option<PathBuf>) -> Finished {
 }
 
 fn example_with(name: &str, args: impl IntoIterator<Item = PathBuf>) -> Finished {
-    // Selecting one test binary makes cargo skip the examples, which would leave stale ones to be run.
-    static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| super::cargo_build(["--examples"]));
-    program(PROGRAMS.join("examples").join(name), args).finish()
+    program(super::examples_folder().join(name), args).finish()
 }
 
 /// What an example prints for the tutorial's text, and the values that PyTorch gave for it.

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use tokenloom::Libtorch;
 
-use crate::support::{Finish, Finished, ROOT, Scratch, assert_mentions, program};
+use crate::support::{Finish, Finished, Scratch, assert_mentions, program};
 
 const TOKENLOOM_TORCH: &str = env!("CARGO_BIN_EXE_tokenloom-torch");
 
@@ -82,34 +82,14 @@ fn another_libtorch_at_build_is_an_error_with_both_versions() {
     );
 }
 
-/// The manual's recipe, built with our lock file, profiles and target folder, so that cargo reuses torch-sys.
 #[test]
 fn a_dependent_crate_keeps_cuda_and_starts_with_no_variable_set() {
-    let ours = std::fs::read_to_string(Path::new(ROOT).join("Cargo.toml")).unwrap();
-    let profiles: Vec<_> = ours.split("\n[").filter(|table| table.starts_with("profile.")).collect();
-    let scratch = Scratch::new();
-    let manifest = scratch.write(
-        "Cargo.toml",
-        format!(
-            "[package]\nname = 'dependent'\nedition = '2024'\n[workspace]\n\
-             [dependencies]\ntokenloom = {{ path = '{ROOT}' }}\n[{}",
-            profiles.join("\n[")
-        ),
-    );
-    scratch.write("Cargo.lock", std::fs::read(Path::new(ROOT).join("Cargo.lock")).unwrap());
-    let build_script =
-        r#"println!("cargo::rustc-link-arg={}", std::env::var("DEP_TOKENLOOM_RPATH").unwrap());"#;
-    assert_mentions(include_str!("../../docs/pytorch.md"), &[build_script]);
-    scratch.write("build.rs", format!("fn main() {{ {build_script} }}"));
     // It names nothing of ours but the re-export.
-    scratch.write(
-        "src/main.rs",
+    let dependent = super::dependent_crate(
+        "dependent",
         r#"use tokenloom::tch::{Device, Kind, Tensor};
            fn main() { println!("{:?}", Tensor::f_zeros([1], (Kind::Float, Device::Cuda(0))).map(drop)) }"#,
     );
-
-    let built = super::cargo_build(["--manifest-path", &manifest]);
-    let dependent: PathBuf = built.join("dependent");
     assert_eq!(dynamic_section(&dependent).contains("[libtorch_cuda.so]"), libtorch_has_cuda());
     let answer = Command::new(&dependent).env_clear().finish().exits(0).stdout;
     let reached_cuda = ["Ok(())", "NVIDIA driver", "No CUDA GPUs"].iter().any(|sign| answer.contains(sign));

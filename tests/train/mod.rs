@@ -6,9 +6,8 @@ mod gpt;
 mod layers;
 mod porting;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
-use std::sync::LazyLock;
 
 use serde_json::Value;
 
@@ -16,8 +15,7 @@ use crate::support::{Finish, ROOT, program, python_path, tokenloom};
 
 /// One of the examples. One thread is enough for it, while other tests run.
 fn example(name: &str, args: &[&str]) -> Command {
-    static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| crate::torch::cargo_build(["--examples"]));
-    let mut command = program(PROGRAMS.join("examples").join(name), args);
+    let mut command = program(crate::torch::examples_folder().join(name), args);
     command.env("OMP_NUM_THREADS", "1");
     command
 }

@@ -1,0 +1,32 @@
+# Makes the files that the manual speaks of. They are small, and each is what its name says.
+
+mkdir -p pages corpus crawl/2026 llama models/qwen3
+cp -r "$ROOT/configs" .
+ln -s "$ROOT/examples" "$ROOT/python" .
+cp "$ROOT/crates/data/src/corpus/sample.txt" book.txt
+cp book.txt notes.txt
+cp configs/chat.jsonl chats.jsonl
+
+python - <<'PYTHON'
+import base64, json, pathlib, pyarrow
+
+paragraphs = pathlib.Path("book.txt").read_text().split("\n\n") * 4
+records = "".join(json.dumps({"text": text, "page": {"body": text}, "lang": "en"}) + "\n" for text in paragraphs)
+for name in "pages.jsonl pages.jsonl.gz held_out.jsonl pages/0.jsonl.zst corpus/0.jsonl crawl/2026/0.jsonl.zst".split():
+    with pyarrow.output_stream(name) as file:
+        file.write(records.encode())
+ranks = (f"{base64.b64encode(bytes([byte])).decode()} {byte}\n" for byte in range(256))
+pathlib.Path("llama/tokenizer.model").write_text("".join(ranks))
+pathlib.Path("a.txt").write_text("织机上的经线和纬线交织在一起，就成了一匹布。这是最古老的手艺之一。" * 3, "gb18030")
+PYTHON
+
+for name in pages web code; do tokenloom prepare pages --out $name.store; done
+# The manual unpacks as many loss bits as `corpus.store` has ids.
+for _ in $(seq 100); do cat chats.jsonl; done >many.jsonl
+tokenloom prepare many.jsonl --chat --chat-template configs/chat.jinja --out chats.store
+tokenloom export pages.store --format raw --out train
+tokenloom export pages.store --format llmc --out fineweb_train
+tokenloom tokenizer train pages --vocab-size 300 --special-token '<|endoftext|>' --out tokenizer.json
+cp tokenizer.json models/qwen3/
+cp configs/chat.jinja models/qwen3/chat_template.jinja
+for side in rust python; do "$EXAMPLES/porting" $side.safetensors; done

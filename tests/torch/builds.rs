@@ -1,0 +1,50 @@
+//! Programs that the tests build, in their own profile and target folder so that cargo reuses torch-sys.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use crate::support::{Finish, ROOT, Scratch};
+
+/// The folder of the examples, which are built on first use: with one test binary selected, cargo skips them.
+pub fn examples_folder() -> &'static Path {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| cargo_build(&["--examples"]).join("examples"));
+    &FOLDER
+}
+
+/// Builds a user's program outside the workspace, with the manual's build script, and returns its path.
+pub fn dependent_crate(name: &str, main: &str) -> PathBuf {
+    let ours = fs::read_to_string(Path::new(ROOT).join("Cargo.toml")).unwrap();
+    let profiles: Vec<_> = ours.split("\n[").filter(|table| table.starts_with("profile.")).collect();
+    let scratch = Scratch::new();
+    let manifest = scratch.write(
+        "Cargo.toml",
+        format!(
+            "[package]\nname = '{name}'\nedition = '2024'\n[workspace]\n\
+             [dependencies]\ntokenloom = {{ path = '{ROOT}' }}\n[{}",
+            profiles.join("\n[")
+        ),
+    );
+    scratch.write("Cargo.lock", fs::read(Path::new(ROOT).join("Cargo.lock")).unwrap());
+    let blocks = include_str!("../../docs/pytorch.md").split("```");
+    let build_script =
+        blocks.filter_map(|block| block.strip_prefix("rust")).find(|code| code.contains("cargo::"));
+    scratch.write("build.rs", build_script.unwrap());
+    scratch.write("src/main.rs", main);
+    cargo_build(&["--manifest-path", &manifest]).join(name)
+}
+
+/// Returns the folder of the programs.
+fn cargo_build(args: &[&str]) -> PathBuf {
+    let programs = Path::new(env!("CARGO_BIN_EXE_tokenloom")).parent().unwrap();
+    let mut cargo = Command::new(env!("CARGO"));
+    // From here, cargo finds the checkout's `.cargo/config.toml`.
+    cargo.current_dir(ROOT).args(["build", "--offline"]).args(args);
+    cargo.arg("--target-dir").arg(programs.parent().unwrap());
+    if !programs.ends_with("debug") {
+        cargo.arg("--profile").arg(programs.file_name().unwrap());
+    }
+    cargo.finish().exits(0);
+    programs.to_owned()
+}
