@@ -80,13 +80,3 @@ pub use crate::{
     parity::{Parity, ParityDifference, ParityReport, ParityStage},
     rotary::{Rotary, Rotation},
 };
-
-/// Compiles the programs in the manual, and runs the README's.
-#[cfg(all(doctest, feature = "torch"))]
-#[doc = concat!(include_str!("../README.md"), include_str!("../docs/loader.md"))]
-struct Manual;
-
-/// Runs the program in the page on curation.
-#[cfg(doctest)]
-#[doc = include_str!("../docs/curation.md")]
-struct CurationManual;

@@ -24,7 +24,15 @@ def run_targets(names: list[str], seconds: int) -> None:
         run("cargo", "install", "--debug", "--root", cache(), CARGO_FUZZ)
     # Sanitizers are a nightly option, which this lets a stable compiler take.
     os.environ |= {"RUSTC_BOOTSTRAP": "1", "CARGO_PROFILE_RELEASE_OPT_LEVEL": "1"}
-    build = ["--fuzz-dir", CRATE, "--target-dir", WORK, "--features=libfuzzer", "--codegen-units=16", "--strip-dead-code"]
+    build = [
+        "--fuzz-dir",
+        CRATE,
+        "--target-dir",
+        WORK,
+        "--features=libfuzzer",
+        "--codegen-units=16",
+        "--strip-dead-code",
+    ]
     (finds := WORK / "finds").mkdir(parents=True, exist_ok=True)
     for name in names or targets():
         (corpus := WORK / "corpus" / name).mkdir(parents=True, exist_ok=True)

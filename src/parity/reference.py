@@ -119,7 +119,9 @@ class Piece(NamedTuple):
 
 
 def whole_documents(job: Job, documents: list[Tensor]) -> Iterator[Piece]:
-    for ids, own in zip(documents, counted(job, documents).split_with_sizes([len(ids) for ids in documents]), strict=True):
+    for ids, own in zip(
+        documents, counted(job, documents).split_with_sizes([len(ids) for ids in documents]), strict=True
+    ):
         targets = torch.cat([own[1:], torch.tensor([NO_LOSS])])
         if job.eos and not job.special_loss:
             targets[-2:] = NO_LOSS

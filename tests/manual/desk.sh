@@ -15,6 +15,12 @@ records = "".join(json.dumps({"text": text, "page": {"body": text}, "lang": "en"
 for name in "pages.jsonl pages.jsonl.gz held_out.jsonl pages/0.jsonl.zst corpus/0.jsonl crawl/2026/0.jsonl.zst".split():
     with pyarrow.output_stream(name) as file:
         file.write(records.encode())
+with pyarrow.output_stream("crawl/0.warc.gz") as file:
+    body = paragraphs[1].encode()
+    file.write(b"WARC/1.0\r\nWARC-Type: conversion\r\nContent-Length: %d\r\n\r\n%s\r\n\r\n" % (len(body), body))
+for name in "gsm8k_test.jsonl", "HumanEval.jsonl.gz":
+    with pyarrow.output_stream(name) as file:
+        file.write(b'{"question": "How many picks does a weaver throw in an hour, at forty a minute?"}')
 ranks = (f"{base64.b64encode(bytes([byte])).decode()} {byte}\n" for byte in range(256))
 pathlib.Path("llama/tokenizer.model").write_text("".join(ranks))
 pathlib.Path("a.txt").write_text("织机上的经线和纬线交织在一起，就成了一匹布。这是最古老的手艺之一。" * 3, "gb18030")

@@ -3,4 +3,6 @@
 
 use tokenloom_fuzz::JSONL;
 
-libfuzzer_sys::fuzz_target!(init: JSONL.plant_seeds(), |input: &[u8]| _ = (JSONL.check)(input));
+libfuzzer_sys::fuzz_target!(init: JSONL.plant_seeds(), |input: &[u8]| {
+    (JSONL.check)(input);
+});

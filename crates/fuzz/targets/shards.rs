@@ -3,4 +3,6 @@
 
 use tokenloom_fuzz::SHARDS;
 
-libfuzzer_sys::fuzz_target!(init: SHARDS.plant_seeds(), |input: &[u8]| _ = (SHARDS.check)(input));
+libfuzzer_sys::fuzz_target!(init: SHARDS.plant_seeds(), |input: &[u8]| {
+    (SHARDS.check)(input);
+});

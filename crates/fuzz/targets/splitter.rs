@@ -3,4 +3,6 @@
 
 use tokenloom_fuzz::SPLITTER;
 
-libfuzzer_sys::fuzz_target!(init: SPLITTER.plant_seeds(), |input: &[u8]| _ = (SPLITTER.check)(input));
+libfuzzer_sys::fuzz_target!(init: SPLITTER.plant_seeds(), |input: &[u8]| {
+    (SPLITTER.check)(input);
+});

@@ -3,4 +3,6 @@
 
 use tokenloom_fuzz::STATE;
 
-libfuzzer_sys::fuzz_target!(init: STATE.plant_seeds(), |input: &[u8]| _ = (STATE.check)(input));
+libfuzzer_sys::fuzz_target!(init: STATE.plant_seeds(), |input: &[u8]| {
+    (STATE.check)(input);
+});

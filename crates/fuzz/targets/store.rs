@@ -3,4 +3,6 @@
 
 use tokenloom_fuzz::STORE;
 
-libfuzzer_sys::fuzz_target!(init: STORE.plant_seeds(), |input: &[u8]| _ = (STORE.check)(input));
+libfuzzer_sys::fuzz_target!(init: STORE.plant_seeds(), |input: &[u8]| {
+    (STORE.check)(input);
+});

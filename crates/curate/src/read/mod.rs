@@ -84,8 +84,8 @@ pub fn open(
         peeked.format == InputFormat::Text && config.documents.unwrap_or_default() == Documents::File;
     let is_one_document = is_page || is_whole_text && !is_archive;
     let folder = || {
-        Some(Path::new(&input.name).canonicalize().ok()?.parent()?.file_name()?.to_string_lossy() + "/")
-            .map(Into::into)
+        let path = Path::new(&input.name).canonicalize().ok()?;
+        Some(format!("{}/", path.parent()?.file_name()?.display()))
     };
     let group = is_one_document.then(folder).flatten().unwrap_or_else(|| file.clone());
     let lines_before = if peeked.format == InputFormat::Parquet { 0 } else { lines_before()? };

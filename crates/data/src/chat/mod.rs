@@ -69,8 +69,10 @@ struct Parts {
     /// None for ChatGLM3, whose ids are built without a template.
     habits: Option<Arc<Habits>>,
     /// The template's habits under the variables that recent records brought along.
-    variants: Mutex<Vec<(Map<String, Value>, Arc<Habits>)>>,
+    variants: Mutex<Vec<Variant>>,
 }
+
+type Variant = (Map<String, Value>, Arc<Habits>);
 
 /// How conversations became ids and loss marks. A store records it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -36,12 +36,15 @@ impl AddedToken {
 /// A stretch of text, and the added token that it spells, if any.
 pub type Stretch = (Range<usize>, Option<TokenId>);
 
+/// A search for tokens, and each of its patterns' ids.
+type Matcher = (AhoCorasick, Vec<TokenId>);
+
 #[derive(Default)]
 pub struct AddedTokens {
     by_id: Vec<AddedToken>,
     has_plain: bool,
-    /// For those that are not normalized and those that are: a matcher, and each of its patterns' ids.
-    matchers: OnceLock<Result<[Option<(AhoCorasick, Vec<TokenId>)>; 2]>>,
+    /// For those that are not normalized, and for those that are.
+    matchers: OnceLock<Result<[Option<Matcher>; 2]>>,
 }
 
 impl FromIterator<AddedToken> for AddedTokens {
@@ -107,7 +110,7 @@ impl AddedTokens {
         Ok(stretches)
     }
 
-    fn matcher(&self, normalized: bool) -> Result<Option<(AhoCorasick, Vec<TokenId>)>> {
+    fn matcher(&self, normalized: bool) -> Result<Option<Matcher>> {
         let tokens =
             || self.iter().filter(|token| token.normalized == normalized && !token.content.is_empty());
         let build = || {
