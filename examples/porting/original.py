@@ -7,8 +7,9 @@ import sys
 
 import tiktoken
 import torch
-from tokenloom_recorder import Recorder
 from torch import nn
+
+from tokenloom_recorder import Recorder
 
 text = "The ferry crossed at noon, and again when the bell rang on the far bank."
 inputs = torch.tensor(tiktoken.get_encoding("r50k_base").encode(text)[:8]).view(2, 4)

@@ -6,6 +6,7 @@ Usage: made.py FOLDER, which holds cl100k_base.tiktoken and text.txt.
 import base64
 import os
 import sys
+from pathlib import Path
 
 import sentencepiece
 from tiktoken_ext import openai_public
@@ -16,7 +17,7 @@ os.chdir(sys.argv[1])
 os.environ["TIKTOKEN_CACHE_DIR"] = ""
 
 # Like Llama 3: every division of a token is a merge, and some tokens come of no merge.
-with open("cl100k_base.tiktoken", "rb") as ranks, open("more.tiktoken", "wb") as more:
+with Path("cl100k_base.tiktoken").open("rb") as ranks, Path("more.tiktoken").open("wb") as more:
     more.writelines(ranks.readlines()[:60_000])
     for rank, token in enumerate([" Oda", "测试的", " ledgerqz"], 60_000):
         more.write(base64.b64encode(token.encode()) + b" %d\n" % rank)

@@ -5,6 +5,7 @@ Each line of stdin is a job: [library, source, corpus, output file].
 
 import json
 import sys
+from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 
@@ -17,7 +18,6 @@ def local(source):
 def with_tiktoken(source, texts):
     """The pattern and special tokens are tiktoken's own. The ranks come from a file, which has to have its hash."""
     import hashlib
-    from pathlib import Path
 
     import tiktoken.load
     from tiktoken_ext import openai_public
@@ -49,7 +49,7 @@ def with_sentencepiece(source, texts):
 
 for job in sys.stdin:
     library, source, corpus, output = json.loads(job)
-    with open(corpus, encoding="utf-8") as lines, open(output, "w") as out:
+    with Path(corpus).open(encoding="utf-8") as lines, Path(output).open("w") as out:
         texts = [json.loads(line)["text"] for line in lines]
         for ids in globals()[f"with_{library}"](source, texts):
             print(json.dumps(ids, separators=(",", ":")), file=out)

@@ -3,8 +3,9 @@
 import sys
 
 import torch
-from tokenloom_recorder import Recorder
 from torch import nn
+
+from tokenloom_recorder import Recorder
 
 recorder = Recorder()
 for dtype in (torch.float32, torch.float64, torch.bfloat16):
