@@ -63,8 +63,9 @@ def cores(bench: Workbench) -> Iterator[Figure]:
         out.unlink()
         return {"seconds": seconds}
 
-    contenders = {"one core": partial(prepare, 1), "two cores": partial(prepare, 2), "floor": floor}
-    one, two, least = race(contenders, bench.rounds)
+    one, two, least = race(
+        {"one core": partial(prepare, 1), "two cores": partial(prepare, 2), "floor": floor}, bench.rounds
+    )
     size_mb = corpus.stat().st_size / 1e6
     rates = ", ".join(f"{number(size_mb / series['seconds'])} MB/s on {series.name}" for series in (one, two))
     gain = one["seconds"] / two["seconds"]

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from pathlib import Path
 
 from tools.shell import RELEASE, ROOT, SetupError, cache, run, say
 
@@ -24,7 +25,7 @@ def run_targets(names: list[str], seconds: int) -> None:
         run("cargo", "install", "--debug", "--root", cache(), CARGO_FUZZ)
     # Sanitizers are a nightly option, which this lets a stable compiler take.
     os.environ |= {"RUSTC_BOOTSTRAP": "1", "CARGO_PROFILE_RELEASE_OPT_LEVEL": "1"}
-    build = [
+    build: list[str | Path] = [
         "--fuzz-dir",
         CRATE,
         "--target-dir",
