@@ -7,6 +7,9 @@ use std::sync::LazyLock;
 
 use crate::support::{Finish, ROOT, Scratch};
 
+/// The Python module turns on these crates' default features. Without them, much would be compiled again.
+const WORKSPACE_FEATURES: &str = "num-complex = '0.4'\nnum-integer = '0.1'\nnum-traits = '0.2'";
+
 /// The folder of the examples, which are built on first use: with one test binary selected, cargo skips them.
 pub fn examples_folder() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| cargo_build(&["--examples"]).join("examples"));
@@ -22,7 +25,7 @@ pub fn dependent_crate(name: &str, main: &str) -> PathBuf {
         "Cargo.toml",
         format!(
             "[package]\nname = '{name}'\nedition = '2024'\n[workspace]\n\
-             [dependencies]\ntokenloom = {{ path = '{ROOT}' }}\n[{}",
+             [dependencies]\ntokenloom = {{ path = '{ROOT}' }}\n{WORKSPACE_FEATURES}\n[{}",
             profiles.join("\n[")
         ),
     );
@@ -41,6 +44,13 @@ fn cargo_build(args: &[&str]) -> PathBuf {
     let mut cargo = Command::new(env!("CARGO"));
     // From here, cargo finds the checkout's `.cargo/config.toml`.
     cargo.current_dir(ROOT).args(["build", "--offline"]).args(args);
+    // These describe the test's package. ring's build script watches them, and would compile everything again.
+    let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+    for name in names.filter(|name| {
+        ["CARGO_PKG_", "CARGO_MANIFEST_", "OUT_DIR"].iter().any(|start| name.starts_with(start))
+    }) {
+        cargo.env_remove(name);
+    }
     cargo.arg("--target-dir").arg(programs.parent().unwrap());
     if !programs.ends_with("debug") {
         cargo.arg("--profile").arg(programs.file_name().unwrap());
