@@ -46,7 +46,9 @@ fn hub(head: &str) -> String {
         ["private", ..] if !head.contains("bearer secret") => reply(404, &["x-error-code: RepoNotFound"], ""),
         [_, _, _, "typo", _] => reply(404, &["x-error-code: RevisionNotFound"], ""),
         ["cut", _, _, _, "tokenizer.json"] => reply(200, &[&commit, "content-length: 80"], &WORDS[..9]),
-        [_, _, _, _, "tokenizer.json"] => reply(200, &[&commit], WORDS),
+        // A mirror may name the commit only for HEAD.
+        [_, _, _, _, "tokenizer.json"] if head.starts_with("get") => reply(200, &[], WORDS),
+        [_, _, _, _, "tokenizer.json"] => reply(200, &[&commit], ""),
         _ => reply(404, &[&commit, "x-error-code: EntryNotFound"], ""),
     }
 }

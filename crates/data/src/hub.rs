@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use ureq::http::Response;
+use ureq::http::{Method, Request, Response};
 use ureq::tls::{RootCerts, TlsConfig};
 use ureq::{Agent, Body, Proxy, ProxyProtocol};
 
@@ -97,16 +97,11 @@ impl Repository {
         let failed = |cause: &dyn std::fmt::Display| {
             error!(Io, "cannot fetch {url}: {cause}; to use only what is in the cache, set HF_HUB_OFFLINE=1")
         };
-        let (redirects, answer) = follow(&url).map_err(|cause| failed(&cause))?;
-        // The hub describes a large file as it sends us on to storage, which knows no commit.
-        let header = |key: &str| {
-            let found = redirects.iter().chain([&answer]).find_map(|answer| answer.headers().get(key));
-            found?.to_str().ok().map(str::to_owned)
-        };
-        let answered_commit = header("x-repo-commit").filter(|commit| is_name(commit));
-        let (fault, size) = (header("x-error-code"), header("x-linked-size"));
-        let from_storage = redirects.iter().any(|answer| answer.headers().contains_key("x-repo-commit"));
-        match (answer.status().as_u16(), fault.as_deref(), commit.or(answered_commit.clone())) {
+        // As with the hub's own client, HEAD describes the file. Storage and mirrors name no commit on GET.
+        let about = follow(Method::HEAD, &url).map_err(|cause| failed(&cause))?;
+        let header = |key: &str| about.headers().get(key)?.to_str().ok();
+        let answered_commit = header("x-repo-commit").filter(|commit| is_name(commit)).map(str::to_owned);
+        match (about.status().as_u16(), header("x-error-code"), commit.or(answered_commit.clone())) {
             (_, Some("RevisionNotFound"), commit) => Err(error!(
                 Io,
                 "the hub has no revision {} of {}; check it, or if it came from the cache, remove {}",
@@ -120,13 +115,17 @@ impl Repository {
                 "the hub refuses {name} of {}; check the name, and for a gated or private model, get access and set HF_TOKEN",
                 self.id
             )),
-            (404, fault, _) if fault.map_or(!from_storage, |fault| fault == "EntryNotFound") => {
+            (404, None | Some("EntryNotFound"), _) => {
                 // The note only saves asking again, so a cache that cannot be written to does no harm.
                 let _ = answered_commit
                     .map(|commit| place(&self.folder.join(".no_exist").join(commit).join(name), b""));
                 Ok(None)
             }
-            (200, _, Some(commit)) => {
+            (200..=399, _, Some(commit)) => {
+                let answer = follow(Method::GET, &url).map_err(|cause| failed(&cause))?;
+                if answer.status() != 200 {
+                    return Err(failed(&answer.status()));
+                }
                 let path = self.folder.join("snapshots").join(&commit).join(name);
                 create_parent(&path)?;
                 let (mut file, mut body) = (PendingFile::create(&path)?, answer.into_body().into_reader());
@@ -136,7 +135,7 @@ impl Repository {
                     received += count as u64;
                 }
                 // ureq holds a body to its own length, but one that ends with its connection has none.
-                if let Some(size) = size.filter(|size| size.parse() != Ok(received)) {
+                if let Some(size) = header("x-linked-size").filter(|size| size.parse() != Ok(received)) {
                     return Err(failed(&format!("{received} bytes came, and it has {size}")));
                 }
                 file.commit()?;
@@ -145,33 +144,34 @@ impl Repository {
                 }
                 Ok(Some(path))
             }
-            (200, _, None) => Err(failed(&"the answer names no commit")),
-            _ => Err(failed(&answer.status())),
+            (200..=399, _, None) => Err(failed(&"the answer names no commit")),
+            _ => Err(failed(&about.status())),
         }
     }
 }
 
-/// The redirects from `start`, and the answer that they lead to. The token goes only to the scheme,
-/// host and port of `start`; ureq's own rule would send it to any port.
-fn follow(start: &str) -> Result<(Vec<Response<Body>>, Response<Body>), ureq::Error> {
+/// The answer that `start` leads to; for HEAD, the first that names a commit. The token goes only to the
+/// scheme, host and port of `start`; ureq's own rule would send it to any port.
+fn follow(method: Method, start: &str) -> Result<Response<Body>, ureq::Error> {
     let origin = |url: &str| url.splitn(4, '/').take(3).collect::<Vec<_>>().join("/");
-    let (mut url, mut redirects, mut waits) = (start.to_owned(), Vec::new(), RETRY_WAITS_SECONDS.into_iter());
-    while redirects.len() <= MAX_REDIRECTS {
-        let mut request = agent(&url).get(&url);
+    let (mut url, mut redirects, mut waits) = (start.to_owned(), 0, RETRY_WAITS_SECONDS.into_iter());
+    while redirects <= MAX_REDIRECTS {
+        let mut request = Request::builder().method(&method).uri(&url);
         if let Some(token) = token().filter(|_| origin(&url) == origin(start)) {
             request = request.header("authorization", format!("Bearer {token}"));
         }
-        let answer = request.call()?;
+        let answer = agent(&url).run(request.body(())?)?;
+        let is_described = method == Method::HEAD && answer.headers().contains_key("x-repo-commit");
         let location = answer.headers().get("location").and_then(|location| location.to_str().ok());
-        if let Some(location) = location.filter(|_| answer.status().is_redirection()) {
+        if let Some(location) = location.filter(|_| answer.status().is_redirection() && !is_described) {
             url = if location.starts_with('/') { origin(&url) + location } else { location.into() };
-            redirects.push(answer);
+            redirects += 1;
         } else if BUSY.contains(&answer.status().as_u16())
             && let Some(seconds) = waits.next()
         {
             std::thread::sleep(Duration::from_secs(seconds));
         } else {
-            return Ok((redirects, answer));
+            return Ok(answer);
         }
     }
     Err(ureq::Error::TooManyRedirects)
