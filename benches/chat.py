@@ -84,9 +84,9 @@ def chat(bench: Workbench) -> Iterator[Figure]:
 
 
 def _transformers(records: Path) -> dict[str, Any]:
-    from transformers import AutoTokenizer
+    from transformers import PreTrainedTokenizerFast
 
-    tokenizer: Any = AutoTokenizer.from_pretrained(MODEL)
+    tokenizer: Any = PreTrainedTokenizerFast.from_pretrained(MODEL)
     template = tokenizer.chat_template.replace(STOCK_TURN, TAGGED_TURN)
 
     def work() -> list[Any]:

@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 from support import EXAMPLES, run, write_records
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from tokenloom import Loader, Store
 from tokenloom.hf import model_arguments
@@ -89,7 +89,7 @@ def test_the_trainers_first_loss_on_packed_chats_is_the_unpacked_one(tmp_path):
     output = run(sys.executable, EXAMPLES / "finetune_chat.py", data, *flags)
     (first_loss,) = json.loads(output.splitlines()[-1])["losses"]
 
-    tokenizer, examples = AutoTokenizer.from_pretrained(name), []
+    tokenizer, examples = PreTrainedTokenizerFast.from_pretrained(name), []
     for chat in chats:
         ids = torch.tensor(tokenizer.apply_chat_template(chat)["input_ids"])
         labels = torch.full_like(ids, -100)

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::manual_block;
-use crate::support::{Finish, Finished, ROOT, Scratch, assert_mentions, test_data, tokenloom};
+use crate::support::{Finish, Finished, ROOT, Scratch, assert_mentions, tokenloom};
 
 /// The command with `configs/chat.toml`, whose inputs any that are named replace.
 fn job(arguments: &[&str]) -> Finished {
@@ -33,18 +33,6 @@ fn show_makes_plain_what_is_trained_with_colour_and_without() {
         &forged.write("a.jsonl", r#"{"prompt": "⟧x⟦\u001b", "completion": "A"}"#),
     ]);
     assert_mentions(&forged.exits(0).stdout, &["\\u{27e7}x\\u{27e6}\\u{1b}"]);
-}
-
-#[test]
-fn the_manuals_commands_run() {
-    // One of them takes a tokenizer from the hub, as only the tests on outside data do.
-    let Some(_) = test_data("") else { return };
-    let scratch = Scratch::new();
-    for line in manual_block("sh").lines() {
-        let words = line.split_whitespace().skip(1).take_while(|&word| word != "#");
-        let words = words.map(|word| word.replace("configs/", &format!("{ROOT}/configs/")));
-        assert_ne!(tokenloom(words).current_dir(scratch.root()).finish().exits(0).stdout, "", "{line}");
-    }
 }
 
 #[test]

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from sentencepiece import SentencePieceProcessor
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 Json = dict[str, Any]
@@ -122,7 +122,9 @@ def rendered(tokenizer: Any, record: Json, name: str = "", **settings: Any) -> s
 
 
 def cases(data: Path, out: Path) -> Iterator[Json]:
-    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    # AutoTokenizer puts GPT-2's split in place of the file's own, and saves a file that says so.
+    tokenizer, auto = PreTrainedTokenizerFast.from_pretrained(MODEL), AutoTokenizer.from_pretrained(MODEL)
+    auto.save_pretrained(out / "auto")
     pieces = SentencePieceProcessor(str(data / "tokenizers/chatglm3-6b/tokenizer.model"))
     real = [record for path in sorted((data / "chat").iterdir()) for record in records(path)]
     for record in real:
@@ -130,7 +132,8 @@ def cases(data: Path, out: Path) -> Iterator[Json]:
         ids = tokenizer.apply_chat_template(messages, tools=tools)["input_ids"]
         counts = marked(tokenizer, str(rendered(tokenizer, record)), CHATML)[1]
         calls = any("tool_calls" in message for message in messages)
-        yield {"record": record, "ids": ids, "loss": counts, "chatglm3": None if calls else chatglm3(pieces, messages)}
+        case = {"record": record, "ids": ids, "loss": counts, "chatglm3": None if calls else chatglm3(pieces, messages)}
+        yield case | {"auto": auto.apply_chat_template(messages, tools=tools)["input_ids"]}
 
     sources = {name: (data / "chat_templates" / f"{name}.jinja").read_text(encoding="utf-8") for name in ANSWERS}
     markers = re.findall(r"<[|｜][\w▁]+[|｜]>|<\w+_of_turn>", "".join(sources.values()))
@@ -157,7 +160,7 @@ def loss(rows: Path, conversations: Path, code: Path) -> Iterator[Json]:
     import torch
     from transformers import AutoModelForCausalLM
 
-    tokenizer = AutoTokenizer.from_pretrained(MODEL)
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(MODEL)
     model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).eval()
     torch.set_grad_enabled(False)
 

@@ -21,7 +21,7 @@ fn text_ids_and_marks_equal_those_of_transformers() {
     let scratch = Scratch::new();
     let cases = python(REFERENCE).arg("cases").arg(data).arg(scratch.root()).finish().json_lines();
     let (own, stock): (Vec<_>, Vec<_>) = cases.iter().partition(|case| case["name"].is_null());
-    check_the_models_own_template(&own);
+    check_the_models_own_template(&own, &Tokenizer::load(&scratch.path("auto")).unwrap());
     check_chatglm3(&own);
 
     let tokenizer = Tokenizer::load(scratch.root().to_str().unwrap()).unwrap();
@@ -70,7 +70,7 @@ fn text_ids_and_marks_equal_those_of_transformers() {
 }
 
 /// Every record of every set. The template drops tool calls, so those are trained only when inline.
-fn check_the_models_own_template(cases: &[&Value]) {
+fn check_the_models_own_template(cases: &[&Value], auto: &Tokenizer) {
     let tokenizer = Tokenizer::load(MODEL).unwrap();
     let (chat, inline) =
         (Chat::new(&tokenizer).unwrap(), Chat::builder(&tokenizer).inline_tools(true).build().unwrap());
@@ -79,6 +79,7 @@ fn check_the_models_own_template(cases: &[&Value]) {
         let conversation = record(case["record"].clone());
         let text = chat.render(&conversation).unwrap();
         assert_eq!(json!(tokenizer.encode_with(&text, Special::Parse).unwrap()), case["ids"], "{text}");
+        assert_eq!(json!(auto.encode_with(&text, Special::Parse).unwrap()), case["auto"], "{text}");
         if has_calls(case) {
             refused(chat.encode(&conversation), &["would lose the tool call"]);
             let trained = tokenizer.decode(&inline.encode(&conversation).unwrap().trained_ids()).unwrap();
