@@ -32,7 +32,7 @@ def run_targets(names: list[str], seconds: int) -> None:
         WORK,
         "--features=libfuzzer",
         "--codegen-units=16",
-        "--strip-dead-code",
+        "--strip-dead-code=true",
     ]
     (finds := WORK / "finds").mkdir(parents=True, exist_ok=True)
     for name in names or targets():

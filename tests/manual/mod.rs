@@ -79,7 +79,8 @@ fn run(page: &Page, rust: Option<&Path>) {
             "rust" => program(rust.unwrap(), [name]).current_dir(folder).finish(),
             "toml" => {
                 scratch.write("block.toml", text);
-                let command = if text.contains("stages = ") { "curate" } else { "batches --steps 1" };
+                let command =
+                    if text.contains("stages = ") { "curate --overwrite" } else { "batches --steps 1" };
                 bash(folder, &format!("tokenloom {command} --config block.toml"))
             }
             "python" => {

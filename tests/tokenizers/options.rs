@@ -95,8 +95,8 @@ print(json.dumps({token.content: token.special for token in added}))";
     let tokens = ["<word>", "<pad>", "<turn>"];
     let listed: Value = tokens.into_iter().zip(size..).collect();
     scratch.write("added_tokens.json", listed.to_string());
-    scratch.write("tokenizer_config.json", r#"{"pad_token": "<pad>"}"#);
-    scratch.write("special_tokens_map.json", r#"{"additional_special_tokens": ["<turn>"]}"#);
+    scratch
+        .write("tokenizer_config.json", r#"{"pad_token": "<pad>", "additional_special_tokens": ["<turn>"]}"#);
     let (ours, special) =
         (Tokenizer::load(&model).unwrap(), python(FLAGS).arg(scratch.root()).finish().json());
     for (token, id) in tokens.into_iter().zip(size..) {

@@ -40,7 +40,6 @@ fn states() -> Vec<Vec<u8>> {
     let second = |loader: &Loader| loader.epochs(0..2).nth(1).unwrap().unwrap().info.state.to_json();
     let mut states: Vec<_> = LOADERS.iter().map(second).collect();
     // Changing one digit at a time, a fuzzer would seldom reach the largest numbers.
-    let late = format!("\"epoch\":{}", u64::MAX - 1);
-    states.extend(states.clone().iter().take(5).map(|state| state.replace("\"epoch\":0", &late)));
+    states.push(states[4].replace("\"epoch\":0", &format!("\"epoch\":{}", u64::MAX - 1)));
     states.into_iter().map(String::into_bytes).collect()
 }

@@ -74,7 +74,9 @@ mod tests {
             });
             let errors: Vec<_> = errors.collect();
             assert!((errors.iter().sum::<f64>() / 200.0).abs() < 0.01, "{length}");
-            assert!(errors.iter().all(|error| error.abs() < 0.17), "{length}");
+            // Independent bins would spread by up to 0.044. A short text's bins borrow from each other.
+            let spread = (errors.iter().map(|error| error * error).sum::<f64>() / 200.0).sqrt();
+            assert!(spread < if length < BINS { 0.06 } else { 0.044 }, "{length}: {spread}");
         }
     }
 }

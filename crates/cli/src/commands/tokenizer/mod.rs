@@ -15,8 +15,9 @@ pub struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Learn a vocabulary from a corpus, and write it as a tokenizer.json
-    #[command(after_help = "Example:\n  tokenloom tokenizer train pages/ --vocab-size 32768 \
-                            --special-token '<|endoftext|>' --out tokenizer.json")]
+    #[command(
+        after_help = "Example:\n  tokenloom tokenizer train pages/ --vocab-size 32768 --out tokenizer.json"
+    )]
     Train(train::Args),
     /// Show what several tokenizers, or several sizes of one, make of the same text
     #[command(
