@@ -5,10 +5,10 @@ use super::{ComparedTokenizer, ComparisonReport, EncodedSample};
 use crate::internal::html::{self, element, escape};
 
 const STYLE: &str = "\
-th,td:first-child{white-space:nowrap}h4{margin:.9rem 0 0;overflow-wrap:anywhere}.tokens{line-height:2}\
+td{white-space:pre-wrap}th,td:first-child{white-space:nowrap}h4{margin:.9rem 0 0;overflow-wrap:anywhere}.tokens{line-height:2}\
 .tokens span{padding:.2rem .1rem;margin-right:1px;border-radius:3px;unicode-bidi:isolate}\
-.tokens span:nth-child(4n+1){background:#2b83c655}.tokens span:nth-child(4n+2){background:#e0a00b55}\
-.tokens span:nth-child(4n+3){background:#11a07455}.tokens span:nth-child(4n){background:#c96ba355}\
+.tokens span:nth-of-type(4n+1){background:#2b83c655}.tokens span:nth-of-type(4n+2){background:#e0a00b55}\
+.tokens span:nth-of-type(4n+3){background:#11a07455}.tokens span:nth-of-type(4n){background:#c96ba355}\
 .tokens span.unknown{background:#c62828;color:#fff}.tokens i{font-style:normal;opacity:.55}";
 
 type Line = (String, Vec<(u64, u64)>);
