@@ -68,8 +68,7 @@ pub(super) fn learn(
     };
     drop(merger);
 
-    let pairs: Vec<_> = merges.iter().map(|merge| [&merge.left, &merge.right]).collect();
-    let mut model = json!({"type": "BPE", "unk_token": settings.unknown_token, "merges": pairs});
+    let mut model = json!({"type": "BPE", "unk_token": settings.unknown_token});
     model["vocab"] = ids_by_spelling(&tokens);
     let (pre_tokenizer, decoder) = match (settings.alphabet, split) {
         (Alphabet::Bytes, WordSplit::Pattern(pattern)) => {

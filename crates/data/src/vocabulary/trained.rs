@@ -82,6 +82,22 @@ pub(super) struct Learned {
     pub decoder: Value,
 }
 
+/// A `tokenizer.json`. As `Value`s, its merges would take more memory than learning them does.
+#[derive(Serialize)]
+struct File<'a> {
+    #[serde(flatten)]
+    head: Value,
+    model: FileModel<'a>,
+}
+
+#[derive(Serialize)]
+struct FileModel<'a> {
+    #[serde(flatten)]
+    head: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    merges: Option<Vec<[&'a str; 2]>>,
+}
+
 pub(super) fn ids_by_spelling(tokens: &[String]) -> Value {
     tokens.iter().cloned().zip(0_u32..).collect()
 }
@@ -106,7 +122,7 @@ impl TrainedTokenizer {
         size: Option<u64>,
     ) -> Result<Self> {
         let Learned { tokens, alphabet_size, shortage, merges, model, pre_tokenizer, decoder } = learned;
-        let mut file = json!({
+        let head = json!({
             "version": "1.0",
             "truncation": null,
             "padding": null,
@@ -116,7 +132,9 @@ impl TrainedTokenizer {
             "post_processor": null,
             "decoder": decoder,
         });
-        file["model"] = model;
+        let pairs = merges.iter().map(|merge| [&*merge.left, &*merge.right]);
+        let pairs = (model["type"] == "BPE" && model.get("merges").is_none()).then(|| pairs.collect());
+        let file = File { head, model: FileModel { head: model, merges: pairs } };
 
         let (actual_size, specials, words) =
             (tokens.len() as u64, settings.special_tokens.len(), &counted.words);
