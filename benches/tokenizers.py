@@ -27,12 +27,14 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHATGLM3 = "tokenizers/chatglm3-6b"
 
 
-def _ours(bench: Workbench, corpus: Path, tokenizer: object, special: str = "parse") -> Callable[[], Sample]:
+def _ours(
+    bench: Workbench, corpus: Path, tokenizer: object, special: str = "parse", *, watch_memory: bool = False
+) -> Callable[[], Sample]:
     out = bench.scratch / "out"
     command = [bench.tokenloom, "prepare", corpus, "--tokenizer", tokenizer, "--no-eos", "--special", special]
 
     def whole_process() -> Sample:
-        sample = run([*command, "--out", out], watch_memory=True)
+        sample = run([*command, "--out", out], watch_memory=watch_memory)
         sample["output"] = zlib.crc32(b"".join(shard.read_bytes() for shard in sorted(out.glob("*.bin"))))
         shutil.rmtree(out)
         return sample
@@ -50,7 +52,9 @@ def prepare(bench: Workbench) -> Iterator[Figure]:
         ours, peer = _race(bench, _ours(bench, corpus, "gpt2"), "gigatoken", "hf:openai-community/gpt2", corpus)
         require_agreement(ours, peer)
         yield speedup(f"prepare {corpus.name}, GPT-2", 2, ours, peer, note=f"{number(corpus.stat().st_size / 1e6)} MB")
-        ours_mb, peer_mb = ours.largest("private_mb"), peer["loaded_mb"] + peer["memory_mb"]
+        # Polling takes a core from the workers now and then, so memory has a run of its own.
+        ours_mb = _ours(bench, corpus, "gpt2", watch_memory=True)()["private_mb"]
+        peer_mb = peer["loaded_mb"] + peer["memory_mb"]
         detail = f"tokenloom {number(ours_mb)} MB private, gigatoken {number(peer_mb)} MB at its peak"
         yield Figure("the same, share of its memory", 100 * ours_mb / peer_mb, "%", "≤", 100 / 3, detail, [])
 
