@@ -5,6 +5,7 @@
 //! - Words are found from bit masks of 64 bytes, with no regex.
 //! - A word is also cut between characters that no token spans. Chinese then reaches the cache a few
 //!   characters at a time, where whole clauses would all be misses.
+//! - So is an indent, if each blank is a token as in GPT-2. Whole, its ids would not fit the cache.
 //! - A word's cache line is prefetched some words before its turn. Its ids are copied out as 16 bytes,
 //!   so that no branch depends on how many there are.
 //! - Words go in runs. The misses of a run are merged side by side ([`merge`]), so that their look-ups
@@ -39,6 +40,8 @@ const RUN_WORDS: usize = 1024;
 const RUN_CAPACITY: usize = RUN_WORDS + BLOCK_BYTES + AHEAD + 1;
 /// How many words before its turn a line is asked for.
 const AHEAD: usize = 32;
+/// Every sixth place of a block.
+const INDENT_CUTS: u64 = 0x2082_0820_8208_2082;
 
 /// An encoder with its caches, which writes ids of type `T`.
 pub(super) struct Bpe<T> {
@@ -102,11 +105,13 @@ impl<T: Id> Bpe<T> {
 
     #[inline(always)]
     fn encode_blocks(&mut self, mut splitter: impl Splitter, text: &[u8], ids: &mut Vec<T>) {
-        let mut count = 0;
+        let (tables, mut count) = (&self.misses.tables, 0);
+        let indent_cuts =
+            if tables.joinable(b' ', b' ') || !tables.whole_words.is_empty() { 0 } else { INDENT_CUTS };
         loop {
             let ended = loop {
                 let Some(block) = splitter.next_block() else { break true };
-                let starts = block.starts | self.free_cuts(text, &block);
+                let starts = block.starts | block.blanks & indent_cuts | self.free_cuts(text, &block);
                 count += unpack(starts, block.offset, &mut self.starts[count..]);
                 if count >= RUN_WORDS {
                     break false;

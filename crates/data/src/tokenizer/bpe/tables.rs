@@ -65,7 +65,7 @@ impl Tables {
         mut tokens: Vec<(u32, &[u8])>,
         ranks: usize,
         whole_words: bool,
-        rank_of: impl Fn(u32, u32, u32) -> Option<u32>,
+        mut rank_of: impl FnMut(u32, u32, u32) -> Option<u32>,
     ) -> Self {
         let mut tables = Self {
             ids: vec![NO_ID; 256 + ranks].into(),

@@ -1,12 +1,12 @@
 //! A `tokenizer.json` that our byte-level encoder gives the very same ids for. Any doubt gives `None`.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::sync::Arc;
+use std::{fmt, thread};
 
 use foldhash::HashMap;
 use serde::Deserialize;
-use serde::de::{self, Deserializer, SeqAccess, Visitor};
+use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde_json::{Value, json};
 use tokenizers::PostProcessorWrapper;
 
@@ -41,12 +41,15 @@ struct Bpe<'a> {
     byte_fallback: Option<bool>,
     ignore_merges: Option<bool>,
     #[serde(borrow)]
-    vocab: HashMap<Text<'a>, TokenId>,
+    vocab: Vocab<'a>,
     #[serde(borrow)]
     merges: Vec<Merge<'a>>,
 }
 
-#[derive(Deserialize, PartialEq, Eq, Hash)]
+/// In the file's order, which is quicker to read and to go through than a hash map.
+struct Vocab<'a>(Vec<(Text<'a>, TokenId)>);
+
+#[derive(Deserialize)]
 struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// Two tokens, which older files write as one string with a blank between.
@@ -64,22 +67,26 @@ pub fn load(json: &str) -> Option<(Model, Option<PostProcessorWrapper>)> {
     let no_affix = [&bpe.continuing_subword_prefix, &bpe.end_of_word_suffix]
         .iter()
         .all(|affix| affix.as_deref().is_none_or(str::is_empty));
-    let fits = bpe.merges.len() <= MAX_RANKS && bpe.vocab.values().all(|&id| (id as usize) < MAX_RANKS);
+    let fits = bpe.merges.len() <= MAX_RANKS && bpe.vocab.0.iter().all(|&(_, id)| (id as usize) < MAX_RANKS);
     (bpe.r#type.is_none_or(|name| name == "BPE") && no_affix && fits).then_some(())?;
 
-    let id = |text: &str| bpe.vocab.get(&Text(text.into())).copied();
-    let mut ranks = HashMap::with_capacity_and_hasher(bpe.merges.len(), Default::default());
-    let mut joined = String::new();
-    for (Merge(left, right), rank) in bpe.merges.iter().zip(0..) {
-        joined.clear();
-        joined.extend([&*left.0, &*right.0]);
-        id(&joined)?;
-        // Of a merge that is listed twice, `tokenizers` too keeps the later rank.
-        ranks.insert((id(&left.0)?, id(&right.0)?), rank);
+    // A token that is not spelt in bytes cannot come of merging, so it has to be an added one.
+    let (mut bytes, mut spans) = (Vec::new(), Vec::with_capacity(bpe.vocab.0.len()));
+    for (Text(text), id) in &bpe.vocab.0 {
+        let start = bytes.len();
+        match text.chars().try_for_each(|character| byte_of(character).map(|byte| bytes.push(byte))) {
+            Some(()) => spans.push((*id, start..bytes.len())),
+            None => _ = added_tokens.iter().find(|token| token.id == *id)?,
+        }
     }
+    let spellings =
+        Spellings::new(&spans.iter().map(|(id, span)| (*id, &bytes[span.clone()])).collect::<Vec<_>>());
+    (spellings.iter().count() == spans.len()).then_some(())?;
+    let (tables, ids) = bpe.tables(&spellings)?;
+    let id = |text: &str| ids.get(text).copied();
 
     // `tokenizers` numbers added tokens by this rule, whatever ids the file gives them.
-    let (mut new_ids, mut numbered) = (bpe.vocab.len() as TokenId.., HashMap::default());
+    let (mut new_ids, mut numbered) = (ids.len() as TokenId.., HashMap::default());
     for token in &added_tokens {
         let expected =
             *numbered.entry(&token.content).or_insert_with(|| id(&token.content).or_else(|| new_ids.next()));
@@ -89,23 +96,6 @@ pub fn load(json: &str) -> Option<(Model, Option<PostProcessorWrapper>)> {
     }
     let added: AddedTokens = added_tokens.into_iter().collect();
 
-    // A token that is not spelt in bytes cannot come of merging, so it has to be an added one.
-    let (mut bytes, mut spans) = (Vec::new(), Vec::with_capacity(bpe.vocab.len()));
-    for (Text(text), &id) in &bpe.vocab {
-        let start = bytes.len();
-        match text.chars().try_for_each(|character| byte_of(character).map(|byte| bytes.push(byte))) {
-            Some(()) => spans.push((id, start..bytes.len())),
-            None => _ = added.get(id)?,
-        }
-    }
-    let spellings =
-        Spellings::new(&spans.iter().map(|(id, span)| (*id, &bytes[span.clone()])).collect::<Vec<_>>());
-    (spellings.iter().count() == spans.len()).then_some(())?;
-    let whole_words = bpe.ignore_merges == Some(true);
-    let tables =
-        Tables::build(spellings.iter().collect(), bpe.merges.len(), whole_words, |_, left, right| {
-            ranks.get(&(left, right)).copied()
-        });
     // Only a model with no stand-in for them drops the bytes that it lacks.
     (!tables.lacks_bytes || bpe.unk_token.is_none() && bpe.byte_fallback != Some(true)).then_some(())?;
 
@@ -113,6 +103,57 @@ pub fn load(json: &str) -> Option<(Model, Option<PostProcessorWrapper>)> {
     let mut model = Model::new(core, spellings, added);
     model.roles.unknown = bpe.unk_token.as_deref().and_then(id);
     Some((model, post_processor))
+}
+
+type Ids<'a> = HashMap<&'a str, TokenId>;
+type Ranks = HashMap<(TokenId, TokenId), u32>;
+
+impl Bpe<'_> {
+    /// Looking up the merges takes as long as building the tables. So those are built meanwhile, on the
+    /// guess that ids follow ranks as they mostly do, and built again if any answer was wrong.
+    fn tables(&self, spellings: &Spellings) -> Option<(Tables, Ids<'_>)> {
+        let build = |rank_of: &mut dyn FnMut(u32, u32, u32) -> Option<u32>| {
+            Tables::build(
+                spellings.iter().collect(),
+                self.merges.len(),
+                self.ignore_merges == Some(true),
+                rank_of,
+            )
+        };
+        let first_token = self.merges.first().map(|Merge(left, right)| [&*left.0, &*right.0].concat());
+        let first_id = self.vocab.0.iter().find(|(text, _)| first_token.as_deref() == Some(&text.0));
+        let mut guesses = Vec::with_capacity(self.merges.len());
+        let (guessed, (ids, ranks)) = thread::scope(|scope| {
+            let lookups = thread::Builder::new().spawn_scoped(scope, || self.look_up()).ok()?;
+            let guessed = build(&mut |id, left, right| {
+                let rank = first_id.and_then(|&(_, first)| id.checked_sub(first));
+                let rank = rank.filter(|&rank| (rank as usize) < self.merges.len());
+                guesses.push(((left, right), rank));
+                rank
+            });
+            Some((guessed, lookups.join().ok()??))
+        })?;
+        let was_right = guesses.iter().all(|(pair, rank)| ranks.get(pair) == rank.as_ref());
+        Some((
+            if was_right { guessed } else { build(&mut |_, left, right| ranks.get(&(left, right)).copied()) },
+            ids,
+        ))
+    }
+
+    fn look_up(&self) -> Option<(Ids<'_>, Ranks)> {
+        let ids: Ids = self.vocab.0.iter().map(|(text, id)| (&*text.0, *id)).collect();
+        (ids.len() == self.vocab.0.len()).then_some(())?;
+        let mut ranks = Ranks::with_capacity_and_hasher(self.merges.len(), Default::default());
+        let mut joined = String::new();
+        for (Merge(left, right), rank) in self.merges.iter().zip(0..) {
+            joined.clear();
+            joined.extend([&*left.0, &*right.0]);
+            ids.get(&*joined)?;
+            // Of a merge that is listed twice, `tokenizers` too keeps the later rank.
+            ranks.insert((*ids.get(&*left.0)?, *ids.get(&*right.0)?), rank);
+        }
+        Some((ids, ranks))
+    }
 }
 
 /// The steps of a stage, which may be none, one, or a sequence under `key`.
@@ -178,5 +219,25 @@ impl<'de> Visitor<'de> for MergeVisitor {
     fn visit_seq<A: SeqAccess<'de>>(self, pair: A) -> Result<Self::Value, A::Error> {
         Deserialize::deserialize(de::value::SeqAccessDeserializer::new(pair))
             .map(|(left, right)| Merge(left, right))
+    }
+}
+
+impl<'de: 'a, 'a> Deserialize<'de> for Vocab<'a> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(VocabVisitor)
+    }
+}
+
+struct VocabVisitor;
+
+impl<'de> Visitor<'de> for VocabVisitor {
+    type Value = Vocab<'de>;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("tokens with their ids")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
+        std::iter::from_fn(|| entries.next_entry().transpose()).collect::<Result<_, _>>().map(Vocab)
     }
 }

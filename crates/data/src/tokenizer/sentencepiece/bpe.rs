@@ -9,9 +9,13 @@ use crate::TokenId;
 
 const PAIR_BITS: u32 = 22;
 
+/// An id, and a rank that orders pieces by score, the best first.
+type Piece = (TokenId, u32);
+
 pub struct Merges {
-    /// Each piece's id, and a rank that orders it by score, the best first.
-    pieces: HashMap<Box<str>, (TokenId, u32)>,
+    /// Most pieces are short enough to be their own key, which saves a look-up a visit to memory.
+    short: HashMap<[u64; 2], Piece>,
+    long: HashMap<Box<str>, Piece>,
     /// A hashed set of the characters that stand side by side in some piece.
     neighbours: Vec<u64>,
 }
@@ -19,20 +23,32 @@ pub struct Merges {
 impl Merges {
     pub fn new<'a>(pieces: impl Iterator<Item = (&'a str, TokenId, f32)>) -> Self {
         let mut neighbours = vec![0; 1 << (PAIR_BITS - 6)];
-        let pieces = pieces.map(|(text, id, score)| {
+        let mut short =
+            HashMap::with_capacity_and_hasher(pieces.size_hint().1.unwrap_or(0), Default::default());
+        let mut long = HashMap::default();
+        for (text, id, score) in pieces {
             for (first, second) in text.chars().zip(text.chars().skip(1)) {
                 let bit = pair_bit(first, second);
                 neighbours[bit / 64] |= 1 << (bit % 64);
             }
             // Adding zero makes the two zeros one, and a float's bits order as it does, but for the sign.
             let bits = (score + 0.0).to_bits();
-            (text.into(), (id, if bits >> 31 == 1 { bits } else { !bits & !(1 << 31) }))
-        });
-        Self { pieces: pieces.collect(), neighbours }
+            let piece = (id, if bits >> 31 == 1 { bits } else { !bits & !(1 << 31) });
+            match short_key(text) {
+                Some(key) => short.insert(key, piece),
+                None => long.insert(text.into(), piece),
+            };
+        }
+        Self { short, long, neighbours }
+    }
+
+    #[inline]
+    fn piece(&self, text: &str) -> Option<Piece> {
+        short_key(text).map_or_else(|| self.long.get(text), |key| self.short.get(&key)).copied()
     }
 
     pub fn id(&self, text: &str) -> Option<TokenId> {
-        self.pieces.get(text).map(|&(id, _)| id)
+        self.piece(text).map(|(id, _)| id)
     }
 
     /// Whether a piece may hold these two side by side. If not, text can be cut between them.
@@ -69,7 +85,7 @@ impl Merges {
         };
         let candidate = |lengths: &[u32], left: usize| {
             let end = pair_end(lengths, left)?;
-            Some(Reverse((self.pieces.get(&word[left..end])?.1, left as u32, end as u32)))
+            Some(Reverse((self.piece(&word[left..end])?.1, left as u32, end as u32)))
         };
         let mut heap: BinaryHeap<_> =
             word.char_indices().filter_map(|(at, _)| candidate(&lengths, at)).collect();
@@ -90,6 +106,13 @@ impl Merges {
             at += length as usize;
         }
     }
+}
+
+/// Up to 15 bytes, after their count.
+#[inline]
+fn short_key(text: &str) -> Option<[u64; 2]> {
+    let packed = || text.bytes().fold(text.len() as u128, |key, byte| key << 8 | u128::from(byte));
+    (text.len() < 16).then(packed).map(|key| [key as u64, (key >> 64) as u64])
 }
 
 #[inline]

@@ -32,7 +32,7 @@ impl<C: Classifier> Splitter for Cl100kSplitter<'_, C> {
         if by_masks && let Some((starts, length)) = self.settled_starts(rest, masks) {
             let inside = (1 << length) - 1;
             (self.offset, self.next_start) = (offset + length, offset + length);
-            return Some(Block { offset, starts: starts & inside, leads: masks.lead & inside });
+            return Some(Block { offset, starts: starts & inside, leads: masks.lead & inside, blanks: 0 });
         }
         // The block ends at its last start, if it has one, so that the next may go by masks again.
         let (end, mut starts) = (offset + rest.len().min(BLOCK_BYTES), 0);
@@ -44,7 +44,12 @@ impl<C: Classifier> Splitter for Cl100kSplitter<'_, C> {
             }
         }
         self.offset = end.min(self.next_start);
-        Some(Block { offset, starts, leads: masks.lead & u64::MAX >> (64 - (self.offset - offset)) })
+        Some(Block {
+            offset,
+            starts,
+            leads: masks.lead & u64::MAX >> (64 - (self.offset - offset)),
+            blanks: 0,
+        })
     }
 }
 

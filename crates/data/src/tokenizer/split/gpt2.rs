@@ -74,7 +74,12 @@ impl<C: Classifier> Splitter for Gpt2Splitter<'_, C> {
             ..masks
         };
         self.offset += BLOCK_BYTES;
-        Some(Block { offset, starts: starts & inside, leads: masks.lead })
+        Some(Block {
+            offset,
+            starts: starts & inside,
+            leads: masks.lead,
+            blanks: blank & blank << 1 & inside,
+        })
     }
 }
 

@@ -49,6 +49,8 @@ pub(super) struct Block {
     pub starts: u64,
     /// The first bytes of characters outside ASCII.
     pub leads: u64,
+    /// Blanks that follow a blank. A splitter may leave out any.
+    pub blanks: u64,
 }
 
 pub(super) trait Splitter {
