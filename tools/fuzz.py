@@ -25,6 +25,9 @@ def run_targets(names: list[str], seconds: int) -> None:
         run("cargo", "install", "--debug", "--root", cache(), CARGO_FUZZ)
     # Sanitizers are a nightly option, which this lets a stable compiler take.
     os.environ |= {"RUSTC_BOOTSTRAP": "1", "CARGO_PROFILE_RELEASE_OPT_LEVEL": "1"}
+    # The targets on files write and sync some for each input.
+    if Path("/dev/shm").is_dir():
+        os.environ.setdefault("TMPDIR", "/dev/shm")
     build: list[str | Path] = [
         "--fuzz-dir",
         CRATE,

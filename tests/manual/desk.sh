@@ -2,7 +2,7 @@
 
 mkdir -p pages corpus crawl/2026 llama models/qwen3
 cp -r "$ROOT/configs" .
-ln -s "$ROOT/examples" "$ROOT/python" .
+ln -s "$ROOT"/{crates,examples,python} .
 cp "$ROOT/crates/data/src/corpus/sample.txt" book.txt
 cp book.txt notes.txt
 cp configs/chat.jsonl chats.jsonl
@@ -27,9 +27,7 @@ pathlib.Path("a.txt").write_text("织机上的经线和纬线交织在一起，�
 PYTHON
 
 for name in pages web code; do tokenloom prepare pages --out $name.store; done
-# The manual unpacks as many loss bits as `corpus.store` has ids.
-for _ in $(seq 100); do cat chats.jsonl; done >many.jsonl
-tokenloom prepare many.jsonl --chat --chat-template configs/chat.jinja --out chats.store
+tokenloom prepare chats.jsonl --chat --chat-template configs/chat.jinja --out chats.store
 tokenloom export pages.store --format raw --out train
 tokenloom export pages.store --format llmc --out fineweb_train
 tokenloom tokenizer train pages --vocab-size 300 --special-token '<|endoftext|>' --out tokenizer.json

@@ -21,13 +21,15 @@ static DESK: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("manual");
     _ = std::fs::remove_dir_all(&folder);
     std::fs::create_dir_all(&folder).unwrap();
-    bash(&folder, include_str!("desk.sh")).exits(0);
+    bash(&folder, "source $ROOT/tests/manual/desk.sh").exits(0);
     folder
 });
 
 fn bash(folder: &Path, script: &str) -> Finished {
-    let mut bash =
-        program("bash", ["-euo", "pipefail", "-c", &[include_str!("stand_ins.sh"), script].concat()]);
+    let mut bash = program(
+        "bash",
+        ["-euo", "pipefail", "-c", &format!("source $ROOT/tests/manual/stand_ins.sh\n{script}")],
+    );
     bash.current_dir(folder).env("ROOT", ROOT).env("EXAMPLES", examples_folder()).env("OMP_NUM_THREADS", "1");
     bash.env("PROGRAM", env!("CARGO_BIN_EXE_tokenloom")).env("PYTHON", python_path()).finish()
 }
@@ -97,20 +99,26 @@ fn run(page: &Page, rust: Option<&Path>) {
     }
 }
 
+fn run_all(pages: &[Page], rust: Option<&Path>) {
+    let failed = pages.iter().filter(|page| std::panic::catch_unwind(|| run(page, rust)).is_err());
+    let names: Vec<_> = failed.map(|page| &page.name).collect();
+    assert!(names.is_empty(), "these pages failed, each as told above: {names:?}");
+}
+
 #[test]
 fn every_code_block_runs() {
     let mut pages = pages::written();
     pages.retain(|page| !page.blocks.is_empty() && !PYTHON_PAGES.contains(&page.name.as_str()));
     assert!(pages.iter().any(|page| page.name == "readme"));
     let rust = rust_program(&pages);
-    pages.iter().for_each(|page| run(page, Some(&rust)));
+    run_all(&pages, Some(&rust));
 }
 
 #[test]
 fn every_command_has_an_example_in_its_help_that_runs() {
     let pages = pages::help(&[]);
     assert!(pages.iter().any(|page| page.name == "help_tokenizer_train"));
-    pages.iter().for_each(|page| run(page, None));
+    run_all(&pages, None);
 }
 
 #[test]
