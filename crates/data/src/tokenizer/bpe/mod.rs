@@ -6,13 +6,14 @@
 //! - A word is also cut between characters that no token spans. Chinese then reaches the cache a few
 //!   characters at a time, where whole clauses would all be misses.
 //! - So is an indent, if each blank is a token as in GPT-2. Whole, its ids would not fit the cache.
-//! - A word's cache line is prefetched some words before its turn. Its ids are copied out as 16 bytes,
+//! - A word's cache line is prefetched some words before its turn ([`lookup`]). Its ids are copied out as 16 bytes,
 //!   so that no branch depends on how many there are.
 //! - Words go in runs. The misses of a run are merged side by side ([`merge`]), so that their look-ups
 //!   overlap, and their ids are put in afterwards.
 #![allow(unsafe_code)]
 
 mod cache;
+mod lookup;
 mod merge;
 mod tables;
 #[cfg(test)]
@@ -23,8 +24,8 @@ use std::sync::Arc;
 
 pub(super) use cache::LongWords;
 use cache::{KEY_BYTES, Key, Lines, Packed, ShortWords};
+use lookup::{AHEAD, Keys};
 use merge::{LANE_BYTES, LANES, Lanes};
-use tables::prefetch;
 pub(super) use tables::{MAX_RANKS, Tables};
 
 use super::split::{BLOCK_BYTES, Block, BlockWork, Splitter};
@@ -38,8 +39,6 @@ unsafe impl bytemuck::Pod for tables::Bucket {}
 /// A run ends with the first block that takes it to this many words.
 const RUN_WORDS: usize = 1024;
 const RUN_CAPACITY: usize = RUN_WORDS + BLOCK_BYTES + AHEAD + 1;
-/// How many words before its turn a line is asked for.
-const AHEAD: usize = 32;
 /// Every sixth place of a block.
 const INDENT_CUTS: u64 = 0x2082_0820_8208_2082;
 
@@ -48,6 +47,7 @@ pub(super) struct Bpe<T> {
     short: ShortWords,
     misses: Misses<T>,
     starts: [usize; RUN_CAPACITY],
+    passed_over: [(usize, usize); RUN_CAPACITY],
     absent: Vec<Absent>,
 }
 
@@ -89,7 +89,13 @@ impl<T: Id> Bpe<T> {
     pub fn new(tables: Arc<Tables>) -> Box<Self> {
         let (long, learnt, merged, lanes) = Default::default();
         let misses = Misses { tables, long, learnt, merged, lanes };
-        Box::new(Self { short: ShortWords::new(), misses, starts: [0; _], absent: Vec::new() })
+        Box::new(Self {
+            short: ShortWords::new(),
+            misses,
+            starts: [0; _],
+            passed_over: [(0, 0); _],
+            absent: Vec::new(),
+        })
     }
 
     /// Appends the tokens of `text` to `ids`.
@@ -169,50 +175,12 @@ impl<T: Id> Bpe<T> {
         // Empty words follow the last, so that looking ahead needs no test.
         let end = self.starts[words];
         self.starts[words + 1..][..AHEAD].fill(end);
-        let (starts, lines) = (&self.starts[..=words + AHEAD], self.short.lines());
-        let ask = |word: &[usize], lines: &Lines| {
-            let bytes = match text.get(word[0]..word[0] + KEY_BYTES).and_then(<[u8]>::first_chunk) {
-                Some(bytes) => *bytes,
-                None => padded(&text[word[0]..]),
-            };
-            let key = cache::key_of(bytes, word[1] - word[0]);
-            let line = cache::line_of(key);
-            prefetch(&lines[line]);
-            (key, line)
-        };
-        let mut asked = [(0, 0); AHEAD];
-        for (slot, word) in asked.iter_mut().zip(starts.windows(2)).take(words) {
-            *slot = ask(word, lines);
-        }
-
-        // A token takes at least one byte of text, and the last word's store may reach past its ids.
-        ids.reserve(end - starts[0] + size_of::<Packed>());
-        let (mut length, base) = (ids.len(), ids.as_mut_ptr());
-        for (index, later) in starts[AHEAD..].windows(2).enumerate() {
-            let (key, line) = asked[index % AHEAD];
-            asked[index % AHEAD] = ask(later, lines);
-            let line = &mut lines[line % lines.len()];
-            if line[0] != key {
-                std::hint::cold_path();
-                if line[2] != key {
-                    self.absent.push(Absent {
-                        key,
-                        word: starts[index]..starts[index + 1],
-                        place: length,
-                        ids: 0..0,
-                    });
-                    continue;
-                }
-                *line = [line[2], line[3], line[0], line[1]];
-            }
-            let packed: &Packed = bytemuck::cast_ref(&line[1]);
-            // SAFETY: `length` has grown by at most the bytes of the words so far, so the reservation
-            // leaves room for all of `packed`.
-            unsafe { base.add(length).cast::<Packed>().write_unaligned(*packed) };
-            length += usize::from(packed[15]);
-        }
-        // SAFETY: each word wrote at least as many ids as it added to `length`.
-        unsafe { ids.set_len(length) };
+        let (keys, starts) = (Keys::new(text), &self.starts[..=words + AHEAD]);
+        let count = lookup::copy_cached(&keys, starts, self.short.lines(), ids, &mut self.passed_over);
+        self.absent.extend(self.passed_over[..count].iter().map(|&(index, place)| {
+            let word = starts[index]..starts[index + 1];
+            Absent { key: keys.of(word.start, word.end), word, place, ids: 0..0 }
+        }));
     }
 }
 
@@ -308,11 +276,4 @@ fn unpack(mut bits: u64, offset: usize, places: &mut [usize]) -> usize {
         }
     }
     count
-}
-
-#[cold]
-fn padded(tail: &[u8]) -> [u8; KEY_BYTES] {
-    let mut bytes = [0; KEY_BYTES];
-    bytes[..tail.len()].copy_from_slice(tail);
-    bytes
 }
