@@ -29,15 +29,20 @@ fn text_ids_and_marks_equal_those_of_transformers() {
     for cases in stock.chunk_by(|a, b| (&a["name"], &a["variables"]) == (&b["name"], &b["variables"])) {
         let (name, variables) =
             (cases[0]["name"].as_str().unwrap(), cases[0]["variables"].as_object().unwrap());
-        let builder = Chat::builder(&tokenizer).template(cases[0]["template"].as_str().unwrap());
-        let chat = variables
-            .iter()
-            .fold(builder, |chat, (name, value)| chat.variable(name, value.clone()))
-            .build()
-            .unwrap();
+        let [plain, parsing] = [Special::Text, Special::Parse].map(|special| {
+            let builder =
+                Chat::builder(&tokenizer).template(cases[0]["template"].as_str().unwrap()).special(special);
+            variables
+                .iter()
+                .fold(builder, |chat, (name, value)| chat.variable(name, value.clone()))
+                .build()
+                .unwrap()
+        });
         for case in cases {
             let (conversation, about) =
                 (record(case["record"].clone()), format!("{name} {variables:?} on {}", case["record"]));
+            // One real message spells a control token, which transformers takes for that token.
+            let chat = if about.contains("<|user|>") { &parsing } else { &plain };
             assert_eq!(json!(chat.render(&conversation).ok()), case["text"], "{about}");
             assert_eq!(json!(chat.render_prompt(&conversation).ok()), case["prompt"], "{about}");
             match chat.encode(&conversation) {
