@@ -1,6 +1,6 @@
 # Makes the files that the manual speaks of. They are small, and each is what its name says.
 
-mkdir -p pages corpus crawl/2026 llama models/qwen3
+mkdir -p archives pages corpus crawl/2026 llama models/qwen3
 cp -r "$ROOT/configs" .
 ln -s "$ROOT"/{crates,examples,python} .
 cp "$ROOT/crates/data/src/corpus/sample.txt" book.txt
@@ -15,7 +15,7 @@ records = "".join(json.dumps({"text": text, "page": {"body": text}, "lang": "en"
 for name in "pages.jsonl pages.jsonl.gz held_out.jsonl pages/0.jsonl.zst corpus/0.jsonl crawl/2026/0.jsonl.zst".split():
     with pyarrow.output_stream(name) as file:
         file.write(records.encode())
-with pyarrow.output_stream("crawl/0.warc.gz") as file:
+with pyarrow.output_stream("archives/0.warc.gz") as file:
     body = paragraphs[1].encode()
     file.write(b"WARC/1.0\r\nWARC-Type: conversion\r\nContent-Length: %d\r\n\r\n%s\r\n\r\n" % (len(body), body))
 for name in "gsm8k_test.jsonl", "HumanEval.jsonl.gz":

@@ -20,12 +20,16 @@ pub fn examples_folder() -> &'static Path {
 pub fn dependent_crate(name: &str, main: &str) -> PathBuf {
     let ours = fs::read_to_string(Path::new(ROOT).join("Cargo.toml")).unwrap();
     let profiles: Vec<_> = ours.split("\n[").filter(|table| table.starts_with("profile.")).collect();
+    // Seen from outside the workspace, our own crates are compiled anew, and that is quicker unoptimized.
+    let quick = ["", "-cli", "-curate", "-data"]
+        .map(|name| format!("[profile.release.package.tokenloom{name}]\nopt-level = 0\n"))
+        .concat();
     let scratch = Scratch::new();
     let manifest = scratch.write(
         "Cargo.toml",
         format!(
             "[package]\nname = '{name}'\nedition = '2024'\n[workspace]\n\
-             [dependencies]\ntokenloom = {{ path = '{ROOT}' }}\n{WORKSPACE_FEATURES}\n[{}",
+             [dependencies]\ntokenloom = {{ path = '{ROOT}' }}\n{WORKSPACE_FEATURES}\n{quick}[{}",
             profiles.join("\n[")
         ),
     );
