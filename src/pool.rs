@@ -10,6 +10,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex, Weak};
+use std::thread::ThreadId;
 
 use tch::{Device, TchError, Tensor};
 use tokenloom_data::{Result, error};
@@ -41,8 +42,8 @@ unsafe extern "C" {
 
 #[derive(Default)]
 pub(crate) struct Pool {
-    /// The most recently returned is last, and likeliest to be in a cache.
-    idle: Mutex<Vec<Vec<Line>>>,
+    /// Each with the thread that last wrote it. The most recently returned is last.
+    idle: Mutex<Vec<(ThreadId, Vec<Line>)>>,
 }
 
 /// Memory for one int64 tensor of `[rows, width]`.
@@ -51,17 +52,26 @@ pub(crate) struct Block {
     memory: Vec<Line>,
     rows: usize,
     width: usize,
+    writer: ThreadId,
     pool: Weak<Pool>,
 }
 
 impl Pool {
     pub fn take(self: &Arc<Self>, rows: usize, width: usize) -> Result<Block> {
         let lines = (rows * width).div_ceil(LINE_SLOTS);
-        let mut memory = self.idle.lock().ok().and_then(|mut idle| idle.pop()).unwrap_or_default();
+        let writer = std::thread::current().id();
+        let mut memory = self.warmest_for(writer).unwrap_or_default();
         let too_large =
             |_| error!(Limit, "there is no memory for a batch of {rows} × {width}; lower the batch size");
         memory.try_reserve_exact(lines).map_err(too_large)?;
-        Ok(Block { memory, rows, width, pool: Arc::downgrade(self) })
+        Ok(Block { memory, rows, width, writer, pool: Arc::downgrade(self) })
+    }
+
+    /// What `writer` wrote last is likeliest to be in its core's cache, and the oldest block in no other's.
+    fn warmest_for(&self, writer: ThreadId) -> Option<Vec<Line>> {
+        let mut idle = self.idle.lock().ok().filter(|idle| !idle.is_empty())?;
+        let chosen = idle.iter().rposition(|(thread, _)| *thread == writer).unwrap_or(0);
+        Some(idle.remove(chosen).1)
     }
 }
 
@@ -98,7 +108,7 @@ impl Drop for Block {
             && let Ok(mut idle) = pool.idle.lock()
             && idle.len() * self.memory.capacity() * size_of::<Line>() < MAX_IDLE_BYTES
         {
-            idle.push(std::mem::take(&mut self.memory));
+            idle.push((self.writer, std::mem::take(&mut self.memory)));
         }
     }
 }
