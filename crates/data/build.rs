@@ -13,6 +13,8 @@ use tiktoken_rs::CoreBPE;
 mod class;
 #[path = "src/tokenizer/bpe/merge.rs"]
 mod merge;
+#[path = "src/prefetch.rs"]
+mod prefetch;
 #[path = "src/tokenizer/spellings.rs"]
 mod spellings;
 #[path = "src/tokenizer/bpe/tables.rs"]

@@ -26,6 +26,7 @@ mod machine;
 mod order;
 mod permute;
 mod pipeline;
+mod prefetch;
 mod rows;
 mod store;
 mod tensors;

@@ -4,9 +4,13 @@
 use std::mem::MaybeUninit;
 
 use super::{Batch, BatchInfo, IGNORE_INDEX, State};
+use crate::prefetch::prefetch;
 use crate::rows::{Layout, Piece, PositionIds, Rows};
 use crate::store::{Bits, Ids, Store, in_own_width};
 use crate::{Result, Tokenizer, ensure};
+
+/// How much of the next row is asked for while one is written.
+const PREFETCH_TOKENS: u64 = 1024;
 
 /// A batch that is not written yet, so that a worker can write it straight into tensors.
 pub struct Draft<'a> {
@@ -96,6 +100,20 @@ fn used(row: &[Piece]) -> u64 {
     row.iter().map(|piece| piece.length).sum()
 }
 
+/// Shuffled rows lie far apart, and the CPU's own prefetcher needs a while to follow each jump.
+#[inline(always)]
+fn prefetch_row(row: &[Piece], store: &Store) -> Result<()> {
+    let (mut cursor, mut left) = (store.cursor(), PREFETCH_TOKENS);
+    for piece in row {
+        let length = piece.length.min(left);
+        cursor.read(piece.start, length, |ids| {
+            ids.bytes().chunks(64).for_each(|line| prefetch(line.as_ptr()))
+        })?;
+        left -= length;
+    }
+    Ok(())
+}
+
 impl Draft<'_> {
     /// The number of rows.
     pub fn rows(&self) -> usize {
@@ -145,7 +163,11 @@ impl Draft<'_> {
             epoch: self.epoch,
             state: self.state.clone(),
         };
-        for (row, store) in self.rows.iter().zip(&self.stores) {
+        let mut rows = self.rows.iter().zip(&self.stores).peekable();
+        while let Some((row, store)) = rows.next() {
+            if let Some((next, store)) = rows.peek() {
+                prefetch_row(next, store)?;
+            }
             let (mut cursor, padding) = (store.cursor(), width as u64 - used(row));
             let Buffers { inputs, targets, .. } = buffers;
             for &Piece { start, length, trained, last_target } in row {

@@ -7,7 +7,7 @@ use std::hint::{cold_path, select_unpredictable};
 
 use super::Id;
 use super::cache::{self, KEY_BYTES, Key, Lines, Packed};
-use super::tables::prefetch;
+use crate::prefetch::prefetch;
 
 /// How many words before its turn a line is asked for.
 pub const AHEAD: usize = 32;

@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 
 use super::merge::{LANE_BYTES, LANES, Lanes, merge};
+use crate::prefetch::prefetch;
 
 /// An entry of the pair table is the left, the right and the merged symbol, in this many bits each.
 const SYMBOL_BITS: u32 = 21;
@@ -247,16 +248,4 @@ pub fn pair_key(left: u32, right: u32) -> u64 {
 #[inline(always)]
 fn home_bucket(key: u64, buckets: usize) -> usize {
     (key.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 40) as usize & (buckets - 1)
-}
-
-#[inline(always)]
-#[allow(unsafe_code)]
-pub fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch reads nothing, and every x86-64 CPU has it.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(address.cast());
-    }
-    #[cfg(not(target_arch = "x86_64"))]
-    let _ = address;
 }
