@@ -61,7 +61,7 @@ impl InputEmbedding {
 
     /// `[rows, length, dim]` for a batch, at its own positions if it has any. It never waits for a GPU.
     pub fn forward(&self, batch: &TensorBatch) -> Result<Tensor> {
-        self.with_positions(self.token.forward(batch)?, |position| position.forward(batch))
+        self.with_positions(self.token.forward(batch)?, |position| position.to_add(batch))
     }
 
     /// `[…, length, dim]` for ids of `[…, length]`, at positions from 0.

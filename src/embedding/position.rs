@@ -62,6 +62,18 @@ impl PositionEmbedding {
         }
     }
 
+    /// What [`forward`](Self::forward) gives, but as a view of the table where the positions count from 0.
+    ///
+    /// Summed over a batch's rows, the view's gradient has the bits of a look-up's.
+    pub(super) fn to_add(&self, batch: &TensorBatch) -> Result<Tensor> {
+        if batch.position_ids().is_some() {
+            return self.forward(batch);
+        }
+        let width = batch.info().width as i64;
+        self.check(Bounds::below(width))?;
+        self.weight().f_narrow(0, 0, width).doing("look up positions")
+    }
+
     /// The vectors of `positions`, with a last axis of `dim` added.
     pub fn forward_positions(&self, positions: &Tensor) -> Result<Tensor> {
         self.check(Bounds::of(positions)?)?;

@@ -111,8 +111,10 @@ impl Recipe {
         step: &'a Step,
         held: &mut [Option<Arc<Stretch>>],
     ) -> Result<Draft<'a>> {
-        let (mut rows, mut stores) = (Rows::default(), Vec::new());
-        for position in self.dealer.positions(step.hand) {
+        let positions = self.dealer.positions(step.hand);
+        let expected = positions.size_hint().0;
+        let (mut rows, mut stores) = (Rows::with_capacity(expected), Vec::with_capacity(expected));
+        for position in positions {
             let source = match position.checked_sub(run.supply.end()) {
                 None => {
                     let (source, key, position) = run.supply.locate(step.key, position);

@@ -39,6 +39,10 @@ pub(crate) struct Rows {
 }
 
 impl Rows {
+    pub fn with_capacity(rows: usize) -> Self {
+        Self { pieces: Vec::with_capacity(rows), ends: Vec::with_capacity(rows) }
+    }
+
     pub fn end_row(&mut self) {
         self.ends.push(self.pieces.len());
     }
