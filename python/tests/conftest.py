@@ -1,10 +1,14 @@
 """These tests import the installed wheel. `./x test-python` builds and installs it."""
 
 import os
+import signal
 from pathlib import Path
 
 import pytest
 from support import write_corpus
+
+# A shell's background job ignores Ctrl-C, and the programs that the tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)
