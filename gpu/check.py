@@ -11,6 +11,7 @@ import os
 import statistics
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from collections.abc import Iterator
@@ -43,6 +44,17 @@ class Blocks(torch.utils.data.Dataset[tuple[torch.Tensor, torch.Tensor]]):
         return row[:-1], row[1:]
 
 
+def unpack_programs(folder: Path) -> None:
+    """Puts the bundle's programs in `folder`, and that first on PATH."""
+    folder.mkdir()
+    with tarfile.open(BUNDLE / "programs.tar.xz", "r|xz") as archive:
+        for member in archive:
+            if packed := archive.extractfile(member):
+                (program := folder / Path(member.name).name).write_bytes(packed.read())
+                program.chmod(0o755)
+    os.environ["PATH"] = os.pathsep.join([str(folder), *os.get_exec_path()])
+
+
 def call(program: str | Path, *arguments: object) -> str:
     """Runs one of the bundle's programs, or one named by its full path, on this Python's libtorch."""
     libraries = [str(Path(torch.__file__).parent / "lib"), os.environ.get("LD_LIBRARY_PATH")]
@@ -51,7 +63,7 @@ def call(program: str | Path, *arguments: object) -> str:
         "TOKENLOOM_PYTHON": sys.executable,
         "TIKTOKEN_CACHE_DIR": str(BUNDLE / "tiktoken"),
     }
-    command = [str(BUNDLE / program), *map(str, arguments)]
+    command = [str(program), *map(str, arguments)]
     return subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
@@ -159,6 +171,7 @@ def main() -> int:
     tokens, batches, rounds = (8_000_000, 3000, 3) if on_gpu else (4_000_000, 100, 1)
     failed = []
     with tempfile.TemporaryDirectory() as folder:
+        unpack_programs(Path(folder) / "programs")
         store = make_store(Path(folder), tokens)
         checks = {
             "parity": partial(check_parity, device),

@@ -1,7 +1,10 @@
 """The folder that is carried to a GPU machine which has PyTorch but no Rust."""
 
+import lzma
 import os
 import shutil
+import tarfile
+import tempfile
 from pathlib import Path
 
 from tools import libtorch, toolchain
@@ -16,6 +19,19 @@ TRAINING_FILES = (
     "examples/train_gpt/held_out.txt",
     "examples/train_gpt/twin.py",
 )
+
+
+def _pack(programs: dict[str, Path], archive: Path) -> None:
+    """Each program holds the same vocabularies. With a window longer than a program, xz stores them once."""
+    filters = [{"id": lzma.FILTER_LZMA2, "preset": 1, "dict_size": 64 << 20}]
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        lzma.open(archive, "wb", filters=filters) as packed,
+        tarfile.open(fileobj=packed, mode="w") as tar,
+    ):
+        for name, program in programs.items():
+            run("strip", "-o", stripped := Path(scratch) / name, program)
+            tar.add(stripped, name)
 
 
 def make() -> None:
@@ -35,8 +51,7 @@ def make() -> None:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, folder / name)
     (folder / "torch-version").write_text(f"{libtorch.version(linked)}\n")
-    for name, program in programs.items():
-        run("strip", "-o", folder / name, program)
+    _pack(programs, folder / "programs.tar.xz")
 
     size_mb = sum(file.stat().st_size for file in folder.rglob("*")) / 1e6
     if size_mb >= LIMIT_MB:
