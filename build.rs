@@ -47,9 +47,9 @@ fn main() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-/// Compiles `src/pool.cpp` with the settings that torch-sys compiles its own C++ with.
+/// Compiles `src/ffi` with the settings that torch-sys compiles its own C++ with.
 fn compile_shim(lib: &Path) {
-    println!("cargo::rerun-if-changed=src/pool.cpp");
+    println!("cargo::rerun-if-changed=src/ffi");
     let setting = |name: &str| {
         println!("cargo::rerun-if-env-changed={name}");
         env::var(name).ok()
@@ -59,7 +59,7 @@ fn compile_shim(lib: &Path) {
     let mut build = cc::Build::new();
     build.cpp(true).std("c++20").warnings(false).debug(false).include(root.join("include"));
     build.define("_GLIBCXX_USE_CXX11_ABI", &*abi).define("GLOG_USE_GLOG_EXPORT", None);
-    build.file("src/pool.cpp").compile("tokenloom_pool");
+    build.file("src/ffi/shim.cpp").compile("tokenloom_shim");
 }
 
 fn version_in(header: &Path) -> Option<String> {

@@ -8,7 +8,8 @@ use crate::device::device_name;
 use crate::error::Doing;
 use crate::mask::{additive_mask, block_diagonal_mask, causal_mask};
 
-/// One batch, as int64 tensors of `[rows, width]`. It owns its storage, so it may be kept or changed.
+/// One batch, as int64 tensors of `[rows, width]`. It shares no memory with another batch, so it may be kept or
+/// changed. One that is pinned, or was fed to a GPU, has all its tensors in one storage, and they must not be resized.
 #[derive(Debug)]
 pub struct TensorBatch {
     inputs: Tensor,
@@ -28,14 +29,18 @@ pub(crate) struct Segments {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct Remembered {
-    inputs: Bounds,
-    positions: Option<Bounds>,
+pub(crate) struct Remembered {
+    pub inputs: Bounds,
+    pub positions: Option<Bounds>,
 }
 
 impl TensorBatch {
     pub(crate) fn new(inputs: Tensor, targets: Tensor, segments: Option<Segments>, info: BatchInfo) -> Self {
         Self { inputs, targets, segments, info, remembered: None }
+    }
+
+    pub(crate) fn remembering(self, bounds: Remembered) -> Self {
+        Self { remembered: Some(bounds), ..self }
     }
 
     /// The ids that the model reads.
@@ -95,13 +100,13 @@ impl TensorBatch {
     /// Whether it is in page-locked host memory, as [`Loader::tensors_for`](crate::Loader::tensors_for)
     /// makes it for a GPU.
     pub fn is_pinned(&self) -> bool {
-        crate::pool::is_pinned(&self.inputs)
+        crate::ffi::memory::is_pinned(&self.inputs)
     }
 
     /// The batch on `device`. If it is there already, the two share their storage.
     ///
     /// A copy to a GPU does not block. A pinned batch may be dropped at once, but must not be written
-    /// to until the copy is done.
+    /// to until the copy is done. [`Loader::tensors_on`](crate::Loader::tensors_on) copies during the step before.
     pub fn to_device(&self, device: Device) -> Result<Self> {
         let remembered = if device == Device::Cpu { None } else { Some(self.bounds()?) };
         // A copy to the host has to block, or it could be read before it has arrived.
@@ -126,12 +131,6 @@ impl TensorBatch {
     /// The same mask as 0 and minus infinity, to add to attention scores of this `kind`.
     pub fn additive_attention_mask(&self, kind: Kind) -> Result<Tensor> {
         additive_mask(&self.attention_mask()?, kind)
-    }
-
-    /// A copy in memory from libtorch's pinned allocator, which knows when a GPU has finished with a
-    /// block. tch has no CUDA events, so buffers of our own could not safely be used again.
-    pub(crate) fn pinned_for(&self, device: Device) -> Result<Self> {
-        self.map(|tensor| crate::pool::staged_copy(tensor, device)).doing("pin a batch")
     }
 
     /// Its own positions, or else `[1, width]` counted from 0.

@@ -33,6 +33,15 @@ impl Bounds {
         read().doing("read indices")
     }
 
+    /// Of indices on the host, of which there is at least one.
+    pub fn of_slice(indices: &[i64]) -> Self {
+        let widen = |Self { least, greatest }, &index: &i64| Self {
+            least: least.min(index),
+            greatest: greatest.max(index),
+        };
+        indices.iter().fold(Self { least: i64::MAX, greatest: i64::MIN }, widen)
+    }
+
     /// The bounds of `0..count`.
     pub fn below(count: i64) -> Self {
         Self { least: 0, greatest: count - 1 }

@@ -1,6 +1,8 @@
 //! From a string to a loader of tensors in one call, with the arguments that the tutorial's function has.
 
-use tokenloom_data::{Corpus, DEFAULT_SEED, Layout, ReadOptions, Result, Store, TokenizeOptions, Tokenizer};
+use tokenloom_data::{
+    Corpus, DEFAULT_SEED, Layout, ReadOptions, Result, Special, Store, TokenizeOptions, Tokenizer,
+};
 
 use crate::{Loader, TensorBatch};
 
@@ -28,6 +30,7 @@ pub fn create_dataloader(text: &str) -> CreateDataloader<'_> {
         drop_last: false,
         num_workers: 0,
         seed: DEFAULT_SEED,
+        special: Special::Parse,
     }
 }
 
@@ -43,6 +46,7 @@ pub struct CreateDataloader<'a> {
     drop_last: bool,
     num_workers: usize,
     seed: u64,
+    special: Special,
 }
 
 impl CreateDataloader<'_> {
@@ -81,6 +85,11 @@ impl CreateDataloader<'_> {
         Self { seed, ..self }
     }
 
+    /// What becomes of `<|endoftext|>` in the text. By default it is that token, 50256, as in the course.
+    pub fn special(self, special: Special) -> Self {
+        Self { special, ..self }
+    }
+
     /// Tokenizes the text. Too few tokens for one window is an error.
     pub fn build(self) -> Result<Loader<TensorBatch>> {
         let settings = Loader::builder(Layout::windows(self.max_length, self.stride))
@@ -91,7 +100,8 @@ impl CreateDataloader<'_> {
             .seed(self.seed);
         settings.check()?;
         let corpus = Corpus::from_text(self.text, &ReadOptions::default())?;
-        let options = TokenizeOptions::new(&Tokenizer::gpt2()).workers(self.num_workers);
+        let options =
+            TokenizeOptions::new(&Tokenizer::gpt2()).special(self.special).workers(self.num_workers);
         Ok(settings.build(Store::from_corpus(&corpus, &options)?)?.tensors())
     }
 }

@@ -55,8 +55,7 @@ pub fn choose_device(name: &str) -> Result<DeviceChoice> {
             let index: usize = index.and_then(|index| index.parse().ok()).ok_or_else(|| {
                 error!(Settings, "there is no device `{name}`; use auto, cpu, cuda or cuda:N")
             })?;
-            let count = cuda_devices()?;
-            ensure!(index < count, Torch, "there is no cuda:{index}; the last GPU is cuda:{}", count - 1);
+            check_exists(Device::Cuda(index))?;
             (Device::Cuda(index), None)
         }
     };
@@ -66,6 +65,15 @@ pub fn choose_device(name: &str) -> Result<DeviceChoice> {
 /// The number of GPUs. If there is none, the error says whether the link, the driver or the GPU is missing.
 pub fn cuda_devices() -> Result<usize> {
     Ok(gpu_count(Libtorch::loaded()?)?)
+}
+
+/// Refuses a GPU that is not there.
+pub(crate) fn check_exists(device: Device) -> Result<()> {
+    if let Device::Cuda(index) = device {
+        let count = cuda_devices()?;
+        ensure!(index < count, Torch, "there is no cuda:{index}; the last GPU is cuda:{}", count - 1);
+    }
+    Ok(())
 }
 
 pub(crate) fn device_name(device: Device) -> String {

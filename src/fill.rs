@@ -2,37 +2,41 @@
 //!
 //! `Tensor::from_slice` would zero its memory, copy into it, and start an OpenMP pool in each worker.
 
+#![allow(unsafe_code)]
+
 use std::sync::Arc;
 
 use tch::Tensor;
 use tokenloom_data::Result;
-use tokenloom_data::internal::{Buffers, Draft};
+use tokenloom_data::internal::{Buffers, Fill};
 
 use crate::batch::Segments;
 use crate::error::Doing;
-use crate::pool::Pool;
+use crate::pool::{Block, Pool};
 use crate::{Libtorch, TensorBatch};
 
-pub(crate) fn fill(draft: &Draft, pool: &Arc<Pool>) -> Result<TensorBatch> {
+pub(crate) fn fill(batch: &dyn Fill, pool: &Arc<Pool>) -> Result<TensorBatch> {
     Libtorch::loaded()?;
-    let block = || pool.take(draft.rows(), draft.width());
+    let block = || pool.take(batch.rows(), batch.width());
     let (mut inputs, mut targets) = (block()?, block()?);
+    let mut segments = if batch.has_segments() { Some((block()?, block()?)) } else { None };
     let buffers = Buffers::new(inputs.slots(), targets.slots());
-    let (info, segments) = if draft.has_segments() {
-        let (mut positions, mut segments) = (block()?, block()?);
-        let info = draft.fill(buffers.with_segments(positions.slots(), segments.slots()))?;
-        let cu_seqlens =
-            Tensor::f_from_slice(info.cu_seqlens.as_deref().unwrap_or_default()).doing("allocate a batch")?;
-        (
-            info,
-            Some(Segments {
-                position_ids: positions.into_tensor()?,
-                segment_ids: segments.into_tensor()?,
-                cu_seqlens,
-            }),
-        )
-    } else {
-        (draft.fill(buffers)?, None)
-    };
-    Ok(TensorBatch::new(inputs.into_tensor()?, targets.into_tensor()?, segments, info))
+    let info = batch.fill(match &mut segments {
+        Some((positions, segments)) => buffers.with_segments(positions.slots(), segments.slots()),
+        None => buffers,
+    })?;
+
+    // SAFETY: `fill` has written every slot of each block.
+    let tensor = |block: Block| unsafe { block.into_tensor() };
+    let segments = segments.map(|(positions, segments)| {
+        let bounds = info.cu_seqlens.as_deref().unwrap_or_default();
+        let cu_seqlens = Tensor::f_from_slice(bounds).doing("allocate a batch")?;
+        Result::<_>::Ok(Segments {
+            position_ids: tensor(positions)?,
+            segment_ids: tensor(segments)?,
+            cu_seqlens,
+        })
+    });
+    let segments = segments.transpose()?;
+    Ok(TensorBatch::new(tensor(inputs)?, tensor(targets)?, segments, info))
 }

@@ -10,11 +10,11 @@
 //!
 //! # let text = tokenloom::SAMPLE_TEXT.to_owned();
 //! let store = Store::from_text(&text, &Tokenizer::gpt2())?;
-//! let loader = Loader::builder(Layout::windows(4, 5)).batch_size(8).shuffle(false).build(store)?.tensors();
+//! let loader = Loader::builder(Layout::windows(4, 5)).batch_size(8).shuffle(false).build(store)?;
 //! let vs = nn::VarStore::new(Device::cuda_if_available());
 //! let embed = InputEmbedding::builder().vocab_size(50_257).max_length(4).dim(256).build(vs.root())?;
-//! for batch in loader.epoch(0) {
-//!     let x = embed.forward(&batch?.to_device(vs.device())?)?; // [8, 4, 256]
+//! for batch in loader.tensors_on(vs.device()).epoch(0) {
+//!     let x = embed.forward(&batch?)?; // [8, 4, 256]
 //! #   assert_eq!(x.size()[1..], [4, 256]);
 //! }
 //! # }
@@ -27,6 +27,8 @@
 
 #[cfg(feature = "torch")]
 mod alibi;
+#[cfg(feature = "torch")]
+mod attention;
 #[cfg(feature = "torch")]
 mod batch;
 #[cfg(feature = "torch")]
@@ -42,6 +44,12 @@ mod embedding;
 #[cfg(feature = "torch")]
 mod error;
 #[cfg(feature = "torch")]
+mod event;
+#[cfg(feature = "torch")]
+mod feed;
+#[cfg(feature = "torch")]
+mod ffi;
+#[cfg(feature = "torch")]
 mod fill;
 #[cfg(feature = "torch")]
 mod link;
@@ -53,6 +61,8 @@ mod mask;
 mod parity;
 #[cfg(feature = "torch")]
 mod pool;
+#[cfg(feature = "torch")]
+mod preload;
 #[cfg(feature = "torch")]
 mod rotary;
 #[cfg(feature = "torch")]
@@ -74,6 +84,7 @@ pub use crate::{
     dataloader::{CreateDataloader, create_dataloader},
     device::{DeviceChoice, choose_device, cuda_devices},
     embedding::{InputEmbedding, InputEmbeddingBuilder, PositionEmbedding, TokenEmbedding},
+    event::Event,
     link::Libtorch,
     loader::{Loader, LoaderBuilder},
     mask::{additive_mask, block_diagonal_mask, causal_mask},

@@ -52,6 +52,14 @@ impl Libtorch {
         self.cuda_linked
     }
 
+    /// Checks that the CUDA libraries which are opened by name can be found, by having NVRTC compile a kernel.
+    /// That needs no GPU.
+    pub fn check_cuda_libraries(&self) -> Result<()> {
+        crate::preload::check(self.folder().unwrap_or(Path::new(""))).map_err(|cause| {
+            error!(Torch, "{cause}; install PyTorch again, or add its CUDA libraries to LD_LIBRARY_PATH")
+        })
+    }
+
     fn find() -> Self {
         let version = symbol(c"aoti_torch_abi_version").map(|address| {
             // SAFETY: libtorch's stable C interface declares `uint64_t aoti_torch_abi_version()`.
@@ -60,7 +68,8 @@ impl Libtorch {
             let [major, minor, patch, ..] = packed.to_be_bytes();
             format!("{major}.{minor}.{patch}")
         });
-        let folder = symbol(c"aoti_torch_device_type_cpu").and_then(folder_holding);
+        let library = symbol(c"aoti_torch_device_type_cpu").and_then(file_holding);
+        let folder = library.and_then(|library| library.parent().map(Path::to_owned));
         Self { version, folder, cuda_linked: symbol(c"_ZN2at4cuda9warp_sizeEv").is_some() }
     }
 
@@ -80,18 +89,18 @@ impl Libtorch {
     }
 }
 
-fn symbol(name: &CStr) -> Option<*mut c_void> {
+pub(crate) fn symbol(name: &CStr) -> Option<*mut c_void> {
     // SAFETY: `name` ends in a zero byte, and the call only searches the loaded libraries.
     let address = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) };
     (!address.is_null()).then_some(address)
 }
 
-fn folder_holding(address: *mut c_void) -> Option<PathBuf> {
+pub(crate) fn file_holding(address: *mut c_void) -> Option<PathBuf> {
     let mut info = std::mem::MaybeUninit::<libc::Dl_info>::uninit();
     // SAFETY: when `dladdr` returns other than 0 it has filled `info`, and `dli_fname` is a C string
     // that lasts while the library is loaded. libtorch is never unloaded.
     let file = unsafe {
         (libc::dladdr(address, info.as_mut_ptr()) != 0).then(|| CStr::from_ptr(info.assume_init().dli_fname))
     }?;
-    Path::new(file.to_str().ok()?).parent().map(Path::to_owned)
+    file.to_str().ok().map(PathBuf::from)
 }

@@ -7,13 +7,15 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, c_char, c_int, c_void};
 use std::mem::MaybeUninit;
 use std::sync::{Arc, Mutex, Weak};
 use std::thread::ThreadId;
 
-use tch::{Device, TchError, Tensor};
+use tch::Tensor;
 use tokenloom_data::{Result, error};
+
+use crate::error::Doing;
+use crate::ffi::memory::int64_tensor;
 
 /// A pool keeps no more idle memory than this.
 const MAX_IDLE_BYTES: usize = 128 << 20;
@@ -22,23 +24,6 @@ const LINE_SLOTS: usize = 8;
 /// Aligned as libtorch aligns its own tensors.
 #[repr(C, align(64))]
 struct Line([i64; LINE_SLOTS]);
-
-unsafe extern "C" {
-    fn tokenloom_int64_tensor(
-        data: *mut c_void,
-        rows: i64,
-        width: i64,
-        owner: *mut c_void,
-        release: unsafe extern "C" fn(*mut c_void),
-    ) -> *mut c_void;
-    fn tokenloom_staged_copy(
-        source: *const c_void,
-        gpu: c_int,
-        reason: *mut c_void,
-        complain: unsafe extern "C" fn(*mut c_void, *const c_char),
-    ) -> *mut c_void;
-    fn tokenloom_is_pinned(tensor: *const c_void) -> bool;
-}
 
 #[derive(Default)]
 pub(crate) struct Pool {
@@ -82,22 +67,14 @@ impl Block {
         unsafe { std::slice::from_raw_parts_mut(self.memory.as_mut_ptr().cast(), self.rows * self.width) }
     }
 
-    /// A tensor that owns the block. Its values are whatever [`slots`](Self::slots) was given.
-    pub fn into_tensor(mut self) -> Result<Tensor> {
-        unsafe extern "C" fn release(owner: *mut c_void) {
-            // SAFETY: `owner` is the box that was leaked below, and libtorch releases it once.
-            drop(unsafe { Box::from_raw(owner.cast::<Block>()) });
-        }
-        let (data, rows, width) = (self.memory.as_mut_ptr().cast(), self.rows as i64, self.width as i64);
-        // SAFETY: `data` has `rows × width` slots, and lives until `release` drops the block.
-        let tensor = unsafe {
-            tokenloom_int64_tensor(data, rows, width, Box::into_raw(Box::new(self)).cast(), release)
-        };
-        if tensor.is_null() {
-            return Err(error!(Torch, "libtorch cannot make a tensor of {rows} × {width}"));
-        }
-        // SAFETY: it is a new `at::Tensor` on the heap, which is what tch owns and deletes.
-        Ok(unsafe { Tensor::from_ptr(tensor.cast()) })
+    /// A tensor that owns the block.
+    ///
+    /// # Safety
+    /// All of its [`slots`](Self::slots) must have been written.
+    pub unsafe fn into_tensor(mut self) -> Result<Tensor> {
+        let (data, shape) = (self.memory.as_mut_ptr().cast(), [self.rows, self.width]);
+        // SAFETY: the block's memory has that many slots, and does not move with it.
+        unsafe { int64_tensor(data, shape, self) }.doing("make a batch's tensor")
     }
 }
 
@@ -113,27 +90,6 @@ impl Drop for Block {
     }
 }
 
-/// A copy of `tensor` on its way to `device`, made by this thread alone. For a GPU it is pinned.
-pub(crate) fn staged_copy(tensor: &Tensor, device: Device) -> Result<Tensor, TchError> {
-    unsafe extern "C" fn complain(reason: *mut c_void, text: *const c_char) {
-        // SAFETY: `reason` is the string below, and `text` is an exception's message, which is still alive.
-        unsafe { *reason.cast::<String>() = CStr::from_ptr(text).to_string_lossy().into_owned() };
-    }
-    assert_eq!(tensor.device(), Device::Cpu);
-    let (gpu, mut reason) =
-        (if let Device::Cuda(index) = device { index as c_int } else { -1 }, String::new());
-    // SAFETY: tch's pointer is to an `at::Tensor`, whose memory the host can read.
-    let copy =
-        unsafe { tokenloom_staged_copy(tensor.as_ptr().cast(), gpu, (&raw mut reason).cast(), complain) };
-    // SAFETY: it is a new `at::Tensor` on the heap, which is what tch owns and deletes.
-    (!copy.is_null()).then(|| unsafe { Tensor::from_ptr(copy.cast()) }).ok_or(TchError::Torch(reason))
-}
-
-pub(crate) fn is_pinned(tensor: &Tensor) -> bool {
-    // SAFETY: tch's pointer is to an `at::Tensor`.
-    unsafe { tokenloom_is_pinned(tensor.as_ptr().cast()) }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -141,7 +97,8 @@ mod tests {
     fn filled(pool: &Arc<Pool>, value: i64) -> Tensor {
         let mut block = pool.take(2, 3).unwrap();
         block.slots().fill(MaybeUninit::new(value));
-        block.into_tensor().unwrap()
+        // SAFETY: it has just been filled.
+        unsafe { block.into_tensor() }.unwrap()
     }
 
     #[test]
@@ -154,41 +111,6 @@ mod tests {
         drop(row);
         assert_eq!(filled(&pool, 3).data_ptr(), address);
         assert_ne!(second.data_ptr(), address);
-    }
-
-    #[test]
-    #[cfg(target_os = "linux")]
-    fn staging_a_large_batch_starts_no_thread() {
-        // A thread has the name of the one that started it.
-        let namesakes = || {
-            let threads = std::fs::read_dir("/proc/self/task").unwrap().flatten();
-            threads
-                .filter(|thread| {
-                    std::fs::read(thread.path().join("comm")).is_ok_and(|name| name == b"stager\n")
-                })
-                .count()
-        };
-        let batch = Tensor::arange(64 * 1024, tch::kind::INT64_CPU).view([64, 1024]);
-        let view = batch.shallow_clone();
-        let stage = move || (staged_copy(&view, Device::Cpu).unwrap(), namesakes());
-        let (copy, threads) =
-            std::thread::Builder::new().name("stager".into()).spawn(stage).unwrap().join().unwrap();
-        assert!(copy.equal(&batch) && copy.data_ptr() != batch.data_ptr() && !is_pinned(&copy));
-        assert_eq!(threads, 1);
-    }
-
-    #[test]
-    fn staging_for_a_gpu_pins_or_says_why_it_cannot() {
-        match staged_copy(&filled(&Arc::default(), 7), Device::Cuda(0)) {
-            Ok(copy) => assert!(is_pinned(&copy) && copy.int64_value(&[1, 2]) == 7),
-            Err(cause) => {
-                let reason = crate::error::reason(&cause).to_lowercase();
-                assert!(
-                    !tch::Cuda::is_available() && (reason.contains("cuda") || reason.contains("nvidia")),
-                    "{reason}"
-                );
-            }
-        }
     }
 
     #[test]

@@ -5,24 +5,26 @@ import os
 import shutil
 import tarfile
 import tempfile
+import zipfile
 from pathlib import Path
 
-from tools import libtorch, toolchain
+from tools import libtorch, toolchain, wheel
 from tools.shell import RELEASE, ROOT, SetupError, cache, run, say
 
-LIMIT_MB = 60
+LIMIT_MB = 45
 # They keep their places, since the configs name the texts by relative paths.
 TRAINING_FILES = (
     "configs/train_gpt.toml",
     "configs/train_gpt_packed.toml",
+    "configs/train_gpt2_124m.toml",
     "crates/data/src/corpus/sample.txt",
     "examples/train_gpt/held_out.txt",
     "examples/train_gpt/twin.py",
 )
 
 
-def _pack(programs: dict[str, Path], archive: Path) -> None:
-    """Each program holds the same vocabularies. With a window longer than a program, xz stores them once."""
+def _pack(programs: dict[str, Path], package: Path, archive: Path) -> None:
+    """All of them hold the same vocabularies. With a window longer than a program, xz stores those once."""
     filters = [{"id": lzma.FILTER_LZMA2, "preset": 1, "dict_size": 64 << 20}]
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -31,7 +33,10 @@ def _pack(programs: dict[str, Path], archive: Path) -> None:
     ):
         for name, program in programs.items():
             run("strip", "-o", stripped := Path(scratch) / name, program)
-            tar.add(stripped, name)
+            tar.add(stripped, f"bin/{name}")
+        with zipfile.ZipFile(package) as files:
+            files.extractall(unpacked := Path(scratch) / "wheel")
+        tar.add(unpacked, "wheel")
 
 
 def make() -> None:
@@ -41,17 +46,17 @@ def make() -> None:
     if not (linked / "lib/libtorch_cuda.so").exists():
         say(f"{linked} has no CUDA, so this bundle will pass only with --device cpu")
     programs = {name: RELEASE / name for name in ("tokenloom", "tokenloom-torch")}
-    programs["device-check"] = toolchain.build_bench("device-check")
-    programs["train_gpt"] = toolchain.build_example("train_gpt")
+    programs |= {name: toolchain.build_example(name) for name in ("device-check", "train_gpt")}
 
     shutil.rmtree(folder, ignore_errors=True)
     shutil.copytree(cache() / "tiktoken", folder / "tiktoken")
-    shutil.copy(ROOT / "gpu/check.py", folder)
+    for name in ("check.py", "feed_check.py"):
+        shutil.copy(ROOT / "gpu" / name, folder)
     for name in TRAINING_FILES:
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, folder / name)
     (folder / "torch-version").write_text(f"{libtorch.version(linked)}\n")
-    _pack(programs, folder / "programs.tar.xz")
+    _pack(programs, wheel.build(), folder / "programs.tar.xz")
 
     size_mb = sum(file.stat().st_size for file in folder.rglob("*")) / 1e6
     if size_mb >= LIMIT_MB:

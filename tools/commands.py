@@ -110,7 +110,7 @@ def check_newest(arguments: list[str]) -> int:
 def gpu_bundle(arguments: list[str]) -> int:
     """gather the GPU checks in target/gpu-bundle, for a machine with no Rust"""
     _refuse(arguments)
-    set_up("run")
+    set_up("wheel")
     _build()
     bundle.make()
     return 0

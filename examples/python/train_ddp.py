@@ -59,7 +59,6 @@ def main() -> None:
         batch_size=arguments.batch_size,
         tail="mask",
         device=device,
-        pin_memory=device.type == "cuda",
     )
     if loader.tokenizer is None:
         raise SystemExit("these token files do not say which tokenizer made them; use `tokenloom import`")

@@ -41,6 +41,8 @@ class Batch(Generic[T]):
     epoch: int
     _after: Place = field(repr=False)
     _initial_state: str = field(repr=False)
+    #: Whether the loader's settings make positions restart just where segments do.
+    _positions_restart: bool = field(default=False, repr=False)
 
     def __iter__(self) -> Iterator[T]:
         return iter((self.inputs, self.targets))
@@ -98,8 +100,13 @@ class Delivery:
             _notes.warn("pin_memory is set, but there is no accelerator to pin memory for")
         return cls(True, device, pin_memory and _can_pin())
 
+    @property
+    def is_fed(self) -> bool:
+        """Whether batches come through `_feed`, which makes their tensors itself."""
+        return self.device is not None and self.device.type == "cuda"
+
     def converter(self) -> Callable[[Any], Any]:
-        if not self.torch:
+        if not self.torch or self.is_fed:
             return lambda array: array
 
         import torch

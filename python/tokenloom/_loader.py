@@ -25,8 +25,8 @@ class Loader(Passes[Batch[T]]):
         inputs: files, folders, globs or stores, by their paths or as `Store`s.
         config: a TOML file of settings, which keywords override.
         tensors: by default "torch" if PyTorch is installed, and else "numpy".
-        device: where the tensors are moved to.
-        pin_memory: whether they are put in page-locked memory, from which a copy to a GPU does not block.
+        device: where the tensors are. For CUDA they are pinned, and copied on a side stream while earlier steps run.
+        pin_memory: whether they are put in page-locked memory, from which a copy of your own does not block.
         settings: the keys of a config file. `rank` and `world_size` default to torchrun's RANK and WORLD_SIZE.
     """
 

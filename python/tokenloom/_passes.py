@@ -19,6 +19,8 @@ from tokenloom._tokenizer import Tokenizer
 
 if TYPE_CHECKING:
     from torch.utils.data import IterableDataset
+
+    from tokenloom._feed import Feed
 else:
     IterableDataset = Iterable
 
@@ -51,6 +53,8 @@ class _Progress:
 
 class Passes(IterableDataset[Item]):
     """Each `for` loop over it is one epoch, and the next loop is the next epoch."""
+
+    _feed: "Feed | None" = None
 
     def __init__(self, job: Job, stores: list[Store], delivery: Delivery) -> None:
         self._job, self._stores, self._delivery = job, stores, delivery
@@ -176,10 +180,18 @@ class Passes(IterableDataset[Item]):
 
     def _batches(self, start: Place) -> Iterator[Batch[Any]]:
         convert, initial = self._delivery.converter(), self._initial_state
-        batches = self._native.batches(start[0], json.dumps(state_at(start, initial)) if start[1] else None)
-        _running[id(batches)] = batches
+        epoch, state = start[0], json.dumps(state_at(start, initial)) if start[1] else None
+        if self._delivery.is_fed:
+            from tokenloom._feed import Feed
+
+            self._feed = self._feed or Feed(self._delivery.device)
+            native, batches = self._feed.start(self._native, epoch, state)
+        else:
+            batches = native = self._native.batches(epoch, state)
+        _running[id(native)] = native
         positions = segments = bounds = None
-        for inputs, targets, packed, longest, loss_tokens, epoch, after in batches:
+        restarts = bool(self._job["attend_across"]) == (self._job["position_ids"] == "continue")
+        for (inputs, targets, packed), longest, loss_tokens, epoch, after in batches:
             if packed:
                 positions, segments, bounds = map(convert, packed)
             yield Batch(
@@ -193,6 +205,7 @@ class Passes(IterableDataset[Item]):
                 epoch,
                 after,
                 initial,
+                restarts,
             )
 
     def _is_mixture(self) -> bool:
@@ -201,7 +214,7 @@ class Passes(IterableDataset[Item]):
     def __getstate__(self) -> dict[str, Any]:
         if _settings.reads_a_pipe(self._job):
             raise TypeError("a loader that reads a pipe cannot be pickled; write a store with `prepare`")
-        return {key: value for key, value in vars(self).items() if key != "_native"}
+        return {key: value for key, value in vars(self).items() if key not in ("_native", "_feed")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -22,7 +22,7 @@ def model_arguments(batch: Batch[torch.Tensor], *, mask: torch.dtype | None = No
             their positions need it. It takes the place of the model's own mask, sliding window included.
     """
     labels = batch.targets.roll(1, dims=1)
-    labels[:, 0] = IGNORE_INDEX
+    labels[:, 0].fill_(IGNORE_INDEX)
     # With a cache, or with a 2D padding mask, transformers would let documents attend to each other.
     arguments: dict[str, Any] = {"input_ids": batch.inputs, "labels": labels, "use_cache": False}
     if batch.segment_ids is None or batch.position_ids is None:
@@ -31,7 +31,9 @@ def model_arguments(batch: Batch[torch.Tensor], *, mask: torch.dtype | None = No
     arguments["position_ids"] = batch.position_ids
     if mask is not None:
         return arguments | {"attention_mask": _additive_mask(batch.segment_ids, mask)}
-    _check_positions_restart(batch.position_ids, batch.segment_ids)
+    # Looking at a GPU's tensors would wait for it, so there the loader's settings vouch for them if they can.
+    if batch.position_ids.is_cpu or not batch._positions_restart:
+        _check_positions_restart(batch.position_ids, batch.segment_ids)
     # Flash attention finds documents by their positions only in a batch of one row.
     for side in "qk":
         arguments |= {f"cu_seq_lens_{side}": batch.cu_seqlens, f"max_length_{side}": batch.max_seqlen}

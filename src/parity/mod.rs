@@ -18,6 +18,7 @@ use stages::{Comparison, Stop};
 use tch::nn;
 use tokenloom_data::{Config, Result};
 
+use crate::train::use_deterministic_algorithms;
 use crate::{InputEmbedding, Loader, choose_device};
 
 /// Compares jobs with PyTorch. One Python process serves them all, as starting it takes seconds.
@@ -64,9 +65,12 @@ impl Parity {
         job::check(job)?;
         let device = choose_device(job.device())?;
         job.check_loader()?;
+        // On a GPU, an embedding's gradient is otherwise summed in any order. `reference.py` does the same.
+        let _deterministic =
+            device.device().is_cuda().then(|| use_deterministic_algorithms(true)).transpose()?;
         let store = job.store()?;
         let loader =
-            Loader::from(job.loader_builder_for([&store]).build(store.clone())?).tensors_for(device.device());
+            Loader::from(job.loader_builder_for([&store]).build(store.clone())?).tensors_on(device.device());
         let variables = nn::VarStore::new(device.device());
         let embedding = InputEmbedding::for_job(job, store.tokenizer(), variables.root())?;
 
@@ -79,7 +83,7 @@ impl Parity {
                 None => comparison.tokens(&store)?,
                 Some(_) => comparison.skip_stage(),
             }
-            let kept = comparison.batches(job.batches(&loader)?, device.device())?;
+            let kept = comparison.batches(job.batches(&loader)?)?;
             comparison.forward(&embedding, job.positions.unwrap_or_default(), &kept)?;
             comparison.training(&embedding, &variables, &kept[0])
         })();

@@ -247,6 +247,7 @@ def alibi(positions: Tensor, segments: Tensor, heads: int) -> Tensor:
 
 
 def run(job: Job) -> Iterator[tuple[str, Tensor]]:
+    torch.use_deterministic_algorithms(job.device != "cpu")
     if job.ids is None:
         gpt2 = tiktoken.get_encoding("r50k_base")  # the same ranks and pattern as "gpt2", in one file
         documents, vocab_size, eos_id = list(tokenize(job, gpt2)), gpt2.n_vocab, gpt2.eot_token

@@ -1,7 +1,7 @@
 //! Our side's tensors, stage by stage, in the order in which `reference.py` sends its own.
 
 use tch::nn::{self, OptimizerConfig};
-use tch::{Device, Kind, Tensor};
+use tch::{Kind, Tensor};
 use tokenloom_data::{Error, Positions, Result, Store};
 
 use super::compare::next_mismatch;
@@ -48,15 +48,14 @@ impl<'a> Comparison<'a> {
         Ok(())
     }
 
-    /// Returns the first batches, on `device`.
+    /// Returns the first batches.
     pub fn batches(
         &mut self,
         batches: impl Iterator<Item = Result<TensorBatch>>,
-        device: Device,
     ) -> Result<Vec<TensorBatch>, Stop> {
         let (mut kept, mut steps, mut epochs) = (Vec::new(), 0, 0);
         for batch in batches {
-            let batch = batch?.to_device(device)?;
+            let batch = batch?;
             batch.named_tensors().try_for_each(|(name, tensor)| self.expect(name, Some(steps), tensor))?;
             (steps, epochs) = (steps + 1, batch.info().epoch + 1);
             kept.extend((kept.len() < EMBEDDED_BATCHES).then_some(batch));

@@ -30,12 +30,24 @@ impl Linear {
 
     /// The same with `bias=False`.
     pub fn without_bias<'a>(path: impl Borrow<nn::Path<'a>>, inputs: u64, outputs: u64) -> Result<Self> {
-        // This is 1/√inputs, rounded as `kaiming_uniform_(a=√5)` rounds it.
-        let gain = (2.0 / (1.0 + 5_f64.sqrt().powi(2))).sqrt();
-        let bound = 3_f64.sqrt() * (gain / (inputs as f64).sqrt());
-        let weight =
-            variable(path.borrow(), "weight", &[outputs, inputs], |blank| blank.f_uniform_(-bound, bound))?;
-        Ok(Self { weight, bias: None })
+        Ok(Self {
+            weight: variable(path.borrow(), "weight", &[outputs, inputs], kaiming_uniform_)?,
+            bias: None,
+        })
+    }
+
+    /// A layer with no bias whose weight is another's, such as the token table. It adds no variable.
+    ///
+    /// It is `head = nn.Linear(inputs, outputs, bias=False); head.weight = weight`, so it draws a weight and drops it.
+    pub fn tied(weight: &Tensor) -> Result<Self> {
+        let size = if weight.defined() { weight.size() } else { Vec::new() };
+        ensure!(size.len() == 2, Input, "a tied weight must be [outputs, inputs], but is {size:?}");
+        drop(
+            Tensor::f_empty(size, FLOAT_CPU)
+                .and_then(|mut blank| kaiming_uniform_(&mut blank))
+                .doing("draw a weight")?,
+        );
+        Ok(Self { weight: weight.shallow_clone(), bias: None })
     }
 
     /// `[outputs, inputs]`.
@@ -65,11 +77,13 @@ pub struct LayerNorm {
 impl LayerNorm {
     /// Adds a `weight` of ones and a `bias` of zeros to `path`. It draws nothing.
     pub fn new<'a>(path: impl Borrow<nn::Path<'a>>, dim: u64) -> Result<Self> {
-        Ok(Self {
-            weight: variable(path.borrow(), "weight", &[dim], |blank| blank.f_fill_(1.0))?,
-            bias: variable(path.borrow(), "bias", &[dim], Tensor::f_zero_)?,
-            eps: 1e-5,
-        })
+        let layer = Self::without_bias(path.borrow(), dim)?;
+        Ok(Self { bias: variable(path.borrow(), "bias", &[dim], Tensor::f_zero_)?, ..layer })
+    }
+
+    /// The same with `bias=False`.
+    pub fn without_bias<'a>(path: impl Borrow<nn::Path<'a>>, dim: u64) -> Result<Self> {
+        Ok(Self { weight: ones(path.borrow(), dim)?, bias: Tensor::new(), eps: 1e-5 })
     }
 
     /// What is added to the variance, by default 1e-5.
@@ -83,16 +97,66 @@ impl LayerNorm {
         &self.weight
     }
 
-    /// `[dim]`.
+    /// `[dim]`, or without a bias a tensor that is not `defined()`.
     pub fn bias(&self) -> &Tensor {
         &self.bias
     }
 
     /// `[…, dim]` for `[…, dim]`.
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.f_layer_norm(self.weight.size(), Some(&self.weight), Some(&self.bias), self.eps, true)
+        let bias = self.bias.defined().then_some(&self.bias);
+        x.f_layer_norm(self.weight.size(), Some(&self.weight), bias, self.eps, true)
             .doing("apply a layer norm")
     }
+}
+
+/// PyTorch's `nn.RMSNorm` over the last axis.
+#[derive(Debug)]
+pub struct RMSNorm {
+    weight: Tensor,
+    eps: Option<f64>,
+}
+
+impl RMSNorm {
+    /// Adds a `weight` of ones to `path`. It draws nothing.
+    pub fn new<'a>(path: impl Borrow<nn::Path<'a>>, dim: u64) -> Result<Self> {
+        Ok(Self { weight: ones(path.borrow(), dim)?, eps: None })
+    }
+
+    /// What is added to the mean square. By default it is the machine epsilon of the type that is computed in.
+    #[must_use]
+    pub fn eps(self, eps: f64) -> Self {
+        Self { eps: Some(eps), ..self }
+    }
+
+    /// `[dim]`.
+    pub fn weight(&self) -> &Tensor {
+        &self.weight
+    }
+
+    /// `[…, dim]` for `[…, dim]`.
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        x.f_rms_norm(self.weight.size(), Some(&self.weight), self.eps).doing("apply an RMS norm")
+    }
+}
+
+/// `nn.init.normal_` on a variable of any device and type, with the numbers that the CPU draws in f32.
+pub fn normal_(variable: &Tensor, mean: f64, std: f64) -> Result<()> {
+    ensure!(variable.defined(), Input, "an undefined tensor cannot be drawn");
+    let draw =
+        || variable.f_detach()?.f_copy_(&Tensor::f_empty(variable.size(), FLOAT_CPU)?.f_normal_(mean, std)?);
+    draw().doing("draw a variable")
+}
+
+/// Uniform in ±1/√inputs, rounded as `kaiming_uniform_(a=√5)` rounds that.
+fn kaiming_uniform_(weight: &mut Tensor) -> Result<Tensor, TchError> {
+    let gain = (2.0 / (1.0 + 5_f64.sqrt().powi(2))).sqrt();
+    let bound = 3_f64.sqrt() * (gain / (weight.size2()?.1 as f64).sqrt());
+    weight.f_uniform_(-bound, bound)
+}
+
+fn ones(path: &nn::Path, dim: u64) -> Result<Tensor> {
+    variable(path, "weight", &[dim], |blank| blank.f_fill_(1.0))
 }
 
 fn variable(

@@ -2,6 +2,7 @@
 //!
 //! Under one seed the layers start with PyTorch's weights, and [`AdamW`] takes PyTorch's steps. A
 //! [`Checkpoint`] resumes a run exactly. A [`Recorder`] writes tensors for `tokenloom diff`.
+//! The pieces have PyTorch's names, and the loop is yours.
 //!
 //! ```
 //! use tokenloom::tch::{self, Device, Kind, Tensor, nn};
@@ -17,14 +18,30 @@
 //! # Ok::<(), tokenloom::Error>(())
 //! ```
 
+mod accumulation;
 mod adamw;
 mod checkpoint;
+mod clip;
 mod layers;
 mod recorder;
+mod rng;
+mod sampling;
+mod scaler;
+mod schedule;
+mod state_dict;
+mod switches;
 pub(crate) mod weights;
 
+pub use accumulation::MicroBatches;
 pub use adamw::{AdamW, AdamWBuilder};
 pub use checkpoint::Checkpoint;
-pub use layers::{LayerNorm, Linear};
+pub use clip::clip_grad_norm_;
+pub use layers::{LayerNorm, Linear, RMSNorm, normal_};
 pub use recorder::Recorder;
+pub use rng::{get_rng_state, set_rng_state};
+pub use sampling::sample_top_k;
+pub use scaler::{GradScaler, GradScalerBuilder, GradScalerState};
+pub use schedule::LambdaLR;
+pub use state_dict::StateDict;
+pub use switches::{SwitchGuard, allow_tf32, autocast, use_deterministic_algorithms};
 pub use weights::{load_weights, save_weights};

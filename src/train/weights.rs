@@ -1,13 +1,13 @@
-//! Tensors to and from safetensors files. Writing is atomic, and a file is checked in full before
-//! any variable changes.
+//! Tensors as safetensors files name and hold them. Writing is atomic.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use tch::{Device, Kind, Tensor, nn};
-use tokenloom_data::{Result, StoredTensor, TensorFile, TensorSpec, ensure, error};
+use tokenloom_data::{Result, TensorFile, TensorSpec, ensure, error};
 
+use super::StateDict;
 use crate::error::Doing;
 
 const DTYPES: [(Kind, &str); 13] = [
@@ -37,11 +37,10 @@ pub fn save_weights(variables: &nn::VarStore, path: impl AsRef<Path>) -> Result<
     write_tensors(path.as_ref(), &tensors, &[("format", "pt".into())])
 }
 
-/// Sets the variables from a file, which must have exactly their names, types and shapes. After an
-/// error about the file, no variable has changed.
+/// Sets the variables from anything that [`StateDict::open`] takes, which must have exactly their names, types and
+/// shapes. After an error about the file, no variable has changed.
 pub fn load_weights(variables: &nn::VarStore, path: impl AsRef<Path>) -> Result<()> {
-    let tensors: Vec<_> = by_name(&variables.variables_).into_iter().collect();
-    fill_from(&TensorFile::open(path)?, &tensors)
+    StateDict::open(path)?.fill(&by_name(&variables.variables_), false)
 }
 
 pub(super) fn by_name(variables: &Mutex<nn::Variables>) -> BTreeMap<String, Tensor> {
@@ -79,43 +78,4 @@ pub(super) fn write_tensors(
 ) -> Result<()> {
     let specs = tensors.iter().map(|(name, tensor)| spec_of(name, tensor)).collect::<Result<Vec<_>>>()?;
     TensorFile::write(path, &specs, metadata, |index| bytes_of(&tensors[index].0, &tensors[index].1))
-}
-
-/// The tensor `name` on the CPU, if it has the type and shape of `like`.
-fn read_like(file: &TensorFile, name: &str, like: &Tensor) -> Result<Tensor> {
-    let stored = find_like(file, name, like)?;
-    Tensor::f_from_data_size(stored.bytes, &like.size(), like.kind()).doing(&format!("load `{name}`"))
-}
-
-/// Copies each of the file's tensors into the one of its name, once all are known to match.
-pub(super) fn fill_from(file: &TensorFile, tensors: &[(String, Tensor)]) -> Result<()> {
-    tensors.iter().try_for_each(|(name, tensor)| find_like(file, name, tensor).map(drop))?;
-    if file.tensors().len() > tensors.len()
-        && let Some(extra) =
-            file.tensors().find(|stored| tensors.iter().all(|(name, _)| *name != stored.spec.name))
-    {
-        let (path, spec) = (file.path().display(), extra.spec);
-        return Err(error!(
-            Input,
-            "{path}: `{}` is {spec} in the file, and the model has no such tensor", spec.name
-        ));
-    }
-    let _untracked = tch::no_grad_guard();
-    tensors.iter().try_for_each(|(name, tensor)| {
-        tensor.shallow_clone().f_copy_(&read_like(file, name, tensor)?).doing(&format!("load `{name}`"))
-    })
-}
-
-fn find_like<'a>(file: &'a TensorFile, name: &str, like: &Tensor) -> Result<StoredTensor<'a>> {
-    let (path, wanted) = (file.path().display(), spec_of(name, like)?);
-    let stored = file.get(name).ok_or_else(|| {
-        error!(Input, "{path}: `{name}` is missing from the file, and is {wanted} in the model")
-    })?;
-    ensure!(
-        *stored.spec == wanted,
-        Input,
-        "{path}: `{name}` is {} in the file, and {wanted} in the model; build the model as it was saved",
-        stored.spec
-    );
-    Ok(stored)
 }

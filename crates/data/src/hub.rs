@@ -51,7 +51,8 @@ impl Repository {
         self.file_if_there(name)?.ok_or_else(|| self.not_found(name))
     }
 
-    pub(crate) fn not_found(&self, what: &str) -> Error {
+    /// The error for a file that the model does not have.
+    pub fn not_found(&self, what: &str) -> Error {
         let Self { id, folder, .. } = self;
         match is_offline() {
             true => error!(Io, "{} has no {what} of {id}, and HF_HUB_OFFLINE is set", folder.display()),
@@ -62,7 +63,8 @@ impl Repository {
         }
     }
 
-    pub(crate) fn file_if_there(&self, name: &str) -> Result<Option<PathBuf>> {
+    /// The same as [`file`](Self::file), where a model need not have it.
+    pub fn file_if_there(&self, name: &str) -> Result<Option<PathBuf>> {
         let commit = self.commit();
         let cached = |kind: &str| {
             Some(self.folder.join(kind).join(commit.as_ref()?).join(name)).filter(|path| path.is_file())

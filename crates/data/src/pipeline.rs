@@ -29,6 +29,13 @@ pub struct Crew {
     pub may_block: bool,
 }
 
+impl Crew {
+    /// The results that may wait for the consumer.
+    pub(crate) fn capacity(&self) -> usize {
+        self.workers * self.prefetch.clamp(1, MAX_WORKERS)
+    }
+}
+
 type Ticket<T> = Receiver<Result<T>>;
 
 /// The results of mapping jobs, in order. It ends after the first error.
@@ -54,14 +61,14 @@ impl<T: Send + 'static> Pipeline<T> {
     where
         W: FnMut(J) -> Result<T> + Send + 'static,
     {
-        let Crew { name, workers, prefetch, may_block } = crew;
+        let Crew { name, workers, may_block, .. } = crew;
         ensure!(workers <= MAX_WORKERS, Settings, "workers is {workers}, and the limit is {MAX_WORKERS}");
         if workers == 0 {
             let mut work = new_worker();
             let next = move || take(&mut jobs).map(|job| guarded(|| work(job?)));
             return Ok(Self { feed: Some(Feed::Inline(Box::new(next))), to_join: Vec::new() });
         }
-        let (sender, tickets) = bounded(workers * prefetch.clamp(1, MAX_WORKERS));
+        let (sender, tickets) = bounded(crew.capacity());
         let jobs = Arc::new(Mutex::new(Some(jobs)));
         let mut pipeline = Self { feed: Some(Feed::Threads(tickets)), to_join: Vec::new() };
         for index in 0..workers {

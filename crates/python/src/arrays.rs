@@ -10,12 +10,12 @@ use std::sync::{Arc, Mutex, Weak};
 use numpy::ndarray::ArrayView2;
 use numpy::{PyArray1, PyArray2};
 use pyo3::prelude::*;
-use tokenloom_data::internal::{Buffers, Draft};
-use tokenloom_data::{BatchInfo, Result, error};
+use tokenloom_data::internal::{BatchInBlock, Fill};
+use tokenloom_data::{Result, error};
 
 /// A pool keeps no more idle memory than this.
 const MAX_IDLE_BYTES: usize = 128 << 20;
-/// Each array starts on a cache line, as PyTorch's own tensors do.
+/// A block starts on a cache line, as PyTorch's own tensors do.
 const LINE_SLOTS: usize = 8;
 
 /// Idle memory. Nobody waits for its lock, whose holder a fork may have left behind.
@@ -43,40 +43,32 @@ impl Drop for Block {
 /// A batch whose arrays are all written.
 pub struct Filled {
     block: Block,
-    /// Where the first array starts in the block, and how far apart they are.
+    /// Where the batch starts in the block.
     start: usize,
-    pitch: usize,
-    pub info: BatchInfo,
+    pub written: BatchInBlock,
 }
 
 type Rows<'py> = Bound<'py, PyArray2<i64>>;
 /// The positions, the segments and `cu_seqlens`.
 type Segments<'py> = (Rows<'py>, Rows<'py>, Bound<'py, PyArray1<i32>>);
-/// The inputs, the targets, the segments, then `max_seqlen`, `loss_tokens` and the epoch, and last
-/// the epoch and position that follow the batch.
-pub type Fields<'py> = (Rows<'py>, Rows<'py>, Option<Segments<'py>>, u64, u64, u64, (u64, u64));
 
 impl Filled {
-    pub fn new(draft: &Draft, pool: &Arc<Pool>) -> Result<Self> {
-        let (rows, width) = (draft.rows(), draft.width());
-        let (count, arrays) = (rows * width, if draft.has_segments() { 4 } else { 2 });
-        let pitch = count.next_multiple_of(LINE_SLOTS);
+    pub fn new(batch: &dyn Fill, pool: &Arc<Pool>) -> Result<Self> {
+        let (rows, width) = (batch.rows(), batch.width());
         let mut memory = pool.0.try_lock().ok().and_then(|mut idle| idle.pop()).unwrap_or_default();
         let no_room =
             |_| error!(Limit, "there is no memory for a batch of {rows} × {width}; lower batch_size");
-        memory.try_reserve_exact(arrays * pitch + LINE_SLOTS).map_err(no_room)?;
+        let slots = BatchInBlock::slots_for(rows * width, batch.has_segments());
+        memory.try_reserve_exact(slots + LINE_SLOTS).map_err(no_room)?;
 
         let start = memory.as_ptr().align_offset(LINE_SLOTS * size_of::<i64>()) % LINE_SLOTS;
-        let mut parts = memory.spare_capacity_mut()[start..].chunks_exact_mut(pitch);
-        let mut part = || &mut parts.next().expect("every array was reserved")[..count];
-        let buffers = Buffers::new(part(), part());
-        let info =
-            draft.fill(if draft.has_segments() { buffers.with_segments(part(), part()) } else { buffers })?;
-        Ok(Self { block: Block { memory, pool: Arc::downgrade(pool) }, start, pitch, info })
+        let written = BatchInBlock::write(batch, &mut memory.spare_capacity_mut()[start..])?;
+        Ok(Self { block: Block { memory, pool: Arc::downgrade(pool) }, start, written })
     }
 
-    pub fn into_fields(self, py: Python<'_>) -> PyResult<Fields<'_>> {
-        let Self { mut block, start, pitch, info } = self;
+    /// The inputs, the targets, and any segments.
+    pub fn into_arrays(self, py: Python<'_>) -> PyResult<(Rows<'_>, Rows<'_>, Option<Segments<'_>>)> {
+        let Self { mut block, start, written: BatchInBlock { info, pitch, .. } } = self;
         let first = block.memory.as_mut_ptr();
         let owner = Bound::new(py, block)?.into_any();
         // SAFETY: `new` wrote two arrays, and two more if there are segments, at these places. Each
@@ -86,7 +78,6 @@ impl Filled {
             PyArray2::borrow_from_array(&view, owner.clone())
         };
         let segments = info.cu_seqlens.map(|bounds| (array(2), array(3), PyArray1::from_vec(py, bounds)));
-        let after = (info.state.epoch(), info.state.position());
-        Ok((array(0), array(1), segments, info.max_seqlen, info.loss_tokens, info.epoch, after))
+        Ok((array(0), array(1), segments))
     }
 }

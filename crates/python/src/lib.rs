@@ -4,9 +4,11 @@
 //! Settings, states and reports cross as JSON, so a new setting needs no code here.
 
 mod arrays;
+mod batches;
 mod curate;
 mod errors;
 mod loader;
+mod pinned;
 mod prepare;
 mod settings;
 mod store;
@@ -28,9 +30,10 @@ fn command(py: Python, arguments: Vec<OsString>) -> u8 {
 mod _native {
     #[pymodule_export]
     use super::{
+        batches::Batches,
         command,
         curate::{Curate, resolve_curation},
-        loader::{Batches, Loader},
+        loader::Loader,
         prepare::Prepare,
         settings::{chat_warnings, resolve},
         store::Store,

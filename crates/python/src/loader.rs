@@ -1,24 +1,23 @@
-//! A loader, and the iterator of one epoch, which can be paused around a fork.
+//! A loader, its states and its reports.
 
 use std::path::PathBuf;
-use std::sync::mpsc::{Receiver, sync_channel};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
-use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use pyo3::sync::MutexExt;
 use serde_json::json;
 use tokenloom_data::{self as data, Config, Result, State};
 
-use crate::arrays::{Fields, Filled};
+use crate::arrays::{Filled, Pool};
+use crate::batches::{Batches, Item, RELAYED_BATCHES};
 use crate::errors::Raise;
+use crate::pinned::{Blocks, Pinned};
 use crate::settings::{from_json, to_json};
 use crate::store::Store;
 use crate::tokenizer::Tokenizer;
-use crate::wait::{interruptibly, receive};
+use crate::wait::interruptibly;
 
 #[pyclass(frozen, module = "tokenloom._native")]
-pub struct Loader(data::Loader<Filled>);
+pub struct Loader(data::Loader, Arc<Pool>);
 
 impl Loader {
     fn check(&self, state: &State) -> Result<(u64, u64)> {
@@ -51,8 +50,7 @@ impl Loader {
                     .build_mixture(stores.into_iter().zip(weights.iter().copied()))
             }
         })?;
-        let pool = Arc::default();
-        Ok(Self(loader.map_drafts(move |draft| Filled::new(draft, &pool))))
+        Ok(Self(loader, Arc::default()))
     }
 
     fn batches_per_epoch(&self) -> Option<u64> {
@@ -94,105 +92,33 @@ impl Loader {
             .raise()
     }
 
-    /// The batches of `epoch`: all, or those after `state`.
+    /// The batches of `epoch`, as arrays: all, or those after `state`.
     fn batches(&self, epoch: u64, state: Option<&str>) -> PyResult<Batches> {
-        let after = state.map(State::from_json).transpose().raise()?;
-        let is_stream = self.0.stores().next().is_none();
-        let feed = if is_stream { Feed::relay(self.0.epoch(epoch))? } else { Feed::Paused };
-        Ok(Batches {
-            process: std::process::id(),
-            cursor: Mutex::new(Cursor { feed, after }),
-            loader: self.0.clone(),
+        let pool = Arc::clone(&self.1);
+        let loader = self.0.fill_with(move |batch| Filled::new(batch, &pool).map(Item::Arrays));
+        Batches::new(loader, epoch, state, Arc::default())
+    }
+
+    /// The size of a pinned block, in int64 slots.
+    fn block_slots(&self) -> usize {
+        self.0.block_slots()
+    }
+
+    /// The same batches, each in a tensor of that size that `pin` has made. The caller gives a new one for each that it takes.
+    fn pinned_batches(&self, epoch: u64, state: Option<&str>, pin: Bound<PyAny>) -> PyResult<Batches> {
+        let (loader, blocks) = (self.0.batch_by_batch(), Arc::<Blocks>::default());
+        // A stream's relay holds one batch besides its channel's, and the workers refill before the caller gives.
+        let relayed = if loader.stores().next().is_none() { RELAYED_BATCHES + 1 } else { 0 };
+        let in_flight = (loader.batches_in_flight() + relayed + 1) as u64;
+        for _ in 0..in_flight.min(loader.batches_per_epoch().unwrap_or(u64::MAX)) {
+            blocks.give(pin.call0()?)?;
+        }
+        let free = Arc::clone(&blocks);
+        Batches::new(
+            loader.fill_with(move |batch| Pinned::new(batch, &free).map(Item::Pinned)),
             epoch,
-        })
-    }
-}
-
-#[pyclass(frozen, weakref, module = "tokenloom._native")]
-pub struct Batches {
-    loader: data::Loader<Filled>,
-    epoch: u64,
-    /// The process that it was made in, which alone has a stream's threads.
-    process: u32,
-    cursor: Mutex<Cursor>,
-}
-
-struct Cursor {
-    feed: Feed,
-    /// The state that follows the last batch.
-    after: Option<State>,
-}
-
-enum Feed {
-    Paused,
-    /// From a store, the next batch is never far off, so Python sees a signal soon enough by itself.
-    Stored(data::Batches<Filled>),
-    /// A stream may wait for its input for ever, so a thread of its own does the waiting.
-    Stream(Receiver<Result<Filled>>),
-}
-
-impl Feed {
-    fn relay(mut batches: data::Batches<Filled>) -> PyResult<Self> {
-        let (sender, receiver) = sync_channel(2);
-        std::thread::Builder::new()
-            .spawn(move || batches.try_for_each(|batch| sender.send(batch).map_err(drop)))?;
-        Ok(Self::Stream(receiver))
-    }
-}
-
-impl Batches {
-    fn cursor(&self, py: Python) -> MutexGuard<'_, Cursor> {
-        self.cursor.lock_py_attached(py).unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-#[pymethods]
-impl Batches {
-    fn __iter__(this: PyRef<Self>) -> PyRef<Self> {
-        this
-    }
-
-    fn __next__<'py>(&self, py: Python<'py>) -> PyResult<Option<Fields<'py>>> {
-        let Cursor { feed, after } = &mut *self.cursor(py);
-        let batch = loop {
-            match (&mut *feed, &*after) {
-                (Feed::Stored(batches), _) => break py.detach(|| batches.next()),
-                (Feed::Stream(receiver), _) if self.process == std::process::id() => {
-                    break receive(py, receiver)?;
-                }
-                (Feed::Stream(_), _) => {
-                    let advice = "a stream's iterator cannot go on after a fork; iterate the loader again, or use a store";
-                    return Err(PyRuntimeError::new_err(advice));
-                }
-                (Feed::Paused, None) => *feed = Feed::Stored(self.loader.epoch(self.epoch)),
-                (Feed::Paused, Some(state)) => {
-                    *feed =
-                        Feed::Stored(self.loader.resume_until(state, self.epoch.saturating_add(1)).raise()?);
-                }
-            }
-        };
-        let Some(batch) = batch.transpose().raise()? else { return Ok(None) };
-        *after = Some(batch.info.state.clone());
-        batch.into_fields(py).map(Some)
-    }
-
-    /// Joins a stored loader's workers, so that a fork copies no lock that they hold. The next batch
-    /// starts new ones. It keeps the GIL, so that no other thread starts them before the fork.
-    fn pause(&self, py: Python) {
-        // A stream's reader may hold the lock for as long as its input keeps it waiting.
-        if self.loader.stores().next().is_some() {
-            self.cursor(py).feed = Feed::Paused;
-        }
-    }
-}
-
-impl Drop for Batches {
-    fn drop(&mut self) {
-        // A fork copies a stream's channel, but not the thread that may hold its lock.
-        if let Ok(Cursor { feed: feed @ Feed::Stream(_), .. }) = self.cursor.get_mut()
-            && self.process != std::process::id()
-        {
-            std::mem::forget(std::mem::replace(feed, Feed::Paused));
-        }
+            state,
+            blocks,
+        )
     }
 }

@@ -43,7 +43,7 @@ pub fn run(config: &Config, json: bool, dump: Option<&Path>) -> Outcome {
         note("no input was named, so this is the built-in sample");
     }
     let started = Instant::now();
-    let loader = Loader::from(tokenloom_cli::load(config)?).tensors_for(device);
+    let loader = Loader::from(tokenloom_cli::load(config)?).tensors_on(device);
     let mut summary = Summary {
         device: choice.name(),
         load_seconds: started.elapsed().as_secs_f64(),
@@ -66,17 +66,17 @@ pub fn run(config: &Config, json: bool, dump: Option<&Path>) -> Outcome {
 
     let (started, _no_gradients) = (Instant::now(), tch::no_grad_guard());
     let mut state = config.resume.as_ref().map_or_else(|| Ok(loader.initial_state()), State::load)?;
+    // Reading them waits for the device, so that is left to the end.
+    let mut first_values = Vec::new();
     for (step, batch) in config.batches(&loader)?.enumerate() {
-        let batch = batch?.to_device(device)?;
+        let batch = batch?;
         if step == 0 && device == Device::Cpu {
             check_fits(&batch, config.dim())?;
         }
         let embeddings = embedding.forward(&batch)?;
         if step == 0 {
             summary.shape = embeddings.size();
-            let first = embeddings.get(0).get(0).slice(0, 0, 4, 1);
-            summary.first_values =
-                first.unbind(0).iter().map(|value| value.double_value(&[]) as f32).collect();
+            first_values = embeddings.get(0).get(0).slice(0, 0, 4, 1).copy().unbind(0);
         }
         if let Some(dump) = &mut dump {
             let mut tensors = batch.named_tensors().chain([("embeddings", &embeddings)]);
@@ -92,6 +92,7 @@ pub fn run(config: &Config, json: bool, dump: Option<&Path>) -> Outcome {
         tch::Cuda::synchronize(index as i64);
     }
     summary.embed_seconds = started.elapsed().as_secs_f64();
+    summary.first_values = first_values.iter().map(|value| value.double_value(&[]) as f32).collect();
 
     dump.map(Dump::write).transpose()?;
     config.save_state.iter().try_for_each(|path| state.save(path))?;

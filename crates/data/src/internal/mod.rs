@@ -11,7 +11,7 @@ pub use crate::corpus::{
 };
 pub use crate::files::{PendingFile, read_text, sync_folder, write_atomically};
 pub use crate::hub::Repository;
-pub use crate::loader::{Buffers, Draft};
+pub use crate::loader::{BatchInBlock, Buffers, Fill, GlobalRng};
 pub use crate::machine::{available_workers, free_memory_bytes, user_cache, variable};
 pub use crate::pipeline::{Crew, Pipeline};
 pub use crate::tokenizer::SplitterTwin;

@@ -2,81 +2,116 @@
 
 use std::sync::Arc;
 
-use super::Make;
+use super::Draft;
 use super::step::{Recipe, Run};
 use crate::Result;
 use crate::pipeline::{Crew, Pipeline, guarded};
 
-type Started<T> = Result<Pipeline<Vec<Result<T>>>>;
-
 /// Batches, in order. A worker's error or panic arrives as an `Err` in its batch's place, and is
 /// the last item. Dropping the iterator joins the workers, unless they read from a pipe.
 #[must_use]
-pub struct Batches<T> {
-    stage: Stage<T>,
-    run: std::vec::IntoIter<Result<T>>,
-}
+pub struct Batches<T>(Option<Box<dyn Iterator<Item = Result<T>> + Send>>);
 
-enum Stage<T> {
-    Deferred(Box<dyn FnOnce() -> Started<T> + Send>),
-    Running(Pipeline<Vec<Result<T>>>),
-    Over,
+impl<T> Batches<T> {
+    pub(super) fn new(batches: impl Iterator<Item = Result<T>> + Send + 'static) -> Self {
+        Self(Some(Box::new(batches)))
+    }
 }
 
 impl<T: Send + 'static> Batches<T> {
-    pub(super) fn now(started: Started<T>) -> Self {
-        match started {
-            Ok(pipeline) => Self { stage: Stage::Running(pipeline), run: Default::default() },
-            Err(error) => Self { stage: Stage::Over, run: vec![Err(error)].into_iter() },
-        }
+    /// The batches, or their error as the only item.
+    pub(super) fn or_error(started: Result<Self>) -> Self {
+        started.unwrap_or_else(|error| Self::new(std::iter::once(Err(error))))
     }
 
     /// Starts when the first batch is asked for.
-    pub(super) fn deferred(start: impl FnOnce() -> Started<T> + Send + 'static) -> Self {
-        Self { stage: Stage::Deferred(Box::new(start)), run: Default::default() }
+    pub(super) fn deferred(start: impl FnOnce() -> Result<Self> + Send + 'static) -> Self {
+        Self::new(std::iter::once_with(start).flat_map(Self::or_error))
     }
-}
-
-pub(super) fn start<T: Send + 'static>(
-    crew: Crew,
-    recipe: &Arc<Recipe>,
-    make: &Make<T>,
-    runs: impl Iterator<Item = Result<Run>> + Send + 'static,
-) -> Started<T> {
-    Pipeline::start(crew, runs, || {
-        let (recipe, make) = (Arc::clone(recipe), Arc::clone(make));
-        move |run: Run| {
-            let mut held = vec![None; run.supply.sources.len()];
-            Ok(run.steps.iter().map(|step| guarded(|| make(&recipe.draft(&run, step, &mut held)?))).collect())
-        }
-    })
 }
 
 impl<T: Send + 'static> Iterator for Batches<T> {
     type Item = Result<T>;
 
     fn next(&mut self) -> Option<Result<T>> {
-        loop {
-            if let Some(batch) = self.run.next() {
-                if batch.is_err() {
-                    (self.stage, self.run) = (Stage::Over, Default::default());
-                }
-                return Some(batch);
-            }
-            match std::mem::replace(&mut self.stage, Stage::Over) {
-                Stage::Over => return None,
-                Stage::Deferred(start) => *self = Self::now(start()),
-                Stage::Running(mut pipeline) => {
-                    self.run = pipeline.next()?.unwrap_or_else(|error| vec![Err(error)]).into_iter();
-                    self.stage = Stage::Running(pipeline);
-                }
-            }
+        let next = self.0.as_mut()?.next();
+        if !matches!(next, Some(Ok(_))) {
+            self.0 = None;
         }
+        next
     }
 }
 
 impl<T> std::fmt::Debug for Batches<T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Batches").finish_non_exhaustive()
+    }
+}
+
+/// The steps of one pass, and who makes their batches.
+pub(super) struct Work {
+    pub crew: Crew,
+    pub recipe: Arc<Recipe>,
+    pub runs: Box<dyn Iterator<Item = Result<Run>> + Send>,
+    /// False where choosing a step's rows draws from a generator that the caller draws from too.
+    pub may_prefetch: bool,
+}
+
+type Make<T> = Arc<dyn Fn(&Draft) -> Result<T> + Send + Sync>;
+
+/// How steps become items, by the thread that touches an item last.
+pub(super) enum Stage<T> {
+    Workers(Make<T>),
+    Consumer(Arc<dyn Fn(Work) -> Batches<T> + Send + Sync>),
+}
+
+impl<T> Clone for Stage<T> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Workers(make) => Self::Workers(Arc::clone(make)),
+            Self::Consumer(start) => Self::Consumer(Arc::clone(start)),
+        }
+    }
+}
+
+impl<T: Send + 'static> Stage<T> {
+    pub fn start(&self, work: Work) -> Batches<T> {
+        let make = match self {
+            Self::Workers(make) => make,
+            Self::Consumer(start) => return start(work),
+        };
+        let pipeline = Pipeline::start(work.crew, work.runs, || {
+            let (recipe, make) = (Arc::clone(&work.recipe), Arc::clone(make));
+            move |run: Run| {
+                let mut held = vec![None; run.supply.sources.len()];
+                let batch = |step| guarded(|| make(&recipe.draft(&run, step, &mut held)?));
+                Ok(run.steps.iter().map(batch).collect::<Vec<_>>())
+            }
+        });
+        let flattened = |runs: Pipeline<_>| runs.flat_map(|run| run.unwrap_or_else(|error| vec![Err(error)]));
+        Batches::or_error(pipeline.map(flattened).map(Batches::new))
+    }
+
+    /// Adds `step` on the same thread.
+    pub fn map<U>(self, step: impl Fn(T) -> Result<U> + Send + Sync + 'static) -> Stage<U> {
+        if let Self::Workers(make) = self {
+            return Stage::Workers(Arc::new(move |draft| step(make(draft)?)));
+        }
+        let step = Arc::new(step);
+        Stage::Consumer(Arc::new(move |work| {
+            let step = Arc::clone(&step);
+            Batches::new(self.start(work).map(move |batch| guarded(|| step(batch?))))
+        }))
+    }
+
+    /// Adds an iterator adapter on the consumer's thread, which is told whether it may prefetch.
+    pub fn adapt<U: Send + 'static, I: Iterator<Item = Result<U>> + Send + 'static>(
+        self,
+        adapter: impl Fn(Batches<T>, bool) -> I + Send + Sync + 'static,
+    ) -> Stage<U> {
+        Stage::Consumer(Arc::new(move |work| {
+            let may_prefetch = work.may_prefetch;
+            Batches::new(adapter(self.start(work), may_prefetch))
+        }))
     }
 }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::source::{DocumentOrder, Shuffling, Source};
 use super::state::Fingerprint;
-use super::step::{Recipe, Supply};
+use super::step::{MAX_RUN_STEPS, Recipe, Supply};
 use super::stream::Stream;
 use super::{Feed, Loader};
 use crate::machine::{MAX_WORKERS, available_workers, free_memory_bytes};
@@ -251,16 +251,16 @@ impl<L: From<Loader>> LoaderBuilder<L> {
         if let (Some(pad_id), Some(tokenizer)) = (self.layout.pad_id, tokenizer) {
             tokenizer.token_bytes(pad_id).map_err(|error| error.at("pad_id"))?;
         }
+        let dealer = self.dealer();
+        let slots = layout.max_tokens.unwrap_or(dealer.batch_size.min(units).saturating_mul(layout.length));
         let recipe = Recipe {
             layout,
-            dealer: self.dealer(),
+            dealer,
             tokenizer: tokenizer.cloned(),
             fingerprint: Arc::new(fingerprint),
+            batch_slots: slots,
+            max_run_steps: MAX_RUN_STEPS,
         };
-        let slots = self
-            .layout
-            .max_tokens
-            .unwrap_or(recipe.batch_slots().min(units.saturating_mul(self.layout.length)));
         let in_flight =
             (self.crew.workers as u64).saturating_mul(self.crew.prefetch as u64).saturating_add(2);
         let bytes = slots.saturating_mul(recipe.slot_bytes()).saturating_mul(in_flight);

@@ -3,7 +3,7 @@
 
 use std::mem::MaybeUninit;
 
-use super::{Batch, BatchInfo, IGNORE_INDEX, State};
+use super::{Batch, BatchInfo, Fill, IGNORE_INDEX, State};
 use crate::prefetch::prefetch;
 use crate::rows::{Layout, Piece, PositionIds, Rows};
 use crate::store::{Bits, Ids, Store, in_own_width};
@@ -23,7 +23,7 @@ pub struct Draft<'a> {
     pub(super) state: &'a State,
 }
 
-/// Memory for [`Draft::fill`] to write, each part `rows × width` long.
+/// Memory for [`Fill::fill`] to write, each part `rows × width` long.
 #[non_exhaustive]
 pub struct Buffers<'a> {
     inputs: Slots<'a>,
@@ -45,6 +45,13 @@ impl<'a> Buffers<'a> {
         segment_ids: &'a mut [MaybeUninit<i64>],
     ) -> Self {
         Self { segments: Some([Slots(position_ids), Slots(segment_ids)]), ..self }
+    }
+
+    pub(super) fn into_slices(self) -> impl Iterator<Item = &'a mut [MaybeUninit<i64>]> {
+        [self.inputs, self.targets]
+            .into_iter()
+            .chain(self.segments.into_iter().flatten())
+            .map(|slots| slots.0)
     }
 
     fn all_have(&self, count: usize) -> bool {
@@ -114,25 +121,21 @@ fn prefetch_row(row: &[Piece], store: &Store) -> Result<()> {
     Ok(())
 }
 
-impl Draft<'_> {
-    /// The number of rows.
-    pub fn rows(&self) -> usize {
+impl Fill for Draft<'_> {
+    fn rows(&self) -> usize {
         self.rows.len()
     }
 
-    /// The slots in a row.
-    pub fn width(&self) -> usize {
+    fn width(&self) -> usize {
         let longest = || self.rows.iter().map(used).fold(1, u64::max);
         self.layout.max_tokens.map_or(self.layout.length, |_| longest()) as usize
     }
 
-    /// Whether the layout has positions and segments.
-    pub fn has_segments(&self) -> bool {
+    fn has_segments(&self) -> bool {
         self.layout.has_segments()
     }
 
-    /// Writes the batch into `buffers`. If it succeeds, it has written every slot of each.
-    pub fn fill(&self, mut buffers: Buffers) -> Result<BatchInfo> {
+    fn fill(&self, mut buffers: Buffers) -> Result<BatchInfo> {
         let (rows, width) = (self.rows(), self.width());
         ensure!(buffers.all_have(rows * width), Settings, "each buffer must have {rows} × {width} slots");
         #[cfg(target_arch = "x86_64")]
@@ -142,7 +145,9 @@ impl Draft<'_> {
         }
         self.fill_rows(&mut buffers, width)
     }
+}
 
+impl Draft<'_> {
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx2")]
     fn fill_avx2(&self, buffers: &mut Buffers, width: usize) -> Result<BatchInfo> {

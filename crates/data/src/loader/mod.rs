@@ -8,6 +8,8 @@ mod batches;
 mod builder;
 mod dataset;
 mod draft;
+mod fill;
+mod global_rng;
 mod overlong;
 mod report;
 mod source;
@@ -20,9 +22,13 @@ use std::sync::Arc;
 
 pub use batch::{Batch, BatchInfo, IGNORE_INDEX};
 pub use batches::Batches;
+use batches::{Stage, Work};
 pub use builder::{DEFAULT_SEED, LoaderBuilder};
 pub use dataset::Dataset;
 pub use draft::{Buffers, Draft};
+use fill::Mapped;
+pub use fill::{BatchInBlock, Fill};
+pub use global_rng::GlobalRng;
 pub use report::{SourceReport, TailReport};
 use source::Shuffling;
 pub use state::State;
@@ -32,8 +38,6 @@ use crate::order::Order;
 use crate::pipeline::Crew;
 use crate::rows::Layout;
 use crate::{Result, Store, Tokenizer, ensure, error};
-
-type Make<T> = Arc<dyn Fn(&Draft) -> Result<T> + Send + Sync>;
 
 /// A source of batches of type `T`. It is cheap to clone, and starts threads only while it is iterated.
 ///
@@ -51,7 +55,9 @@ pub struct Loader<T = Batch> {
     recipe: Arc<Recipe>,
     shuffling: Shuffling,
     crew: Crew,
-    make: Make<T>,
+    stage: Stage<T>,
+    /// Whether a user's function has had the batches, which then cannot be written straight from the store.
+    is_mapped: bool,
 }
 
 #[derive(Clone)]
@@ -67,13 +73,26 @@ impl Loader {
     }
 
     fn new(feed: Feed, recipe: Recipe, shuffling: Shuffling, crew: Crew) -> Self {
-        Self { feed, recipe: Arc::new(recipe), shuffling, crew, make: Arc::new(|draft| draft.to_batch()) }
+        let stage = Stage::Workers(Arc::new(|draft| draft.to_batch()));
+        Self { feed, recipe: Arc::new(recipe), shuffling, crew, stage, is_mapped: false }
+    }
+
+    /// The same loader, whose workers write each batch with `fill`, into memory of its choosing.
+    #[doc(hidden)]
+    pub fn fill_with<U: Send + 'static>(
+        &self,
+        fill: impl Fn(&dyn Fill) -> Result<U> + Send + Sync + 'static,
+    ) -> Loader<U> {
+        match self.is_mapped {
+            true => self.map(move |batch| fill(&Mapped::new(batch)?)),
+            false => self.with_stage(Stage::Workers(Arc::new(move |draft| fill(draft)))),
+        }
     }
 }
 
 impl<T> Clone for Loader<T> {
     fn clone(&self) -> Self {
-        self.making(Arc::clone(&self.make))
+        self.with_stage(self.stage.clone())
     }
 }
 
@@ -84,20 +103,34 @@ impl<T> std::fmt::Debug for Loader<T> {
 }
 
 impl<T> Loader<T> {
-    fn making<U>(&self, make: Make<U>) -> Loader<U> {
+    fn with_stage<U>(&self, stage: Stage<U>) -> Loader<U> {
         Loader {
             feed: self.feed.clone(),
             recipe: Arc::clone(&self.recipe),
             shuffling: self.shuffling,
             crew: self.crew,
-            make,
+            stage,
+            is_mapped: self.is_mapped,
         }
     }
 
-    /// The same loader, whose workers write each batch with `make`, into memory of its choosing.
+    /// The same loader, whose workers send each batch by itself, however small. That bounds their number in
+    /// flight, for memory that is costly to allocate.
     #[doc(hidden)]
-    pub fn map_drafts<U>(&self, make: impl Fn(&Draft) -> Result<U> + Send + Sync + 'static) -> Loader<U> {
-        self.making(Arc::new(make))
+    pub fn batch_by_batch(&self) -> Self {
+        Self { recipe: Arc::new(Recipe { max_run_steps: 1, ..(*self.recipe).clone() }), ..self.clone() }
+    }
+
+    /// The most batches that the workers hold at once, the one that is being asked for included.
+    #[doc(hidden)]
+    pub fn batches_in_flight(&self) -> usize {
+        (self.crew.capacity() + 1) * self.recipe.run_steps()
+    }
+
+    /// A size of [`BatchInBlock`] that is enough for any of its batches.
+    #[doc(hidden)]
+    pub fn block_slots(&self) -> usize {
+        BatchInBlock::slots_for(self.recipe.batch_slots as usize, self.layout().has_segments())
     }
 
     /// How rows are cut.
@@ -138,8 +171,17 @@ impl<T> Loader<T> {
 impl<T: Send + 'static> Loader<T> {
     /// The same loader, whose workers also pass each batch through `step`.
     pub fn map<U>(&self, step: impl Fn(T) -> Result<U> + Send + Sync + 'static) -> Loader<U> {
-        let make = Arc::clone(&self.make);
-        self.map_drafts(move |draft| step(make(draft)?))
+        Loader { is_mapped: true, ..self.with_stage(self.stage.clone().map(step)) }
+    }
+
+    /// The same loader, whose batches pass through an iterator adapter on the consumer's thread. The adapter is
+    /// told whether it may take batches before they are asked for.
+    #[doc(hidden)]
+    pub fn adapt<U: Send + 'static, I: Iterator<Item = Result<U>> + Send + 'static>(
+        &self,
+        adapter: impl Fn(Batches<T>, bool) -> I + Send + Sync + 'static,
+    ) -> Loader<U> {
+        self.with_stage(self.stage.clone().adapt(adapter))
     }
 
     /// The batches of one epoch, counted from 0. A mixture has only epoch 0, which never ends.
@@ -162,76 +204,37 @@ impl<T: Send + 'static> Loader<T> {
         let no_store =
             || error!(State, "a stream cannot resume; make a store with `tokenloom prepare`, and load that");
         let end = self.supply().ok_or_else(no_store)?.end();
-        state.check_against(&self.recipe.fingerprint)?;
-        ensure!(
-            state.position < end,
-            State,
-            "the state is damaged: its `position` is {}, and an epoch has {end} rows",
-            state.position
-        );
+        state.check_against(&self.recipe.fingerprint, end)?;
         Ok(self.start_at(state.epoch..end_epoch, state.position))
     }
 
-    /// An epoch whose order is seeded as a `DataLoader` with no workers seeds it, by `draw`: one draw
-    /// now, and if rows are shuffled another when the first batch is asked for. Its states cannot be
-    /// resumed, since the order does not follow from the seed.
-    #[doc(hidden)]
-    pub fn epoch_from_draws(&self, mut draw: impl FnMut() -> Result<i64> + Send + 'static) -> Batches<T> {
-        let (loader, rows) = (self.clone(), self.shuffling.rows);
-        let supply = self
-            .supply()
-            .filter(|_| self.batches_per_epoch().is_some() && rows.is_none_or(|order| order == Order::Torch));
-        let unfit = || {
-            error!(Settings, "only a loader of one store in the torch order can follow PyTorch's generator")
-        };
-        let supply = match supply.cloned().ok_or_else(unfit).and_then(|supply| draw().map(|_| supply)) {
-            Ok(supply) => supply,
-            Err(error) => return Batches::now(Err(error)),
-        };
-        Batches::deferred(move || {
-            let key = if rows.is_some() { draw()? as u64 } else { loader.shuffling.seed };
-            let mut fingerprint = (*loader.recipe.fingerprint).clone();
-            fingerprint.insert("seed".into(), "drawn from PyTorch's generator".into());
-            let recipe = Arc::new(Recipe {
-                fingerprint: Arc::new(fingerprint),
-                tokenizer: loader.tokenizer().cloned(),
-                ..*loader.recipe
-            });
-            batches::start(
-                loader.crew,
-                &recipe,
-                &loader.make,
-                in_runs(recipe.steps(0, key, 0, supply.end()), &recipe, supply),
-            )
-        })
-    }
-
     fn start_at(&self, epochs: Range<u64>, mut position: u64) -> Batches<T> {
+        let recipe = Arc::clone(&self.recipe);
         let supply = match &self.feed {
             Feed::Stored(supply) => Arc::clone(supply),
-            Feed::Stream(stream) => {
-                return Batches::now(batches::start(
-                    self.crew,
-                    &self.recipe,
-                    &self.make,
-                    stream::runs(stream, &self.recipe, epochs),
-                ));
-            }
+            Feed::Stream(stream) => return self.start(recipe, stream::runs(stream, &self.recipe, epochs)),
         };
-        if supply.mixture.is_some() && epochs.start > 0 {
-            return Batches::now(Err(error!(
+        let start = || {
+            let (Shuffling { seed, rows, .. }, first, end) = (self.shuffling, epochs.start, supply.end());
+            ensure!(
+                supply.mixture.is_none() || first == 0,
                 Settings,
-                "a mixture is one endless epoch, and has no epoch {}", epochs.start
-            )));
-        }
-        let (Shuffling { seed, rows, .. }, recipe, end) =
-            (self.shuffling, Arc::clone(&self.recipe), supply.end());
-        Batches::now(rows.unwrap_or(Order::Feistel).keys(seed, epochs.start).and_then(|keys| {
+                "a mixture is one endless epoch, and has no epoch {first}"
+            );
             let steps = epochs
-                .zip(keys)
+                .zip(rows.unwrap_or(Order::Feistel).keys(seed, first)?)
                 .flat_map(move |(epoch, key)| recipe.steps(epoch, key, std::mem::take(&mut position), end));
-            batches::start(self.crew, &self.recipe, &self.make, in_runs(steps, &self.recipe, supply))
-        }))
+            Ok(self.start(Arc::clone(&self.recipe), in_runs(steps, &self.recipe, supply)))
+        };
+        Batches::or_error(start())
+    }
+
+    fn start(
+        &self,
+        recipe: Arc<Recipe>,
+        runs: impl Iterator<Item = Result<Run>> + Send + 'static,
+    ) -> Batches<T> {
+        self.stage.start(Work { crew: self.crew, recipe, runs: Box::new(runs), may_prefetch: true })
     }
 }
 

@@ -75,10 +75,15 @@ impl State {
         Self::from_json(&files::read_text(path.as_ref())?).map_err(|error| error.at(path.as_ref().display()))
     }
 
-    /// Refuses a state from other data or settings, and names the first field that differs.
-    pub(super) fn check_against(&self, own: &Fingerprint) -> Result<()> {
-        let saved = &*self.fingerprint;
+    /// Refuses a state from other data or settings, and names the first field that differs. An epoch has `end` rows.
+    pub(super) fn check_against(&self, own: &Fingerprint, end: u64) -> Result<()> {
+        let (saved, position) = (&*self.fingerprint, self.position);
         let Some(key) = own.keys().chain(saved.keys()).find(|&key| saved.get(key) != own.get(key)) else {
+            ensure!(
+                position < end,
+                State,
+                "the state is damaged: its `position` is {position}, and an epoch has {end} rows"
+            );
             return Ok(());
         };
         let show = |fingerprint: &Fingerprint| fingerprint.get(key).map_or("unset".into(), Value::to_string);

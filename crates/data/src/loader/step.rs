@@ -15,14 +15,18 @@ pub(super) const ENDLESS: u64 = 1 << 62;
 /// Handing over costs more than a small batch does, so batches travel in runs of about this size.
 /// Larger runs would push the batches in flight out of the caches.
 const RUN_BYTES: u64 = 512 << 10;
-const MAX_RUN_STEPS: u64 = 64;
+pub(super) const MAX_RUN_STEPS: u64 = 64;
 
 /// What every step of a loader has in common.
+#[derive(Clone)]
 pub(super) struct Recipe {
     pub layout: Layout,
     pub dealer: Dealer,
     pub tokenizer: Option<Tokenizer>,
     pub fingerprint: Arc<Fingerprint>,
+    /// The most slots that a batch has.
+    pub batch_slots: u64,
+    pub max_run_steps: u64,
 }
 
 /// The rows that positions refer to.
@@ -57,6 +61,8 @@ pub(super) struct Step {
     pub key: u64,
     pub hand: Hand,
     pub after: State,
+    /// Random windows that were drawn elsewhere, which take the place of the hand's rows.
+    pub window_starts: Option<Vec<i64>>,
 }
 
 /// Consecutive steps, which one worker makes.
@@ -68,18 +74,13 @@ pub(super) struct Run {
 }
 
 impl Recipe {
-    /// The most slots that a batch has.
-    pub fn batch_slots(&self) -> u64 {
-        self.layout.max_tokens.unwrap_or(self.dealer.batch_size.saturating_mul(self.layout.length))
-    }
-
     /// What one slot takes in all of a batch's tensors.
     pub fn slot_bytes(&self) -> u64 {
         if self.layout.has_segments() { 32 } else { 16 }
     }
 
     pub fn run_steps(&self) -> usize {
-        (RUN_BYTES / self.slot_bytes() / self.batch_slots()).clamp(1, MAX_RUN_STEPS) as usize
+        (RUN_BYTES / self.slot_bytes() / self.batch_slots).clamp(1, self.max_run_steps) as usize
     }
 
     pub fn state(&self, epoch: u64, position: u64) -> State {
@@ -100,7 +101,7 @@ impl Recipe {
             position += recipe.dealer.stride();
             let goes_on = recipe.dealer.deal(position, end).is_some();
             let after = if goes_on { recipe.state(epoch, position) } else { recipe.state(epoch + 1, 0) };
-            Some(Step { epoch, key, hand, after })
+            Some(Step { epoch, key, hand, after, window_starts: None })
         })
     }
 
@@ -114,7 +115,11 @@ impl Recipe {
         let positions = self.dealer.positions(step.hand);
         let expected = positions.size_hint().0;
         let (mut rows, mut stores) = (Rows::with_capacity(expected), Vec::with_capacity(expected));
-        for position in positions {
+        for &start in step.window_starts.iter().flatten() {
+            rows.push_window(start as u64, self.layout.length);
+            stores.push(&run.supply.sources[0].kept);
+        }
+        for position in positions.filter(|_| step.window_starts.is_none()) {
             let source = match position.checked_sub(run.supply.end()) {
                 None => {
                     let (source, key, position) = run.supply.locate(step.key, position);

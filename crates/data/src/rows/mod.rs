@@ -31,6 +31,13 @@ pub(crate) struct Piece {
     pub last_target: u64,
 }
 
+impl Piece {
+    /// A row of its own, in which every slot's target is the next token.
+    pub fn window(start: u64, length: u64) -> Self {
+        Self { start, length, trained: length, last_target: start + length }
+    }
+}
+
 /// Rows, one after another.
 #[derive(Default)]
 pub(crate) struct Rows {
@@ -45,6 +52,11 @@ impl Rows {
 
     pub fn end_row(&mut self) {
         self.ends.push(self.pieces.len());
+    }
+
+    pub fn push_window(&mut self, start: u64, length: u64) {
+        self.pieces.push(Piece::window(start, length));
+        self.end_row();
     }
 
     pub fn len(&self) -> usize {

@@ -194,7 +194,7 @@ impl Plan {
     #[inline]
     pub fn push(&self, unit: u64, key: u64, documents: &mut Documents, rows: &mut Rows) -> Result<()> {
         let (sizes, pieces, length) = (self.sizes, &mut rows.pieces, self.sizes.row);
-        let window = |start| Piece { start, length, trained: length, last_target: start + length };
+        let window = |start| Piece::window(start, length);
         match &self.method {
             Method::Windows { stride } => pieces.push(window(unit * stride)),
             Method::Random { starts } => pieces.push(window(draw_below(key, unit, *starts))),
@@ -274,7 +274,7 @@ impl Plan {
                     before.last_target = start;
                 }
                 if length > 0 {
-                    pieces.push(Piece { start, length, trained: length, last_target: start + length });
+                    pieces.push(Piece::window(start, length));
                 }
                 room -= length;
                 // A piece that ends with its document takes its last target from the next one.

@@ -1,0 +1,113 @@
+//! Epochs whose rows come from PyTorch's global generator, when and as a PyTorch script draws them.
+//!
+//! A shuffled epoch follows from one draw, which its states keep, so the rest of it can be served again without
+//! drawing. Random windows are drawn batch by batch, and resume with the generator's own state.
+
+use std::sync::Arc;
+
+use super::batches::Work;
+use super::step::{Recipe, Run, Supply};
+use super::{Batches, Loader, State, in_runs};
+use crate::order::Order;
+use crate::pipeline::Crew;
+use crate::rows::LayoutKind;
+use crate::{Result, ensure, error};
+
+/// What a state's fingerprint has in the place of the seed.
+const DRAWN: &str = "drawn from PyTorch's generator";
+const SAMPLER_SEED: &str = "sampler_seed";
+
+/// The draws of a generator that this crate cannot reach.
+#[derive(Clone, Copy)]
+pub struct GlobalRng {
+    /// `torch.empty((), dtype=torch.int64).random_()`.
+    pub random: fn() -> Result<i64>,
+    /// `torch.randint(high, (count,))`.
+    pub randint: fn(high: u64, count: u64) -> Result<Vec<i64>>,
+}
+
+impl State {
+    /// Whether it comes from an epoch that followed the global generator.
+    #[doc(hidden)]
+    pub fn follows_global_rng(&self) -> bool {
+        self.fingerprint.get("seed").is_some_and(|seed| seed == DRAWN)
+    }
+}
+
+impl<T: Send + 'static> Loader<T> {
+    /// An epoch that draws as a `DataLoader` with no workers does: once now, and if rows are shuffled once more
+    /// when the first batch is asked for. Random windows draw as nanoGPT does, for each batch as it is asked for.
+    #[doc(hidden)]
+    pub fn epoch_from(&self, rng: GlobalRng) -> Batches<T> {
+        let start = || {
+            let (loader, supply) = (self.clone(), self.supply_to_draw_from()?);
+            if self.layout().kind != LayoutKind::Random {
+                (rng.random)()?;
+            }
+            Ok(Batches::deferred(move || {
+                let sampler_seed = loader.shuffling.rows.map(|_| (rng.random)()).transpose()?;
+                Ok(loader.drawn_from(0, sampler_seed.map(|seed| seed as u64), supply, rng))
+            }))
+        };
+        Batches::or_error(start())
+    }
+
+    /// The rest of the epoch that `state` stands in, and then new ones, up to the start of `end_epoch`.
+    #[doc(hidden)]
+    pub fn resume_from(&self, state: &State, end_epoch: u64, rng: GlobalRng) -> Result<Batches<T>> {
+        let supply = self.supply_to_draw_from()?;
+        let sampler_seed = state.fingerprint.get(SAMPLER_SEED).and_then(|seed| seed.as_u64());
+        state.check_against(&self.drawn_recipe(sampler_seed).fingerprint, supply.end())?;
+        ensure!(
+            state.position == 0 || self.shuffling.rows.is_none() || sampler_seed.is_some(),
+            State,
+            "the state does not hold its epoch's order, as an earlier release saved it; start a new epoch"
+        );
+        if state.epoch >= end_epoch {
+            return Ok(Batches::new(std::iter::empty()));
+        }
+        let first = match state.position {
+            0 => self.epoch_from(rng),
+            position => self.drawn_from(position, sampler_seed, supply, rng),
+        };
+        let loader = self.clone();
+        Ok(Batches::new(first.chain((state.epoch + 1..end_epoch).flat_map(move |_| loader.epoch_from(rng)))))
+    }
+
+    fn supply_to_draw_from(&self) -> Result<Arc<Supply>> {
+        let is_fit = self.batches_per_epoch().is_some()
+            && self.shuffling.rows.is_none_or(|order| order == Order::Torch);
+        self.supply().filter(|_| is_fit).cloned().ok_or_else(|| {
+            error!(Settings, "only a loader of one store in the torch order can follow PyTorch's generator")
+        })
+    }
+
+    fn drawn_recipe(&self, sampler_seed: Option<u64>) -> Arc<Recipe> {
+        let mut fingerprint = (*self.recipe.fingerprint).clone();
+        fingerprint.insert("seed".into(), DRAWN.into());
+        fingerprint.extend(sampler_seed.map(|seed| (SAMPLER_SEED.to_owned(), seed.into())));
+        Arc::new(Recipe { fingerprint: Arc::new(fingerprint), ..(*self.recipe).clone() })
+    }
+
+    fn drawn_from(
+        &self,
+        position: u64,
+        sampler_seed: Option<u64>,
+        supply: Arc<Supply>,
+        rng: GlobalRng,
+    ) -> Batches<T> {
+        let recipe = self.drawn_recipe(sampler_seed);
+        let steps = recipe.steps(0, sampler_seed.unwrap_or(self.shuffling.seed), position, supply.end());
+        if recipe.layout.kind != LayoutKind::Random {
+            return self.start(Arc::clone(&recipe), in_runs(steps, &recipe, supply));
+        }
+        let high = supply.sources[0].kept.token_count() - recipe.layout.length;
+        let batch_size = recipe.dealer.batch_size;
+        let runs = steps.map(move |mut step| {
+            step.window_starts = Some((rng.randint)(high, batch_size)?);
+            Ok(Run { steps: vec![step], supply: Arc::clone(&supply), first_supply: Arc::clone(&supply) })
+        });
+        let crew = Crew { workers: 0, ..self.crew };
+        self.stage.start(Work { crew, recipe, runs: Box::new(runs), may_prefetch: false })
+    }
+}
