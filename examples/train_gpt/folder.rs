@@ -4,7 +4,7 @@ use std::fs::{self, File, TryLockError};
 use std::path::PathBuf;
 
 use serde_json::json;
-use tokenloom::train::{AdamW, Checkpoint};
+use tokenloom::train::{AdamW, Checkpoint, GradScaler};
 use tokenloom::{Error, State};
 
 use crate::Result;
@@ -46,14 +46,21 @@ impl Folder {
         Ok(Self { checkpoint, plot: out.join("loss.svg"), heads: tables.model.heads, _lock: lock })
     }
 
-    pub fn save(&self, optimizer: &AdamW, loader: &State, history: &History) -> Result<()> {
+    pub fn save(
+        &self,
+        optimizer: &AdamW,
+        scaler: &GradScaler,
+        loader: &State,
+        history: &History,
+    ) -> Result<()> {
         let mut checkpoint = Checkpoint::new(history.losses.len() as u64, loader.clone());
         checkpoint.note = json!((self.heads, history)).to_string();
+        checkpoint.scaler = scaler.state_dict()?;
         checkpoint.save(&self.checkpoint, optimizer)?;
         Ok(fs::write(&self.plot, history.to_svg()).map_err(|cause| Error::io("write", &self.plot, &cause))?)
     }
 
-    pub fn restore(&self, optimizer: &mut AdamW) -> Result<(State, History)> {
+    pub fn restore(&self, optimizer: &mut AdamW, scaler: &mut GradScaler) -> Result<(State, History)> {
         let (checkpoint, path) =
             (Checkpoint::restore(&self.checkpoint, optimizer)?, self.checkpoint.display());
         let (heads, history): (u16, History) = serde_json::from_str(&checkpoint.note)
@@ -65,6 +72,7 @@ impl Folder {
             )
             .into());
         }
+        checkpoint.scaler.map(|state| scaler.load_state_dict(state)).transpose()?;
         Ok((checkpoint.loader, history))
     }
 }

@@ -1,8 +1,9 @@
-//! Trains a small GPT, with the losses of its PyTorch twin, `twin.py`.
+//! Trains a GPT, with the losses of its PyTorch twin, `twin.py`.
 //!
 //!     cargo run --release --example train_gpt -- configs/train_gpt.toml [INPUT…]
 
 mod folder;
+mod meter;
 mod model;
 mod plot;
 mod settings;
@@ -13,6 +14,8 @@ use std::process::ExitCode;
 
 use serde_json::json;
 use settings::Settings;
+use tokenloom::tch::TchError;
+use tokenloom::train::{allow_tf32, use_deterministic_algorithms};
 use trainer::Trainer;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
@@ -22,7 +25,8 @@ fn main() -> ExitCode {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             // libtorch puts a backtrace after the first line.
-            eprintln!("error: {}", error.to_string().lines().next().unwrap_or_default());
+            let (message, lines) = (error.to_string(), if error.is::<TchError>() { 1 } else { usize::MAX });
+            eprintln!("error: {}", message.lines().take(lines).collect::<Vec<_>>().join("\n"));
             ExitCode::from(2)
         }
     }
@@ -30,8 +34,11 @@ fn main() -> ExitCode {
 
 fn run(settings: &Settings) -> Result<()> {
     let folder = folder::Folder::open(settings)?;
+    let precision = &settings.tables.precision;
+    let _tf32 = precision.tf32.then(|| allow_tf32(true)).transpose()?;
+    let _deterministic = use_deterministic_algorithms(precision.deterministic)?;
     let mut trainer = Trainer::new(settings)?;
-    let (history, timing) = trainer.train(&folder)?;
+    let meter::Meter { history, timing, .. } = trainer.train(&folder)?;
     let sample = trainer.sample()?;
 
     let tokens_per_second = timing.tokens as f64 / timing.stepping.as_secs_f64();
@@ -59,8 +66,10 @@ fn run(settings: &Settings) -> Result<()> {
                 "speed       {tokens_per_second:.0} tokens a second, {waited:.2}% waiting for data"
             ));
         }
-        lines.push(format!("checkpoint  {}", folder.checkpoint.display()));
-        lines.push(format!("plot        {}", folder.plot.display()));
+        if !history.losses.is_empty() {
+            lines.push(format!("checkpoint  {}", folder.checkpoint.display()));
+            lines.push(format!("plot        {}", folder.plot.display()));
+        }
         lines.extend(sample.map(|text| format!("sample      {text:?}")));
     }
     match writeln!(io::stdout(), "{}", lines.join("\n")) {

@@ -1,97 +1,178 @@
 //! A GPT with pre-norm blocks. `twin.py` has the same layers, made in the same order.
 
-use tokenloom::tch::{Kind, Reduction, Tensor, nn};
-use tokenloom::train::{LayerNorm, Linear};
-use tokenloom::{IGNORE_INDEX, InputEmbedding, TensorBatch};
+use std::collections::BTreeMap;
+use std::f64::consts::PI;
 
-use crate::{Result, settings};
+use tokenloom::tch::{Kind, Tensor, nn};
+use tokenloom::train::{LayerNorm, Linear, RMSNorm, StateDict, normal_};
+use tokenloom::{InputEmbedding, TensorBatch};
+
+use crate::Result;
+use crate::settings::{Activation, Model, NormKind};
+
+/// From the names of transformers' GPT-2 to ours.
+const GPT2_NAMES: [(&str, &str); 10] = [
+    (r"^wte\.", "embedding.token_embedding."),
+    (r"^wpe\.", "embedding.position_embedding."),
+    (r"^h\.(\d+)\.ln_1\.", "blocks.$1.attention_norm."),
+    (r"^h\.(\d+)\.attn\.c_attn\.", "blocks.$1.qkv."),
+    (r"^h\.(\d+)\.attn\.c_proj\.", "blocks.$1.mix."),
+    (r"^h\.(\d+)\.ln_2\.", "blocks.$1.mlp_norm."),
+    (r"^h\.(\d+)\.mlp\.c_fc\.", "blocks.$1.up."),
+    (r"^h\.(\d+)\.mlp\.c_proj\.", "blocks.$1.down."),
+    (r"^ln_f\.", "norm."),
+    (r"^lm_head\.", "head."),
+];
 
 pub struct Gpt {
     embedding: InputEmbedding,
     blocks: Vec<Block>,
-    norm: LayerNorm,
+    norm: Norm,
     head: Linear,
     dropout: f64,
 }
 
 impl Gpt {
-    pub fn new(root: &nn::Path, embedding: InputEmbedding, settings: &settings::Model) -> Result<Self> {
+    pub fn new(root: &nn::Path, embedding: InputEmbedding, settings: &Model) -> Result<Self> {
         let (vocab_size, dim) = embedding.token().weight().size2()?;
         let (vocab_size, dim) = (vocab_size as u64, dim as u64);
-        let block = |index| Block::new(&(root / "blocks" / index), dim, settings.heads.into());
+        let block = |index| Block::new(&(root / "blocks" / index), dim, settings);
         Ok(Self {
-            embedding,
             blocks: (0..settings.layers).map(block).collect::<Result<_>>()?,
-            norm: LayerNorm::new(root / "norm", dim)?,
-            head: Linear::without_bias(root / "head", dim, vocab_size)?,
+            norm: Norm::new(root / "norm", dim, settings)?,
+            head: match settings.tie_weights {
+                true => Linear::tied(embedding.token().weight())?,
+                false => Linear::without_bias(root / "head", dim, vocab_size)?,
+            },
+            embedding,
             dropout: settings.dropout,
         })
     }
 
-    /// The mean loss of a batch's targets, or 0 if it has none.
-    pub fn loss(&self, batch: &TensorBatch, training: bool) -> Result<Tensor> {
-        // Where a row is one segment, `is_causal` says the same as a mask, and allows faster kernels.
-        let mask = batch.segment_ids().map(|_| batch.attention_mask()).transpose()?;
-        let hidden = self.hidden(self.embedding.forward(batch)?, mask.as_ref(), training)?;
-        let (logits, targets) = (self.head.forward(&hidden)?.flatten(0, 1), batch.targets().flatten(0, 1));
-        let sum = logits.f_cross_entropy_loss::<Tensor>(&targets, None, Reduction::Sum, IGNORE_INDEX, 0.0)?;
-        Ok(sum / batch.info().loss_tokens.max(1) as f64)
-    }
-
-    /// The logits of the token after `ids`.
-    pub fn next_logits(&self, ids: &[i64]) -> Result<Tensor> {
-        let ids = Tensor::from_slice(ids).to_device(self.head.weight().device()).unsqueeze(0);
-        let hidden = self.hidden(self.embedding.forward_ids(&ids)?, None, false)?;
-        Ok(self.head.forward(&hidden.get(0).get(-1))?.to_kind(Kind::Float))
-    }
-
-    fn hidden(&self, embedded: Tensor, mask: Option<&Tensor>, training: bool) -> Result<Tensor> {
+    /// `[rows, width, vocab_size]`.
+    pub fn logits(&self, batch: &TensorBatch, training: bool) -> Result<Tensor> {
         let dropout = if training { self.dropout } else { 0.0 };
-        let mut x = embedded.dropout(dropout, true);
+        let attend = |q: &Tensor, k: &Tensor, v: &Tensor| Ok(batch.attention(q, k, v, dropout)?);
+        Ok(self.head.forward(&self.hidden(self.embedding.forward(batch)?, &attend, dropout)?)?)
+    }
+
+    /// The logits of the token after each of `ids`, from the one at `first` on.
+    pub fn logits_after(&self, ids: &[i64], first: usize) -> Result<Tensor> {
+        let ids = Tensor::from_slice(ids).to_device(self.head.weight().device()).unsqueeze(0);
+        let attend = |q: &Tensor, k: &Tensor, v: &Tensor| {
+            Ok(Tensor::f_scaled_dot_product_attention(q, k, v, None::<Tensor>, 0.0, true, None, false)?)
+        };
+        let hidden = self.hidden(self.embedding.forward_ids(&ids)?, &attend, 0.0)?;
+        Ok(self.head.forward(&hidden.get(0).slice(0, first as i64, None, 1))?.to_kind(Kind::Float))
+    }
+
+    fn hidden(&self, embedded: Tensor, attend: &Attend, dropout: f64) -> Result<Tensor> {
+        let mut x = embedded.f_dropout(dropout, true)?;
         for block in &self.blocks {
-            x = block.forward(&x, mask, dropout)?;
+            x = block.forward(&x, attend, dropout)?;
         }
-        Ok(self.norm.forward(&x)?)
+        self.norm.forward(&x)
     }
 }
 
+/// GPT-2's start: normal matrices, narrower where they add to the residual stream, and no bias.
+pub fn initialize(variables: &nn::VarStore, Model { init_std, layers, .. }: &Model) -> Result<()> {
+    for (name, variable) in BTreeMap::from_iter(variables.variables()) {
+        if name.ends_with("mix.weight") || name.ends_with("down.weight") {
+            normal_(&variable, 0.0, init_std / (2.0 * f64::from(*layers)).sqrt())?;
+        } else if variable.dim() >= 2 {
+            normal_(&variable, 0.0, *init_std)?;
+        } else if name.ends_with("bias") {
+            drop(variable.detach().f_zero_()?);
+        }
+    }
+    Ok(())
+}
+
+/// Loads weights in the layout of transformers' GPT-2, or those of one of this program's own checkpoints.
+pub fn load_pretrained(variables: &nn::VarStore, settings: &Model) -> Result<()> {
+    let mut weights = StateDict::open(&settings.pretrained)?
+        .rename(r"^transformer\.", "")?
+        .ignore(r"\.attn\.(masked_)?bias$|^optimizer\.")?
+        .transpose(r"\.c_(attn|proj|fc)\.weight$")?;
+    for (theirs, ours) in GPT2_NAMES {
+        weights = weights.rename(theirs, ours)?;
+    }
+    if settings.tie_weights || weights.names().all(|name| name != "head.weight") {
+        weights = weights.tie("head.weight", "embedding.token_embedding.weight");
+    }
+    Ok(weights.load_into(variables)?)
+}
+
+/// From queries, keys and values to what each slot attends to.
+type Attend<'a> = dyn Fn(&Tensor, &Tensor, &Tensor) -> Result<Tensor> + 'a;
+
 struct Block {
-    attention_norm: LayerNorm,
+    attention_norm: Norm,
     qkv: Linear,
     mix: Linear,
-    mlp_norm: LayerNorm,
+    mlp_norm: Norm,
     up: Linear,
     down: Linear,
     heads: i64,
+    activation: Activation,
 }
 
 impl Block {
-    fn new(path: &nn::Path, dim: u64, heads: i64) -> Result<Self> {
+    fn new(path: &nn::Path, dim: u64, settings: &Model) -> Result<Self> {
+        let linear = if settings.bias { Linear::new } else { Linear::without_bias };
         Ok(Self {
-            attention_norm: LayerNorm::new(path / "attention_norm", dim)?,
-            qkv: Linear::new(path / "qkv", dim, 3 * dim)?,
-            mix: Linear::new(path / "mix", dim, dim)?,
-            mlp_norm: LayerNorm::new(path / "mlp_norm", dim)?,
-            up: Linear::new(path / "up", dim, 4 * dim)?,
-            down: Linear::new(path / "down", 4 * dim, dim)?,
-            heads,
+            attention_norm: Norm::new(path / "attention_norm", dim, settings)?,
+            qkv: linear(path / "qkv", dim, 3 * dim)?,
+            mix: linear(path / "mix", dim, dim)?,
+            mlp_norm: Norm::new(path / "mlp_norm", dim, settings)?,
+            up: linear(path / "up", dim, 4 * dim)?,
+            down: linear(path / "down", 4 * dim, dim)?,
+            heads: settings.heads.into(),
+            activation: settings.activation,
         })
     }
 
-    fn forward(&self, x: &Tensor, mask: Option<&Tensor>, dropout: f64) -> Result<Tensor> {
-        let x = x + self.attend(&self.attention_norm.forward(x)?, mask, dropout)?.dropout(dropout, true);
-        let wide = self.up.forward(&self.mlp_norm.forward(&x)?)?.gelu("tanh");
-        Ok(x + self.down.forward(&wide)?.dropout(dropout, true))
+    fn forward(&self, x: &Tensor, attend: &Attend, dropout: f64) -> Result<Tensor> {
+        let (rows, length, dim) = x.size3()?;
+        let qkv = self.qkv.forward(&self.attention_norm.forward(x)?)?;
+        let qkv = qkv.view([rows, length, 3, self.heads, -1]).permute([2, 0, 3, 1, 4]).unbind(0);
+        let attended = attend(&qkv[0], &qkv[1], &qkv[2])?.transpose(1, 2).f_reshape([rows, length, dim])?;
+        let x = x.f_add(&self.mix.forward(&attended)?.f_dropout(dropout, true)?)?;
+        let wide = self.activate(&self.up.forward(&self.mlp_norm.forward(&x)?)?)?;
+        Ok(x.f_add(&self.down.forward(&wide)?.f_dropout(dropout, true)?)?)
     }
 
-    fn attend(&self, x: &Tensor, mask: Option<&Tensor>, dropout: f64) -> Result<Tensor> {
-        let (rows, length, dim) = x.size3()?;
-        let qkv =
-            self.qkv.forward(x)?.view([rows, length, 3, self.heads, -1]).permute([2, 0, 3, 1, 4]).unbind(0);
-        let (causal, scale) = (mask.is_none(), None);
-        let attended = Tensor::f_scaled_dot_product_attention(
-            &qkv[0], &qkv[1], &qkv[2], mask, dropout, causal, scale, false,
-        )?;
-        Ok(self.mix.forward(&attended.transpose(1, 2).reshape([rows, length, dim]))?)
+    fn activate(&self, x: &Tensor) -> Result<Tensor> {
+        Ok(match self.activation {
+            Activation::GeluPytorchTanh => x.f_gelu("tanh")?,
+            Activation::GeluNew => {
+                let half = x.f_mul_scalar(0.5)?;
+                let cubic = x.f_add(&x.f_pow_tensor_scalar(3.0)?.f_mul_scalar(0.044715)?)?;
+                half.f_mul(&cubic.f_mul_scalar((2.0 / PI).sqrt())?.f_tanh()?.f_add_scalar(1.0)?)?
+            }
+        })
+    }
+}
+
+enum Norm {
+    Layer(LayerNorm),
+    Rms(RMSNorm),
+}
+
+impl Norm {
+    fn new(path: nn::Path, dim: u64, settings: &Model) -> Result<Self> {
+        Ok(match settings.norm {
+            NormKind::Layer if settings.bias => Self::Layer(LayerNorm::new(path, dim)?),
+            NormKind::Layer => Self::Layer(LayerNorm::without_bias(path, dim)?),
+            NormKind::Rms => Self::Rms(RMSNorm::new(path, dim)?),
+        })
+    }
+
+    fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        match self {
+            Self::Layer(norm) => Ok(norm.forward(x)?),
+            Self::Rms(norm) => Ok(norm.forward(x)?),
+        }
     }
 }

@@ -1,18 +1,20 @@
 //! The training loop, the validation pass and sampling.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use tokenloom::tch::{self, Device, nn};
-use tokenloom::train::{AdamW, Recorder};
-use tokenloom::{DeviceChoice, InputEmbedding, Loader, Split, TensorBatch, TokenId, choose_device};
+use tokenloom::tch::{self, Device, Kind, Tensor, nn};
+use tokenloom::train::{
+    AdamW, GradScaler, LambdaLR, MicroBatches, Recorder, autocast, clip_grad_norm_, sample_top_k,
+};
+use tokenloom::{DeviceChoice, Event, InputEmbedding, Loader, Split, TensorBatch, TokenId, choose_device};
 
 use crate::Result;
 use crate::folder::Folder;
-use crate::model::Gpt;
+use crate::meter::{Meter, finite};
+use crate::model::{self, Gpt};
 use crate::plot::History;
-use crate::settings::Settings;
+use crate::settings::{Settings, Tables};
 
 pub struct Trainer<'a> {
     pub device: DeviceChoice,
@@ -22,37 +24,43 @@ pub struct Trainer<'a> {
     variables: nn::VarStore,
     model: Gpt,
     optimizer: AdamW,
-}
-
-/// Of the steps after a process's first, which sets libtorch up. Validation and saving are left out.
-#[derive(Default)]
-pub struct Timing {
-    pub tokens: u64,
-    pub stepping: Duration,
-    pub waiting: Duration,
+    schedule: LambdaLR,
+    scaler: GradScaler,
 }
 
 impl<'a> Trainer<'a> {
     pub fn new(settings: &'a Settings) -> Result<Self> {
-        let (job, tables) = (&settings.job, &settings.tables);
-        let device = choose_device(job.device())?;
+        let Tables { model: shape, optimizer: rates, precision, .. } = &settings.tables;
+        let device = choose_device(settings.job.device())?;
         let variables = nn::VarStore::new(device.device());
         let optimizer = AdamW::builder()
-            .learning_rate(tables.optimizer.learning_rate)
-            .betas(tables.optimizer.beta1, tables.optimizer.beta2)
-            .weight_decay(tables.optimizer.weight_decay)
-            .decay_only(|_, weight| weight.dim() >= 2)
-            .build(&variables)?;
+            .learning_rate(rates.learning_rate)
+            .betas(rates.beta1, rates.beta2)
+            .weight_decay(rates.weight_decay)
+            .decay_only(|_, weight| weight.dim() >= 2);
+        let optimizer = if rates.fused { optimizer.fused(true) } else { optimizer }.build(&variables)?;
+        let scaler = GradScaler::builder().enabled(precision.kind() == Kind::Half).build(device.device())?;
         let (training, validation) = loaders(settings, device.device())?;
-        let embedding = InputEmbedding::for_job(job, training.tokenizer(), variables.root() / "embedding")?;
-        let model = Gpt::new(&variables.root(), embedding, &tables.model)?;
-        Ok(Self { device, settings, training, validation, variables, model, optimizer })
+
+        let mut sizes = settings.job.clone();
+        sizes.max_length = Some(settings.context_length());
+        let embedding =
+            InputEmbedding::for_job(&sizes, training.tokenizer(), variables.root() / "embedding")?;
+        let model = Gpt::new(&variables.root(), embedding, shape)?;
+        if shape.init_std > 0.0 {
+            model::initialize(&variables, shape)?;
+        }
+        if !shape.pretrained.is_empty() && !settings.flags.resume {
+            model::load_pretrained(&variables, shape)?;
+        }
+        let schedule = rates.schedule(settings.steps);
+        Ok(Self { device, settings, training, validation, variables, model, optimizer, schedule, scaler })
     }
 
-    pub fn train(&mut self, folder: &Folder) -> Result<(History, Timing)> {
-        let Settings { flags, tables, steps, .. } = self.settings;
-        let (start, mut history) = match flags.resume {
-            true => folder.restore(&mut self.optimizer)?,
+    pub fn train(&mut self, folder: &Folder) -> Result<Meter> {
+        let (Settings { flags, tables, steps, .. }, device) = (self.settings, self.variables.device());
+        let (start, history) = match flags.resume {
+            true => folder.restore(&mut self.optimizer, &mut self.scaler)?,
             false => (self.training.initial_state(), History::default()),
         };
         let resumed = self.training.resume_until(&start, u64::MAX);
@@ -66,32 +74,38 @@ impl<'a> Trainer<'a> {
             .with_style(style)
             .with_position(done)
             .with_finish(ProgressFinish::AndClear);
-        let (mut timing, mut recorder) = (Timing::default(), flags.record.as_ref().map(|_| Recorder::new()));
+        let (mut meter, mut recorder) = (Meter::new(history), self.recorder()?);
 
         for step in done + 1..=*steps {
-            let began = Instant::now();
-            let batch = batches
-                .next()
-                .ok_or("the inputs make no batch; give more text, or a smaller batch_size")??;
-            let batch = batch.to_device(self.variables.device())?;
-            let waited = began.elapsed();
-            let loss = self.step(step, &batch, recorder.as_mut())?;
-            if step > done + 1 {
-                timing.tokens += batch.inputs().numel() as u64;
-                timing.stepping += began.elapsed();
-                timing.waiting += waited;
+            let began = Event::record(device)?;
+            let micro_batches = MicroBatches::take(&mut batches, tables.optimizer.micro_batches)?
+                .ok_or("the inputs make no batch; give more text, or a smaller batch_size")?;
+            let fed = Event::record(device)?;
+            let loss = self.step(step, &micro_batches)?;
+            let tokens = micro_batches.batches().iter().map(|batch| batch.inputs().numel() as u64).sum();
+            meter.add(&loss, tokens, [began, fed])?;
+
+            if let Some(recorder) = &mut recorder {
+                for batch in micro_batches.batches() {
+                    recorder.record("inputs", batch.inputs())?;
+                    recorder.record("targets", batch.targets())?;
+                }
+                recorder.record("loss", &loss)?;
             }
-            history.losses.push(finite(loss, step)?);
-            bar.set_message(format!("loss {loss:.4}"));
+            bar.set_message(
+                meter.history.losses.last().map(|loss| format!("loss {loss:.4}")).unwrap_or_default(),
+            );
             bar.inc(1);
 
             let is_due = |every: u64| step == *steps || step.is_multiple_of(every);
             if let Some(loader) = self.validation.as_ref().filter(|_| is_due(tables.validation.every)) {
-                history.validation_losses.push((step, finite(self.validate(loader)?, step)?));
+                meter.catch_up()?;
+                meter.history.validation_losses.push((step, finite(self.validate(loader)?, step)?));
             }
             if is_due(tables.checkpoint.every) {
+                meter.catch_up()?;
                 self.check_weights(step)?;
-                folder.save(&self.optimizer, batch.state(), &history)?;
+                folder.save(&self.optimizer, &self.scaler, micro_batches.state(), &meter.history)?;
             }
         }
         if let Some((mut recorder, path)) = recorder.zip(flags.record.as_ref()) {
@@ -100,33 +114,47 @@ impl<'a> Trainer<'a> {
             }
             recorder.save(path)?;
         }
-        Ok((history, timing))
+        Ok(meter)
     }
 
-    fn step(&mut self, step: u64, batch: &TensorBatch, recorder: Option<&mut Recorder>) -> Result<f64> {
-        let rates = &self.settings.tables.optimizer;
-        let warmth = (step as f64 / f64::from(rates.warmup_steps.max(1))).min(1.0);
-        self.optimizer.set_learning_rate(rates.learning_rate * warmth)?;
-        self.seed_for(step);
-
-        let loss = self.model.loss(batch, true)?;
-        loss.f_backward()?;
-        self.optimizer.step()?;
-        self.optimizer.zero_grad()?;
-
-        if let Some(recorder) = recorder {
-            recorder.record("inputs", batch.inputs())?;
-            recorder.record("targets", batch.targets())?;
-            recorder.record("loss", &loss)?;
+    /// Queues one update, and returns the mean loss of its targets.
+    fn step(&mut self, step: u64, micro_batches: &MicroBatches) -> Result<Tensor> {
+        self.schedule.apply(&mut self.optimizer, step)?;
+        let mut total = Tensor::f_zeros([0; 0], (Kind::Float, self.variables.device()))?;
+        for batch in micro_batches.batches() {
+            let loss = self.loss(micro_batches, batch, true)?;
+            self.scaler.scale(&loss)?.f_backward()?;
+            total = total.f_add(&loss.detach())?;
         }
-        Ok(loss.f_double_value(&[])?)
+        let max_norm = self.settings.tables.optimizer.max_grad_norm;
+        if max_norm > 0.0 {
+            self.scaler.unscale_(&self.optimizer)?;
+            drop(clip_grad_norm_(&self.variables.trainable_variables(), max_norm)?);
+        }
+        self.scaler.step(&mut self.optimizer)?;
+        self.scaler.update()?;
+        self.optimizer.zero_grad()?;
+        Ok(total)
     }
 
-    /// tch cannot save the generator's state, so each step seeds it anew, and a resumed run drops
-    /// what the unbroken one did. The odd factor gives each step its own low 32 bits, which are all
-    /// that the CPU's generator reads.
-    fn seed_for(&self, step: u64) {
-        tch::manual_seed(self.settings.job.seed().wrapping_add(step.wrapping_mul(0x9e37_79b9)) as i64);
+    fn loss(&self, micro_batches: &MicroBatches, batch: &TensorBatch, training: bool) -> Result<Tensor> {
+        let _autocast = autocast(batch.device(), self.settings.tables.precision.kind())?;
+        Ok(micro_batches.cross_entropy(&self.model.logits(batch, training)?, batch)?)
+    }
+
+    /// For `--record`. Pretrained weights begin it with their logits for the prompt, to be held against their source's.
+    fn recorder(&self) -> Result<Option<Recorder>> {
+        let Settings { flags, tables, .. } = self.settings;
+        let mut recorder = flags.record.as_ref().map(|_| Recorder::new());
+        if let Some((recorder, ids)) = recorder.as_mut().zip(self.prompt()?)
+            && !tables.model.pretrained.is_empty()
+        {
+            recorder.record(
+                "prompt_logits",
+                &tch::no_grad(|| self.model.logits_after(self.in_context(&ids), 0))?,
+            )?;
+        }
+        Ok(recorder)
     }
 
     /// A step's loss comes before its update, so it cannot vouch for the weights that would be saved.
@@ -139,38 +167,41 @@ impl<'a> Trainer<'a> {
     /// The mean loss of a token, over the same batches each time.
     fn validate(&self, loader: &Loader<TensorBatch>) -> Result<f64> {
         let _untracked = tch::no_grad_guard();
-        let (mut sum, mut tokens) = (0.0, 0.0);
-        for batch in loader.epoch(0).take(self.settings.tables.validation.batches) {
-            let batch = batch?.to_device(self.variables.device())?;
-            let count = batch.info().loss_tokens as f64;
-            sum += self.model.loss(&batch, false)?.f_double_value(&[])? * count;
-            tokens += count;
-        }
-        (tokens > 0.0).then(|| sum / tokens).ok_or_else(|| "the validation batches have no targets".into())
+        let held_out = MicroBatches::take(&mut loader.epoch(0), self.settings.tables.validation.batches)?
+            .filter(|held_out| held_out.loss_tokens() > 0)
+            .ok_or("the validation batches have no targets")?;
+        held_out
+            .batches()
+            .iter()
+            .map(|batch| Ok(self.loss(&held_out, batch, false)?.f_double_value(&[])?))
+            .sum()
     }
 
     /// The prompt and the model's words after it, unless the tokenizer is unknown.
     pub fn sample(&self) -> Result<Option<String>> {
-        let Some(tokenizer) = self.training.tokenizer() else { return Ok(None) };
-        let (sample, context) = (&self.settings.tables.sample, self.settings.job.max_length() as usize);
-        let mut ids: Vec<i64> = tokenizer.encode(&sample.prompt)?.into_iter().map(i64::from).collect();
-        let _untracked = tch::no_grad_guard();
-        self.seed_for(self.settings.steps + 1);
+        let Some((tokenizer, mut ids)) = self.training.tokenizer().zip(self.prompt()?) else {
+            return Ok(None);
+        };
+        let (sample, _untracked) = (&self.settings.tables.sample, tch::no_grad_guard());
         for _ in 0..sample.tokens {
-            let logits = self.model.next_logits(&ids[ids.len().saturating_sub(context)..])?;
-            let known = logits.to_device(Device::Cpu).narrow(0, 0, tokenizer.vocab_size() as i64);
-            ids.push(
-                (known / sample.temperature).softmax(0, None).f_multinomial(1, false)?.int64_value(&[0]),
-            );
+            let context = self.in_context(&ids);
+            let logits = self.model.logits_after(context, context.len() - 1)?.get(0).to_device(Device::Cpu);
+            let known = logits.narrow(0, 0, tokenizer.vocab_size() as i64);
+            let top_k = (sample.top_k > 0).then_some(sample.top_k);
+            ids.push(sample_top_k(&known, sample.temperature, top_k)?.int64_value(&[0]));
         }
         Ok(Some(tokenizer.decode_lossy(&ids.iter().map(|&id| id as TokenId).collect::<Vec<_>>())?))
     }
-}
 
-fn finite(value: f64, step: u64) -> Result<f64> {
-    let diverged =
-        || format!("training diverged to {value} at step {step}, which was not saved; lower learning_rate");
-    value.is_finite().then_some(value).ok_or_else(|| diverged().into())
+    fn prompt(&self) -> Result<Option<Vec<i64>>> {
+        let ids =
+            self.training.tokenizer().map(|tokenizer| tokenizer.encode(&self.settings.tables.sample.prompt));
+        Ok(ids.transpose()?.map(|ids| ids.into_iter().map(i64::from).collect()))
+    }
+
+    fn in_context<'i>(&self, ids: &'i [i64]) -> &'i [i64] {
+        &ids[ids.len().saturating_sub(self.settings.context_length() as usize)..]
+    }
 }
 
 /// For training, and for validation: on its own inputs, or else on a share of the job's.
@@ -187,6 +218,6 @@ fn loaders(
         (training.validation_share, held_out.validation_share) = (None, None);
         (held_out.inputs, held_out.weights, held_out.sources) = (validation.inputs.clone(), vec![], vec![]);
     }
-    let load = |job: &tokenloom::Config| job.loader().map(|loader| Loader::from(loader).tensors_for(device));
+    let load = |job: &tokenloom::Config| job.loader().map(|loader| Loader::from(loader).tensors_on(device));
     Ok((load(&training)?, (validation.every > 0).then(|| load(&held_out)).transpose()?))
 }
