@@ -12,7 +12,7 @@ use std::sync::LazyLock;
 use pages::{Block, Page};
 
 use crate::support::{Finish, Finished, ROOT, Scratch, program, python_path};
-use crate::torch::{dependent_crate, examples_folder};
+use crate::torch::{STAND_IN, dependent_crate, examples_folder};
 
 /// These need the wheel, so `python/tests` runs them.
 const PYTHON_PAGES: [&str; 2] = ["python", "cluster"];
@@ -31,6 +31,7 @@ fn bash(folder: &Path, script: &str) -> Finished {
         ["-euo", "pipefail", "-c", &format!("source $ROOT/tests/manual/stand_ins.sh\n{script}")],
     );
     bash.current_dir(folder).env("ROOT", ROOT).env("EXAMPLES", examples_folder()).env("OMP_NUM_THREADS", "1");
+    bash.envs(STAND_IN.as_ref().map(|folder| ("CUDA_STAND_IN", folder.join("libcuda.so.1"))));
     bash.env("PROGRAM", env!("CARGO_BIN_EXE_tokenloom")).env("PYTHON", python_path()).finish()
 }
 
@@ -77,7 +78,9 @@ fn run(page: &Page, rust: Option<&Path>) {
                 );
                 continue;
             }
+            // `dependent_crate` builds with these two.
             "rust" if text.contains("cargo::") => continue,
+            "toml" if text.contains("[package]") => continue,
             "rust" => program(rust.unwrap(), [name]).current_dir(folder).finish(),
             "toml" => {
                 scratch.write("block.toml", text);

@@ -4,9 +4,14 @@ URL=pages.jsonl
 
 tokenloom() {
     local status=0
+    if [[ $* == *"--device cuda"* ]]; then
+        # With a libtorch that the stand-in cannot serve, the tests in tests/torch say that they skip.
+        [[ -z ${CUDA_STAND_IN:-} ]] || LD_PRELOAD=$CUDA_STAND_IN "$PROGRAM" "$@"
+        return
+    fi
     "$PROGRAM" "$@" || status=$?
-    # The guide compares files that differ, and this machine may have no GPU.
-    [[ $status == 0 || "$status $1" == "1 diff" || "$status $*" == 2*"--device cuda" ]]
+    # The guide compares files that differ.
+    [[ $status == 0 || "$status $1" == "1 diff" ]]
 }
 
 # Training is cut to two steps here; tests/train runs it at length.

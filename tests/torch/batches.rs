@@ -6,7 +6,7 @@ use std::thread;
 use serde_json::{Value, json};
 use tokenloom::tch::{self, Device, Kind, Tensor, kind::FLOAT_CPU, nn};
 use tokenloom::{
-    Batches, InputEmbedding, Layout, Loader, Order, Packing, SAMPLE_TEXT, Store, Tail, TensorBatch,
+    Batches, InputEmbedding, Layout, Loader, Order, SAMPLE_TEXT, Special, Store, Tail, TensorBatch,
     create_dataloader, cuda_devices,
 };
 
@@ -23,33 +23,6 @@ fn inputs(batches: Batches<TensorBatch>) -> Vec<Vec<i64>> {
 
 fn counting(ids: std::ops::Range<u32>) -> Store {
     Store::from_documents([Vec::from_iter(ids)])
-}
-
-#[test]
-fn tensors_hold_what_host_batches_hold_in_every_layout() {
-    let mut random = fastrand::Rng::with_seed(3);
-    let documents =
-        (0..60).map(|_| (0..random.usize(1..30)).map(|_| random.u32(..70_000)).collect::<Vec<_>>());
-    let (store, device) = (Store::from_documents(documents), Device::cuda_if_available());
-    let packed = Layout::packed(12);
-    let layouts = [Layout::windows(9, 4), Layout::blocks(7), Layout::random(5), Layout::padded(12)];
-    let others = [Layout::padded(12).max_tokens(40), packed, packed.packing(Packing::BestFit)];
-    for (workers, layout) in layouts.into_iter().chain(others).enumerate() {
-        let loader = Loader::builder(layout).workers(workers % 3).build(store.clone()).unwrap();
-        let tensors: Vec<_> = loader.tensors_for(device).epoch(1).map(Result::unwrap).collect();
-        assert_eq!(Some(tensors.len() as u64), loader.batches_per_epoch());
-        for (host, batch) in loader.epoch(1).map(Result::unwrap).zip(tensors) {
-            assert_eq!(batch.is_pinned(), device.is_cuda());
-            let batch = batch.to_device(device).unwrap().to_device(Device::Cpu).unwrap();
-            assert_eq!(batch.inputs().size(), [host.info.rows as i64, host.info.width as i64]);
-            assert_eq!((flat(batch.inputs()), flat(batch.targets())), (host.inputs, host.targets));
-            assert_eq!(batch.position_ids().map(flat), host.position_ids);
-            assert_eq!(batch.segment_ids().map(flat), host.segment_ids);
-            assert!(batch.cu_seqlens().is_none_or(|bounds| bounds.kind() == Kind::Int));
-            assert_eq!(batch.cu_seqlens().map(|bounds| Vec::try_from(bounds).unwrap()), host.info.cu_seqlens);
-            assert_eq!(*batch.info(), host.info);
-        }
-    }
 }
 
 #[test]
@@ -133,6 +106,19 @@ fn epochs_from_the_global_generator_follow_a_script_with_dropout_and_validation(
         }
         assert_eq!(Value::from(ours), theirs);
     }
+}
+
+#[test]
+fn create_dataloader_reads_the_end_of_text_as_the_course_does() {
+    const COURSE: &str = "import sys, tiktoken
+print(tiktoken.get_encoding('r50k_base').encode(sys.argv[1], allowed_special={'<|endoftext|>'}))";
+    let text = "Tea? <|endoftext|> In the sunlit terraces";
+    let loader = create_dataloader(text).max_length(1).stride(1).batch_size(99).shuffle(false);
+    let (ours, theirs) =
+        (inputs(loader.build().unwrap().epoch(0)).concat(), python(COURSE).arg(text).finish().json());
+    assert!(ours.contains(&50_256));
+    assert_eq!(json!(ours).as_array().unwrap(), theirs.as_array().unwrap().split_last().unwrap().1);
+    assert!(!inputs(loader.special(Special::Text).build().unwrap().epoch(0)).concat().contains(&50_256));
 }
 
 #[test]

@@ -16,7 +16,7 @@ pub fn examples_folder() -> &'static Path {
     &FOLDER
 }
 
-/// Builds a user's program outside the workspace, with the manual's build script, and returns its path.
+/// Builds a user's program outside the workspace, with the manual's dependencies and build script, and returns its path.
 pub fn dependent_crate(name: &str, main: &str) -> PathBuf {
     let ours = fs::read_to_string(Path::new(ROOT).join("Cargo.toml")).unwrap();
     let profiles: Vec<_> = ours.split("\n[").filter(|table| table.starts_with("profile.")).collect();
@@ -25,21 +25,43 @@ pub fn dependent_crate(name: &str, main: &str) -> PathBuf {
         .map(|name| format!("[profile.release.package.tokenloom{name}]\nopt-level = 0\n"))
         .concat();
     let scratch = Scratch::new();
+    let pasted = manual_manifest();
+    let dependencies = pasted.split("\n\n").find(|table| table.starts_with("[dependencies]")).unwrap();
     let manifest = scratch.write(
         "Cargo.toml",
         format!(
             "[package]\nname = '{name}'\nedition = '2024'\n[workspace]\n\
-             [dependencies]\ntokenloom = {{ path = '{ROOT}' }}\n{WORKSPACE_FEATURES}\n{quick}[{}",
+             {dependencies}\n{WORKSPACE_FEATURES}\n{quick}[{}",
             profiles.join("\n[")
         ),
     );
     scratch.write("Cargo.lock", fs::read(Path::new(ROOT).join("Cargo.lock")).unwrap());
-    let blocks = include_str!("../../docs/pytorch.md").split("```");
-    let build_script =
-        blocks.filter_map(|block| block.strip_prefix("rust")).find(|code| code.contains("cargo::"));
-    scratch.write("build.rs", build_script.unwrap());
+    scratch.write("build.rs", manual_block("cargo::"));
     scratch.write("src/main.rs", main);
     cargo_build(&["--manifest-path", &manifest]).join(name)
+}
+
+fn manual_block(word: &str) -> &'static str {
+    let mut blocks = include_str!("../../docs/crate.md").split("```").skip(1).step_by(2);
+    blocks.find(|block| block.contains(word)).and_then(|block| block.split_once('\n')).unwrap().1
+}
+
+fn manual_manifest() -> String {
+    manual_block("[package]").replace("../tokenloom", ROOT)
+}
+
+#[test]
+fn the_manuals_crate_resolves_to_the_tch_that_fits_with_no_lock_file() {
+    let scratch = Scratch::new();
+    scratch.write("src/main.rs", "");
+    let manifest = scratch.write("Cargo.toml", manual_manifest());
+    Command::new(env!("CARGO")).args(["generate-lockfile", "--manifest-path", &manifest]).finish().exits(0);
+    let releases = |lock: &Path| -> Vec<String> {
+        let lock = fs::read_to_string(lock.join("Cargo.lock")).unwrap();
+        let versions = lock.split("name = \"tch\"\nversion = \"").skip(1);
+        versions.map(|rest| rest.split('.').take(2).collect()).collect()
+    };
+    assert_eq!(releases(scratch.root()), releases(Path::new(ROOT)));
 }
 
 /// Returns the folder of the programs.

@@ -5,7 +5,7 @@ use std::process::Command;
 
 use tokenloom::Libtorch;
 
-use crate::support::{Finish, Finished, Scratch, assert_mentions, program};
+use crate::support::{Finish, Finished, Scratch, assert_mentions, program, python};
 
 const TOKENLOOM_TORCH: &str = env!("CARGO_BIN_EXE_tokenloom-torch");
 
@@ -94,4 +94,39 @@ fn a_dependent_crate_keeps_cuda_and_starts_with_no_variable_set() {
     let answer = Command::new(&dependent).env_clear().finish().exits(0).stdout;
     let reached_cuda = ["Ok(())", "NVIDIA driver", "No CUDA GPUs"].iter().any(|sign| answer.contains(sign));
     assert_eq!(reached_cuda, libtorch_has_cuda(), "{answer}");
+}
+
+#[test]
+fn a_dependent_crate_has_each_cuda_library_that_importing_torch_loads() {
+    if !libtorch_has_cuda() {
+        return eprintln!("skipped: this libtorch has no CUDA");
+    }
+    let main = r#"fn main() {
+        let _ = tokenloom::tch::Tensor::from(1);
+        print!("{}", std::fs::read_to_string("/proc/self/maps").unwrap())
+    }"#;
+    let ours = Command::new(super::dependent_crate("libraries", main)).env_clear().finish().exits(0).stdout;
+    let theirs = python("import torch; print(open('/proc/self/maps').read())").finish().exits(0).stdout;
+    let libraries =
+        theirs.lines().filter(|line| line.contains("/nvidia/")).filter_map(|line| line.rsplit('/').next());
+    let libraries: Vec<_> = libraries.collect();
+    assert!(libraries.iter().any(|name| name.starts_with("libnvrtc-builtins")), "{theirs}");
+    assert_mentions(&ours, &libraries);
+}
+
+#[test]
+fn doctor_has_nvrtc_compile_and_says_when_it_cannot() {
+    let doctor = || program(TOKENLOOM_TORCH, ["doctor", "--json"]);
+    assert_eq!(doctor().finish().json()["nvrtc"], libtorch_has_cuda());
+    if libtorch_has_cuda() {
+        // With this, the program seems to have its CUDA runtime from a folder that holds nothing else.
+        let scratch = Scratch::new();
+        let (source, alone) =
+            (scratch.write("alone.c", "void cudaRuntimeGetVersion() {}"), scratch.path("alone.so.0"));
+        Command::new("cc").args(["-shared", "-o", &alone, &source]).finish().exits(0);
+        let report: serde_json::Value =
+            serde_json::from_str(&doctor().env("LD_PRELOAD", alone).finish().stdout).unwrap();
+        assert_eq!(report["nvrtc"], false);
+        assert_mentions(report["nvrtc_problem"].as_str().unwrap(), &["libnvrtc", "LD_LIBRARY_PATH"]);
+    }
 }

@@ -6,16 +6,19 @@ mod builds;
 mod device;
 mod embedding;
 mod examples;
+mod feed;
 mod link;
 mod parity;
 mod positions;
 mod pretrained;
 mod run;
+mod stand_in;
 mod tables;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use builds::{dependent_crate, examples_folder};
+pub use stand_in::STAND_IN;
 use tokenloom::{Layout, Loader, Store, TensorBatch};
 
 /// Tests share one process, and so libtorch's one generator. Whoever draws from it holds this.

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use tokenloom::tch::{self, Device, Kind, Tensor, kind::FLOAT_CPU, nn};
-use tokenloom::train::{AdamW, Checkpoint, Linear, load_weights, save_weights};
-use tokenloom::{Config, TensorFile, TensorSpec};
+use tokenloom::train::{AdamW, Checkpoint, Linear, get_rng_state, load_weights, save_weights, set_rng_state};
+use tokenloom::{Config, Layout, Loader, Store, TensorFile, TensorSpec};
 
 use super::python;
 use crate::support::{Finish, Scratch, assert_mentions};
@@ -62,12 +62,69 @@ fn a_restored_run_goes_on_as_the_saved_one_does() {
     let (mut saved, checkpoint) = saved_run(&scratch.path("run"));
     let mut restored = Run::new(2, &[2, 3, 4, 5]);
     restored.step(3);
+    let generator = global_generator();
     assert_eq!(Checkpoint::restore(scratch.path("run"), &mut restored.optimizer).unwrap(), checkpoint);
+    drop(generator);
     for run in [&mut saved, &mut restored] {
         run.step(3);
         run.step(3);
     }
     assert_eq!(restored.weights(), saved.weights());
+}
+
+#[test]
+fn dropout_and_epochs_from_the_global_generator_resume_after_any_step() {
+    let (scratch, mut run) = (Scratch::new(), Run::new(1, &[2, 3]));
+    let _generator = global_generator();
+    for (layout, shuffle) in
+        [(Layout::blocks(2), true), (Layout::blocks(2), false), (Layout::random(2), true)]
+    {
+        let store = Store::from_documents([Vec::from_iter(0..17)]);
+        let loader =
+            Loader::builder(layout).batch_size(3).shuffle(shuffle).workers(2).build(store).unwrap().tensors();
+        let epochs = || std::iter::repeat_with(|| loader.epoch_from_global_rng()).flatten();
+        let dropped = |batch: &tokenloom::TensorBatch| (batch.inputs() + 1.0).dropout(0.5, true);
+        tch::manual_seed(3);
+        let mut unbroken = Vec::new();
+        for (step, batch) in epochs().map(Result::unwrap).take(10).enumerate() {
+            unbroken.push(dropped(&batch));
+            Checkpoint::new(0, batch.state().clone())
+                .save(scratch.path(&step.to_string()), &run.optimizer)
+                .unwrap();
+        }
+        for step in 0..9 {
+            let state =
+                Checkpoint::restore(scratch.path(&step.to_string()), &mut run.optimizer).unwrap().loader;
+            let rest = loader.resume(&state).unwrap().chain(epochs());
+            let resumed: Vec<_> = rest.take(9 - step).map(|batch| dropped(&batch.unwrap())).collect();
+            assert_eq!(resumed, unbroken[step + 1..], "{layout:?} after step {step}");
+            assert_eq!(loader.resume_until(&state, 3).unwrap().count(), 8 - step % 3);
+        }
+    }
+}
+
+#[test]
+fn a_generators_state_is_pytorchs_and_a_damaged_one_changes_nothing() {
+    const STATE: &str =
+        "import torch; torch.manual_seed(9); torch.randn(5); print(torch.get_rng_state().tolist())";
+    let theirs: Vec<u8> = serde_json::from_value(python(&["-c", STATE]).finish().json()).unwrap();
+    let (scratch, mut run) = (Scratch::new(), Run::new(7, &[2, 3, 4, 5]));
+    saved_run(&scratch.path("run"));
+    let _generator = global_generator();
+    tch::manual_seed(9);
+    drop(Tensor::randn([5], FLOAT_CPU));
+    let expected = Tensor::randn([3], FLOAT_CPU);
+    set_rng_state(&Tensor::from_slice(&theirs), Device::Cpu).unwrap();
+    assert_eq!(Tensor::randn([3], FLOAT_CPU), expected);
+
+    // Base64 of the right length, but of a generator that was never seeded.
+    let (mut bytes, key) = (fs::read(scratch.path("run")).unwrap(), br#"\"cpu\":\""#);
+    let start = bytes.windows(key.len()).position(|found| found == key).unwrap() + key.len();
+    bytes[start..start + 64].fill(b'A');
+    let before = (run.weights(), get_rng_state(Device::Cpu).unwrap());
+    let refusal = Checkpoint::restore(scratch.write("damaged", bytes), &mut run.optimizer).unwrap_err();
+    assert_mentions(&refusal.to_string(), &["damaged", "generator"]);
+    assert_eq!((run.weights(), get_rng_state(Device::Cpu).unwrap()), before);
 }
 
 #[test]

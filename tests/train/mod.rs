@@ -4,7 +4,9 @@ mod checkpoint;
 mod diff;
 mod gpt;
 mod layers;
+mod pieces;
 mod porting;
+mod state_dict;
 
 use std::path::Path;
 use std::process::Command;
