@@ -4,7 +4,7 @@
 //! by one constant a query, and so gives the same attention. Distances stay exact in 16 bits where it counts.
 
 use tch::{Device, Kind, TchError, Tensor};
-use tokenloom_data::{Result, ensure};
+use tokenloom_base::{Result, ensure};
 
 use crate::TensorBatch;
 use crate::checks::check_float;

@@ -4,7 +4,7 @@
 //! the segments' bounds instead, and cost the squares of the segments.
 
 use tch::{Kind, TchError, Tensor};
-use tokenloom_data::{Result, ensure};
+use tokenloom_base::{Result, ensure};
 
 use crate::TensorBatch;
 use crate::error::Doing;

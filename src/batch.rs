@@ -1,7 +1,8 @@
 //! A batch as tensors, and its way to a device.
 
 use tch::{Device, Kind, TchError, Tensor};
-use tokenloom_data::{BatchInfo, Result, State};
+use tokenloom_base::Result;
+use tokenloom_data::{BatchInfo, State};
 
 use crate::bounds::Bounds;
 use crate::device::device_name;

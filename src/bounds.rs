@@ -4,7 +4,7 @@
 //! use of CUDA.
 
 use tch::{Kind, Tensor};
-use tokenloom_data::{Result, ensure};
+use tokenloom_base::{Result, ensure};
 
 use crate::error::Doing;
 

@@ -1,7 +1,7 @@
 //! The checks on names and kinds that layers and masks have in common.
 
 use tch::{Kind, nn};
-use tokenloom_data::{Result, ensure};
+use tokenloom_base::{Result, ensure};
 
 /// Refuses a name that is taken. tch would rename the second, and the names would no longer be PyTorch's.
 pub(crate) fn check_name_is_free(path: &nn::Path, name: &str) -> Result<()> {

@@ -1,8 +1,7 @@
 //! From a string to a loader of tensors in one call, with the arguments that the tutorial's function has.
 
-use tokenloom_data::{
-    Corpus, DEFAULT_SEED, Layout, ReadOptions, Result, Special, Store, TokenizeOptions, Tokenizer,
-};
+use tokenloom_base::Result;
+use tokenloom_data::{Corpus, DEFAULT_SEED, Layout, ReadOptions, Special, Store, TokenizeOptions, Tokenizer};
 
 use crate::{Loader, TensorBatch};
 

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use tch::{Cuda, Device, Kind, Tensor};
-use tokenloom_data::{Error, Result, ensure, error};
+use tokenloom_base::{Error, Result, ensure, error};
 
 use crate::Libtorch;
 use crate::error::reason;

@@ -1,7 +1,7 @@
 //! libtorch's errors as ours: what was being done, then libtorch's reason without its backtrace.
 
 use tch::TchError;
-use tokenloom_data::{Result, error};
+use tokenloom_base::{Result, error};
 
 /// Says what a failed libtorch call was for.
 pub(crate) trait Doing<T> {

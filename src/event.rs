@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use tch::Device;
-use tokenloom_data::{Result, error};
+use tokenloom_base::{Result, error};
 
 use crate::error::Doing;
 use crate::ffi::streams::CudaEvent;

@@ -8,8 +8,9 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use tch::{Device, Kind, TchError, Tensor};
-use tokenloom_data::internal::{BatchInBlock, Fill};
-use tokenloom_data::{Batches, Result};
+use tokenloom_base::Result;
+use tokenloom_data::Batches;
+use tokenloom_data::fill::{BatchInBlock, Fill};
 
 use crate::TensorBatch;
 use crate::batch::{Remembered, Segments};

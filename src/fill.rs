@@ -7,8 +7,8 @@
 use std::sync::Arc;
 
 use tch::Tensor;
-use tokenloom_data::Result;
-use tokenloom_data::internal::{Buffers, Fill};
+use tokenloom_base::Result;
+use tokenloom_data::fill::{Buffers, Fill};
 
 use crate::batch::Segments;
 use crate::error::Doing;

@@ -71,10 +71,20 @@ pub mod train;
 #[cfg(feature = "torch")]
 pub use tch;
 pub use tokenloom_curate as curate;
-pub use tokenloom_data::*;
-// A private import hides the same name in the glob, so these stay within the workspace.
-#[allow(hidden_glob_reexports, unused_imports)]
-use tokenloom_data::{ensure, error, internal};
+pub use tokenloom_data::{
+    Algorithm, Alphabet, Batch, BatchInfo, Batches, Boundary, ByteSize, Chat, ChatBuilder, ChatSettings,
+    ComparedTokenizer, ComparisonReport, Config, Conversation, Corpus, Coverage, DEFAULT_SEED, Dataset,
+    Documents, Dtype, EncodeOptions, EncodedChat, EncodedSample, Encoding, Engine, Error, ErrorKind, Export,
+    ExportFormat, IGNORE_INDEX, Import, InputFormat, Layout, LayoutKind, LengthBucket, Loss, LossCoverage,
+    Merge, OnError, Order, Overlong, Packing, Padding, Pattern, PositionIds, Positions, Prepare, ReadOptions,
+    ReadReport, Result, SAMPLE_TEXT, SourceConfig, SourceReport, Special, Split, State, Store, StoreFormat,
+    StoreInfo, StoredTensor, Tail, TailReport, TaskReport, TensorComparison, TensorDiff, TensorFile,
+    TensorSpec, TensorVerdict, Ties, TokenId, TokenizeOptions, Tokenizer, TokenizerBuilder,
+    TokenizerComparison, TokenizerTrainer, Tolerance, TrainedTokenizer, TrainingProgress, TrainingReport,
+    ValueErrors, ValueMismatch, WordSplit,
+};
+#[cfg(not(feature = "torch"))]
+pub use tokenloom_data::{Loader, LoaderBuilder};
 
 // `Loader` and `LoaderBuilder` take the places of the data crate's.
 #[cfg(feature = "torch")]

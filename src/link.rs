@@ -6,7 +6,7 @@ use std::ffi::{CStr, c_void};
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
-use tokenloom_data::{Result, error};
+use tokenloom_base::{Result, error};
 
 /// Nothing in tch names a symbol of `libtorch_cuda.so`, so the linker would drop the library, and
 /// a machine with a GPU would quietly train on its CPU. This also reaches dependent crates, which a

@@ -7,8 +7,9 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use tch::{Device, Tensor, kind::INT64_CPU};
-use tokenloom_data::internal::GlobalRng;
-use tokenloom_data::{Batch, Batches, Layout, Result, State};
+use tokenloom_base::Result;
+use tokenloom_data::fill::GlobalRng;
+use tokenloom_data::{Batch, Batches, Layout, State};
 
 use crate::TensorBatch;
 use crate::device::check_exists;

@@ -4,7 +4,7 @@
 //! padding too, so no row of a mask is wholly masked and softmax never gives NaN.
 
 use tch::{Device, Kind, TchError, Tensor};
-use tokenloom_data::{Result, ensure, error};
+use tokenloom_base::{Result, ensure, error};
 
 use crate::checks::check_float;
 use crate::error::Doing;

@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::thread::ThreadId;
 
 use tch::Tensor;
-use tokenloom_data::{Result, error};
+use tokenloom_base::{Result, error};
 
 use crate::error::Doing;
 use crate::ffi::memory::int64_tensor;

@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::ptr::{null, null_mut};
 
-use tokenloom_data::{Result, ensure, error};
+use tokenloom_base::{Result, ensure, error};
 
 use crate::link::{file_holding, symbol};
 

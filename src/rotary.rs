@@ -3,7 +3,7 @@
 //! The operations are those of Hugging Face's Llama, in their order, so that the bits are too.
 
 use tch::{Kind, Tensor, kind::FLOAT_CPU};
-use tokenloom_data::{Result, ensure, error};
+use tokenloom_base::{Result, ensure, error};
 
 use crate::TensorBatch;
 use crate::error::Doing;

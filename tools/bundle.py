@@ -17,7 +17,7 @@ TRAINING_FILES = (
     "configs/train_gpt.toml",
     "configs/train_gpt_packed.toml",
     "configs/train_gpt2_124m.toml",
-    "crates/data/src/corpus/sample.txt",
+    "crates/corpus/src/sample.txt",
     "examples/train_gpt/held_out.txt",
     "examples/train_gpt/twin.py",
 )

@@ -3,7 +3,8 @@
 use std::borrow::Borrow;
 
 use tch::{Kind, nn};
-use tokenloom_data::{Positions, Result, error};
+use tokenloom_base::{Result, error};
+use tokenloom_data::Positions;
 
 use super::table::{Spec, Table};
 use super::{InputEmbedding, PositionEmbedding, TokenEmbedding};

@@ -6,7 +6,8 @@
 use std::borrow::Borrow;
 
 use tch::{Tensor, nn};
-use tokenloom_data::{Config, Result, Tokenizer, error};
+use tokenloom_base::{Result, error};
+use tokenloom_data::{Config, Tokenizer};
 
 use super::{InputEmbeddingBuilder, PositionEmbedding, TokenEmbedding};
 use crate::TensorBatch;

@@ -3,7 +3,7 @@
 use std::borrow::Borrow;
 
 use tch::{Kind, Tensor, kind::DOUBLE_CPU, nn};
-use tokenloom_data::{Result, ensure, error};
+use tokenloom_base::{Result, ensure, error};
 
 use super::table::{Spec, Table};
 use crate::TensorBatch;

@@ -4,8 +4,9 @@ use std::borrow::Borrow;
 use std::path::{Path, PathBuf};
 
 use tch::{Kind, Tensor, nn};
-use tokenloom_data::internal::Repository;
-use tokenloom_data::{Result, StoredTensor, TensorFile, ensure, error};
+use tokenloom_base::{Result, ensure, error};
+use tokenloom_data::{StoredTensor, TensorFile};
+use tokenloom_location::Repository;
 
 use super::table::{Spec, Table};
 use super::{InputEmbedding, PositionEmbedding, TokenEmbedding};

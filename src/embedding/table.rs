@@ -1,8 +1,8 @@
 //! What both embeddings are: an `nn::Embedding` that is drawn as PyTorch draws it, and never panics.
 
 use tch::{Device, Kind, TchError, Tensor, kind::FLOAT_CPU, nn};
-use tokenloom_data::internal::free_memory_bytes;
-use tokenloom_data::{Result, ensure};
+use tokenloom_base::machine::free_memory_bytes;
+use tokenloom_base::{Result, ensure};
 
 use crate::Libtorch;
 use crate::checks::{check_float, check_name_is_free};

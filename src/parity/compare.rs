@@ -1,7 +1,7 @@
 //! One of our tensors against the next one from PyTorch, bit for bit.
 
 use tch::{Device, Kind, Tensor};
-use tokenloom_data::{Result, error};
+use tokenloom_base::{Result, error};
 
 use super::python::Python;
 use crate::error::Doing;

@@ -1,9 +1,10 @@
 //! A job as the reference program takes it, and the jobs that PyTorch has no counterpart of.
 
 use serde::Serialize;
+use tokenloom_base::{Result, ensure};
 use tokenloom_data::{
     Config, Corpus, InputFormat, Layout, LayoutKind, Order, Overlong, Packing, PositionIds, Positions,
-    Result, Special, Store, Tail, TokenId, Tokenizer, ensure,
+    Special, Store, Tail, TokenId, Tokenizer,
 };
 
 /// An embedding is `dim / 2` times the size of its ids, so only this many batches' are compared.

@@ -16,7 +16,8 @@ use python::{Python, Versions};
 pub use report::{ParityDifference, ParityReport, ParityStage};
 use stages::{Comparison, Stop};
 use tch::nn;
-use tokenloom_data::{Config, Result};
+use tokenloom_base::Result;
+use tokenloom_data::Config;
 
 use crate::train::use_deterministic_algorithms;
 use crate::{InputEmbedding, Loader, choose_device};

@@ -7,8 +7,8 @@ use std::process::{Child, ChildStdout, Command, Stdio};
 use std::{env, fmt};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use tokenloom_data::internal::{user_cache, variable};
-use tokenloom_data::{Error, Result, error};
+use tokenloom_base::machine::{user_cache, variable};
+use tokenloom_base::{Error, Result, error};
 
 use crate::Libtorch;
 

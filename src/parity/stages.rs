@@ -2,7 +2,8 @@
 
 use tch::nn::{self, OptimizerConfig};
 use tch::{Kind, Tensor};
-use tokenloom_data::{Error, Positions, Result, Store};
+use tokenloom_base::{Error, Result};
+use tokenloom_data::{Positions, Store};
 
 use super::compare::next_mismatch;
 use super::job::{ALIBI_HEADS, EMBEDDED_BATCHES, LEARNING_RATE, ROTARY_BASE};

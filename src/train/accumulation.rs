@@ -4,7 +4,8 @@
 //! rows and conversations do. So each summed loss is divided by the `loss_tokens` of the whole step.
 
 use tch::{Reduction, Tensor};
-use tokenloom_data::{IGNORE_INDEX, Result, State, ensure};
+use tokenloom_base::{Result, ensure};
+use tokenloom_data::{IGNORE_INDEX, State};
 
 use crate::TensorBatch;
 use crate::error::Doing;

@@ -10,7 +10,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tch::{Device, Tensor};
-use tokenloom_data::{Result, State, TensorFile, ensure, error};
+use tokenloom_base::{Result, ensure, error};
+use tokenloom_data::{State, TensorFile};
 
 use super::adamw::{Moments, Steps};
 use super::rng::{SavedGenerators, set_rng_state};
@@ -78,7 +79,7 @@ impl Checkpoint {
     /// about the file, nothing has changed.
     pub fn restore(path: impl AsRef<Path>, optimizer: &mut AdamW) -> Result<Self> {
         let file = TensorFile::open(&path)?;
-        let in_file = |error: tokenloom_data::Error| error.at(path.as_ref().display());
+        let in_file = |error: tokenloom_base::Error| error.at(path.as_ref().display());
         let record = read_record(&file).map_err(in_file)?;
         let loader = State::from_json(&record.loader).map_err(in_file)?;
 

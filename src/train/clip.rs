@@ -1,7 +1,7 @@
 //! `torch.nn.utils.clip_grad_norm_`, in its foreach form.
 
 use tch::{TchError, Tensor};
-use tokenloom_data::{Result, ensure};
+use tokenloom_base::{Result, ensure};
 
 use crate::error::Doing;
 use crate::ffi::operators::{Argument, call};

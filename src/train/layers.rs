@@ -5,8 +5,8 @@
 use std::borrow::Borrow;
 
 use tch::{TchError, Tensor, kind::FLOAT_CPU, nn};
-use tokenloom_data::internal::free_memory_bytes;
-use tokenloom_data::{Result, ensure};
+use tokenloom_base::machine::free_memory_bytes;
+use tokenloom_base::{Result, ensure};
 
 use crate::Libtorch;
 use crate::checks::check_name_is_free;

@@ -7,7 +7,8 @@ use std::fmt;
 use std::path::Path;
 
 use tch::Tensor;
-use tokenloom_data::{Result, TensorFile, TensorSpec};
+use tokenloom_base::Result;
+use tokenloom_data::{TensorFile, TensorSpec};
 
 use super::weights::{bytes_of, spec_of};
 

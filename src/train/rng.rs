@@ -3,7 +3,7 @@
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::{Deserialize, Serialize};
 use tch::{Device, Tensor};
-use tokenloom_data::{Result, error};
+use tokenloom_base::{Result, error};
 
 use crate::device::{check_exists, device_name};
 use crate::error::Doing;

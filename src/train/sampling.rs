@@ -1,7 +1,7 @@
 //! Choosing the next token from a model's logits.
 
 use tch::Tensor;
-use tokenloom_data::{Result, ensure};
+use tokenloom_base::{Result, ensure};
 
 use crate::error::Doing;
 

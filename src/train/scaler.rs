@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use tch::{Device, Kind, TchError, Tensor};
-use tokenloom_data::{Result, ensure};
+use tokenloom_base::{Result, ensure};
 
 use super::AdamW;
 use super::adamw::Scaling;

@@ -3,7 +3,7 @@
 use std::f64::consts::PI;
 use std::fmt;
 
-use tokenloom_data::Result;
+use tokenloom_base::Result;
 
 use super::AdamW;
 

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use tch::{Device, Kind};
-use tokenloom_data::{Result, ensure};
+use tokenloom_base::{Result, ensure};
 
 use crate::error::Doing;
 use crate::ffi::settings::{self, AutocastState};

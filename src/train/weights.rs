@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
 use tch::{Device, Kind, Tensor, nn};
-use tokenloom_data::{Result, TensorFile, TensorSpec, ensure, error};
+use tokenloom_base::{Result, ensure, error};
+use tokenloom_data::{TensorFile, TensorSpec};
 
 use super::StateDict;
 use crate::error::Doing;

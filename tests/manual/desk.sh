@@ -3,7 +3,7 @@
 mkdir -p archives pages corpus crawl/2026 llama models/qwen3
 cp -r "$ROOT/configs" .
 ln -s "$ROOT"/{crates,examples,python} .
-cp "$ROOT/crates/data/src/corpus/sample.txt" book.txt
+cp "$ROOT/crates/corpus/src/sample.txt" book.txt
 cp book.txt notes.txt
 cp configs/chat.jsonl chats.jsonl
 

@@ -21,7 +21,7 @@ pub fn dependent_crate(name: &str, main: &str) -> PathBuf {
     let ours = fs::read_to_string(Path::new(ROOT).join("Cargo.toml")).unwrap();
     let profiles: Vec<_> = ours.split("\n[").filter(|table| table.starts_with("profile.")).collect();
     // Seen from outside the workspace, our own crates are compiled anew, and that is quicker unoptimized.
-    let quick = ["", "-cli", "-curate", "-data"]
+    let quick = ["", "-base", "-cli", "-corpus", "-curate", "-data", "-location", "-tokenizer"]
         .map(|name| format!("[profile.release.package.tokenloom{name}]\nopt-level = 0\n"))
         .concat();
     let scratch = Scratch::new();

@@ -100,7 +100,8 @@ fn a_function_that_is_mapped_before_tensors_is_called() {
 
 #[test]
 fn a_mapped_batch_whose_parts_do_not_fit_is_refused() {
-    let cases: [(fn(&mut Batch), &str); 4] = [
+    type Change = fn(&mut Batch);
+    let cases: [(Change, &str); 4] = [
         (|batch| batch.targets.truncate(5), "5 targets"),
         (|batch| batch.segment_ids = None, "all of position_ids"),
         (|batch| batch.info.cu_seqlens.as_mut().unwrap().push(999), "cu_seqlens"),

@@ -9,9 +9,10 @@ use clap::Args;
 use clap::builder::PossibleValuesParser as OneOf;
 use serde::Serialize;
 use serde_json::{Map, Value};
+use tokenloom_base::{Result, error};
 use tokenloom_data::{
     ByteSize, Config, Documents, Dtype, InputFormat, LayoutKind, OnError, Order, Overlong, Packing,
-    PositionIds, Positions, Result, Special, Split, Tail, error,
+    PositionIds, Positions, Special, Split, Tail,
 };
 
 /// Lays `flags` over `config`. A switch `x` sets its key, `no_x` clears it, and one that is off says nothing.

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::{Command, ExitCode, Stdio};
 
 use serde_json::json;
-use tokenloom_data::{Error, Result, ensure, error};
+use tokenloom_base::{Error, Result, ensure, error};
 
 use crate::{Outcome, TorchCommand, print};
 

@@ -3,9 +3,10 @@
 use std::fmt::Display;
 use std::io::Write;
 
+use tokenloom_base::Result;
 use tokenloom_data::{
-    Config, Corpus, Coverage, Layout, Loader, LossCoverage, Overlong, Packing, ReadReport, Result, State,
-    Store, StoreFormat, TokenizeOptions,
+    Config, Corpus, Coverage, Layout, Loader, LossCoverage, Overlong, Packing, ReadReport, State, Store,
+    StoreFormat, TokenizeOptions,
 };
 
 use crate::output::{grouped, inert, percent};

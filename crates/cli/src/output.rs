@@ -4,8 +4,8 @@ use std::fmt::Display;
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::process::ExitCode;
 
-pub use tokenloom_data::internal::html::grouped;
-use tokenloom_data::{Error, error};
+pub use tokenloom_base::html::grouped;
+use tokenloom_base::{Error, error};
 
 /// Why a command stopped early.
 pub enum Failure {

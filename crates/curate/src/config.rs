@@ -4,8 +4,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use tokenloom_data::internal::{read_text, unknown_name};
-use tokenloom_data::{ByteSize, Documents, InputFormat, OnError, ReadOptions, Result, ensure, error};
+use tokenloom_base::choice::unknown_name;
+use tokenloom_base::files::read_text;
+use tokenloom_base::{ByteSize, Result, ensure, error};
+use tokenloom_corpus::{Documents, InputFormat, OnError, ReadOptions};
 
 use crate::{
     DecontaminateConfig, FuzzyDedupConfig, LanguageConfig, LengthConfig, LicenceConfig, NormalizeConfig,

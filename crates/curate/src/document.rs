@@ -1,8 +1,8 @@
 //! A text, and the rest of the record that it came in.
 
 use serde_json::{Value, json};
-use tokenloom_data::internal::{parse_record, with_finite_numbers};
-use tokenloom_data::{Result, error};
+use tokenloom_base::{Result, error};
+use tokenloom_corpus::{parse_record, with_finite_numbers};
 
 use crate::stage::Rejection;
 use crate::{json, read};

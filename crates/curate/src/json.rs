@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
-use tokenloom_data::internal::position;
+use tokenloom_corpus::position;
 
 /// The value that starts at or after `at`, and where it lies.
 fn value_at<T: DeserializeOwned>(json: &str, at: usize) -> Option<(T, Range<usize>)> {

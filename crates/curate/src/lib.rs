@@ -10,7 +10,7 @@
 //! let mut document = Document::new("Write to ana@example.org, thatâ€™s all.");
 //! assert_eq!(curator.judge(&mut document), None);
 //! assert_eq!(document.text(), "Write to <EMAIL>, that’s all.");
-//! # Ok::<(), tokenloom_data::Error>(())
+//! # Ok::<(), tokenloom_base::Error>(())
 //! ```
 
 mod config;

@@ -1,8 +1,8 @@
 //! The names of the stages, and what one says when it drops a document.
 
 use serde::{Deserialize, Serialize};
-use tokenloom_data::Error;
-use tokenloom_data::internal::unknown_name;
+use tokenloom_base::Error;
+use tokenloom_base::choice::unknown_name;
 
 /// One step of curation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -12,49 +12,40 @@
 //!
 //! What these docs do not show is shared with tokenloom's other crates, and may change in any release.
 
-mod chat;
-mod choice;
+mod compare;
 mod config;
-mod corpus;
-mod error;
-mod files;
-mod hub;
-#[doc(hidden)]
-pub mod internal;
 mod loader;
-mod machine;
 mod order;
 mod permute;
-mod pipeline;
-mod prefetch;
 mod rows;
 mod store;
 mod tensors;
-mod tokenizer;
-mod vocabulary;
 
-pub use chat::{Chat, ChatBuilder, ChatSettings, Conversation, EncodedChat, Loss};
-pub use config::{ByteSize, Config, Positions, SourceConfig};
-pub use corpus::{Corpus, Documents, InputFormat, OnError, ReadOptions, ReadReport, SAMPLE_TEXT};
-pub use error::{Error, ErrorKind, Result};
+pub use compare::{ComparedTokenizer, ComparisonReport, EncodedSample, TokenizerComparison};
+pub use config::{Config, Positions, SourceConfig};
 pub use loader::{
-    Batch, BatchInfo, Batches, DEFAULT_SEED, Dataset, IGNORE_INDEX, Loader, LoaderBuilder, SourceReport,
-    State, TailReport,
+    Batch, BatchInfo, Batches, Dataset, IGNORE_INDEX, Loader, LoaderBuilder, SourceReport, State, TailReport,
 };
 pub use order::{Order, Tail};
 pub use rows::{Coverage, Layout, LayoutKind, LossCoverage, Overlong, Packing, PositionIds};
 pub use store::{
     Boundary, Dtype, Export, ExportFormat, Import, LengthBucket, Prepare, Split, Store, StoreFormat,
-    StoreInfo, TaskReport, TokenizeOptions,
+    StoreInfo, TokenizeOptions,
 };
 pub use tensors::{
     StoredTensor, TensorComparison, TensorDiff, TensorFile, TensorSpec, TensorVerdict, Tolerance,
     ValueErrors, ValueMismatch,
 };
-pub use tokenizer::{
-    EncodeOptions, Encoding, Engine, Padding, Pattern, Special, TokenId, Tokenizer, TokenizerBuilder,
+pub use tokenloom_base::{ByteSize, DEFAULT_SEED, Error, ErrorKind, Result, TaskReport};
+pub use tokenloom_corpus::{Corpus, Documents, InputFormat, OnError, ReadOptions, ReadReport, SAMPLE_TEXT};
+pub use tokenloom_tokenizer::{
+    Algorithm, Alphabet, Chat, ChatBuilder, ChatSettings, Conversation, EncodeOptions, EncodedChat, Encoding,
+    Engine, Loss, Merge, Padding, Pattern, Special, Ties, TokenId, Tokenizer, TokenizerBuilder,
+    TokenizerTrainer, TrainedTokenizer, TrainingProgress, TrainingReport, WordSplit,
 };
-pub use vocabulary::{
-    Algorithm, Alphabet, ComparedTokenizer, ComparisonReport, EncodedSample, Merge, Ties,
-    TokenizerComparison, TokenizerTrainer, TrainedTokenizer, TrainingProgress, TrainingReport, WordSplit,
-};
+
+/// What the libtorch binding and the wheel need, to have workers write batches into their own memory.
+#[doc(hidden)]
+pub mod fill {
+    pub use crate::loader::{BatchInBlock, Buffers, Fill, GlobalRng};
+}

@@ -3,8 +3,9 @@
 use std::sync::LazyLock;
 
 use serde_json::Value;
+use tokenloom_corpus::top_level_string;
 use tokenloom_data::Pattern;
-use tokenloom_data::internal::{SplitterTwin, top_level_string};
+use tokenloom_tokenizer::SplitterTwin;
 
 use crate::Target;
 

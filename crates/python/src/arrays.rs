@@ -10,8 +10,8 @@ use std::sync::{Arc, Mutex, Weak};
 use numpy::ndarray::ArrayView2;
 use numpy::{PyArray1, PyArray2};
 use pyo3::prelude::*;
-use tokenloom_data::internal::{BatchInBlock, Fill};
-use tokenloom_data::{Result, error};
+use tokenloom_base::{Result, error};
+use tokenloom_data::fill::{BatchInBlock, Fill};
 
 /// A pool keeps no more idle memory than this.
 const MAX_IDLE_BYTES: usize = 128 << 20;

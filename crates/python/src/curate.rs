@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use serde_json::Value;
+use tokenloom_base::Result;
 use tokenloom_curate::{self as curate, CurateConfig};
-use tokenloom_data::Result;
 
 use crate::errors::Raise;
 use crate::prepare::EMPTY_SHARE;

@@ -4,7 +4,7 @@ use std::io;
 
 use pyo3::exceptions::{PyIndexError, PyOSError, PyRuntimeError, PyValueError};
 use pyo3::{PyErr, PyResult};
-use tokenloom_data::{Error, ErrorKind, Result};
+use tokenloom_base::{Error, ErrorKind, Result};
 
 pub trait Raise<T> {
     fn raise(self) -> PyResult<T>;

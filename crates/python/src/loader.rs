@@ -38,7 +38,7 @@ impl Loader {
             (_, []) => config.loader_builder_for(&stores).build(data::Store::concat(&stores)?),
             (_, weights) => {
                 let counts = (stores.len(), weights.len());
-                data::ensure!(
+                tokenloom_base::ensure!(
                     counts.0 == counts.1,
                     Settings,
                     "there are {} stores and {} weights",

@@ -10,8 +10,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::prelude::*;
-use tokenloom_data::internal::{BatchInBlock, Fill};
-use tokenloom_data::{Result, error};
+use tokenloom_base::{Result, error};
+use tokenloom_data::fill::{BatchInBlock, Fill};
 
 /// An int64 tensor that nothing but this refers to.
 struct Block {

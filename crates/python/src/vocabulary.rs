@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use serde::Deserialize;
-use tokenloom_data::{Algorithm, Alphabet, Config, Result, Ties, TokenizerTrainer, WordSplit};
+use tokenloom_base::Result;
+use tokenloom_data::{Algorithm, Alphabet, Config, Ties, TokenizerTrainer, WordSplit};
 
 use crate::settings::{from_json, to_json};
 use crate::wait::interruptibly;

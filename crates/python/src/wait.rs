@@ -11,7 +11,8 @@ use std::time::Duration;
 
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
-use tokenloom_data::{Corpus, Result, TokenizeOptions};
+use tokenloom_base::Result;
+use tokenloom_data::{Corpus, TokenizeOptions};
 
 use crate::errors::Raise;
 

@@ -5,8 +5,9 @@ use std::path::Path;
 use tokenloom::Result;
 use tokenloom::tch::Tensor;
 use tokenloom::train::Recorder;
-use tokenloom_data::ensure;
-use tokenloom_data::internal::{PendingFile, free_memory_bytes};
+use tokenloom_base::ensure;
+use tokenloom_base::files::PendingFile;
+use tokenloom_base::machine::free_memory_bytes;
 
 pub struct Dump<'a> {
     path: &'a Path,

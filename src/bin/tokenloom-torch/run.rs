@@ -9,9 +9,9 @@ use tokenloom::tch::{self, Device, nn};
 use tokenloom::{
     Config, InputEmbedding, Loader, ReadReport, Result, SourceReport, State, TensorBatch, choose_device,
 };
+use tokenloom_base::ensure;
+use tokenloom_base::machine::free_memory_bytes;
 use tokenloom_cli::{Outcome, grouped, note, print, print_lines};
-use tokenloom_data::ensure;
-use tokenloom_data::internal::free_memory_bytes;
 
 use crate::dump::Dump;
 

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::{Arc, Mutex};
 
 use tch::{COptimizer, TchError, Tensor, nn};
-use tokenloom_data::{Result, ensure};
+use tokenloom_base::{Result, ensure};
 use update::Lists;
 pub(super) use update::{Moments, Scaling, Steps};
 

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
-use tokenloom_data::internal::{Repository, read_text};
-use tokenloom_data::{Result, ensure, error};
+use tokenloom_base::files::read_text;
+use tokenloom_base::{Result, ensure, error};
+use tokenloom_location::Repository;
 
 /// What transformers looks for, in its order.
 const NAMES: [&str; 4] = [

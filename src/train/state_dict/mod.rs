@@ -10,7 +10,8 @@ use std::sync::Arc;
 
 use regex::Regex;
 use tch::{Tensor, nn};
-use tokenloom_data::{Result, TensorFile, TensorSpec, ensure, error};
+use tokenloom_base::{Result, ensure, error};
+use tokenloom_data::{TensorFile, TensorSpec};
 
 use super::weights::{by_name, kind_of, spec_of};
 use crate::checks::is_float;

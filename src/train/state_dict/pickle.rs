@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 
 use tch::Kind;
-use tokenloom_data::{Error, Result, ensure, error};
+use tokenloom_base::{Error, Result, ensure, error};
 
 const MAX_DEPTH: usize = 32;
 const MAX_ENTRIES: usize = 1 << 22;

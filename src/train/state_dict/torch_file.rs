@@ -8,8 +8,8 @@ use std::io::{BufReader, Read};
 use std::path::Path;
 
 use tch::{Kind, Tensor};
-use tokenloom_data::internal::free_memory_bytes;
-use tokenloom_data::{Error, Result, ensure};
+use tokenloom_base::machine::free_memory_bytes;
+use tokenloom_base::{Error, Result, ensure};
 use zip::ZipArchive;
 
 use super::pickle::{Pickle, damaged};
@@ -39,7 +39,7 @@ fn read_archive(file: File) -> Result<Tensors> {
     let mut archive = ZipArchive::new(BufReader::new(file)).map_err(|_| damaged())?;
     let folder = archive.file_names().find_map(|name| name.strip_suffix("/data.pkl")).map(str::to_owned);
     let Some(folder) = folder else {
-        return Err(tokenloom_data::error!(Input, "it is a zip archive, but `torch.save` did not write it"));
+        return Err(tokenloom_base::error!(Input, "it is a zip archive, but `torch.save` did not write it"));
     };
     let mut member = |name: &str| -> Result<Vec<u8>> {
         let mut member = archive.by_name(&format!("{folder}/{name}")).map_err(|_| damaged())?;

@@ -7,8 +7,9 @@ use std::time::Instant;
 use indicatif::ProgressBar;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
+use tokenloom_base::{Result, error};
 use tokenloom_curate::{Curate, CurateConfig, Report, Stage};
-use tokenloom_data::{ByteSize, Result, error};
+use tokenloom_data::ByteSize;
 
 use crate::flags::ReadFlags;
 use crate::output::grouped;

@@ -4,7 +4,8 @@ use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use tokenloom_data::{Config, Corpus, InputFormat, ReadOptions, Result, TokenId, Tokenizer, error};
+use tokenloom_base::{Result, error};
+use tokenloom_data::{Config, Corpus, InputFormat, ReadOptions, TokenId, Tokenizer};
 
 use crate::flags::{TokenizerFlags, overlay};
 use crate::{Failure, Outcome, output};

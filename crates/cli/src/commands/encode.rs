@@ -5,7 +5,8 @@ mod chat;
 use std::io::Write;
 use std::process::ExitCode;
 
-use tokenloom_data::{Config, EncodeOptions, Padding, TokenId, error};
+use tokenloom_base::error;
+use tokenloom_data::{Config, EncodeOptions, Padding, TokenId};
 
 use crate::flags::{self, InputFlags};
 use crate::{Failure, Outcome, notes, output};

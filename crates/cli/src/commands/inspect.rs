@@ -1,7 +1,8 @@
 //! `tokenloom inspect`.
 
 use serde_json::{Value, json};
-use tokenloom_data::{ReadReport, Result, Store, Tokenizer};
+use tokenloom_base::Result;
+use tokenloom_data::{ReadReport, Store, Tokenizer};
 
 use super::show;
 use crate::flags::{self, InputFlags, SplitFlags};

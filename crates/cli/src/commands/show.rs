@@ -2,7 +2,8 @@
 
 use std::io::IsTerminal;
 
-use tokenloom_data::{Batch, IGNORE_INDEX, Result, TokenId, Tokenizer};
+use tokenloom_base::Result;
+use tokenloom_data::{Batch, IGNORE_INDEX, TokenId, Tokenizer};
 
 use crate::output::inert;
 

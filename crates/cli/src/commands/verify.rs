@@ -3,7 +3,8 @@
 use std::process::ExitCode;
 
 use serde_json::json;
-use tokenloom_data::{Config, ErrorKind, Result, Store, StoreFormat, error};
+use tokenloom_base::{ErrorKind, Result, error};
+use tokenloom_data::{Config, Store, StoreFormat};
 
 use crate::flags::{self, InputFlags};
 use crate::output::{self, grouped};

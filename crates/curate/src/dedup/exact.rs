@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
-use tokenloom_data::Result;
+use tokenloom_base::Result;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::sort::Sorter;

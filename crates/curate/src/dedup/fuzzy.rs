@@ -7,7 +7,7 @@ use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use tokenloom_data::{Error, Result, ensure};
+use tokenloom_base::{Error, Result, ensure};
 
 use super::minhash::{self, BINS};
 pub use super::minhash::{Signature, signature};

@@ -11,8 +11,8 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
-use tokenloom_data::internal::PendingFile;
-use tokenloom_data::{Error, Result};
+use tokenloom_base::files::PendingFile;
+use tokenloom_base::{Error, Result};
 
 use super::Entry;
 

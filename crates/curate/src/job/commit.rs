@@ -7,10 +7,9 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
-use tokenloom_data::internal::{
-    CLAIM_FILE, claim, names_in, read_text, remove, sync_folder, write_atomically,
-};
-use tokenloom_data::{Error, Result, ensure, error};
+use tokenloom_base::files::{read_text, sync_folder, write_atomically};
+use tokenloom_base::work::{CLAIM_FILE, claim, names_in, remove};
+use tokenloom_base::{Error, Result, ensure, error};
 
 use super::plan::{Plan, Work};
 use crate::Report;

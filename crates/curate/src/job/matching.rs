@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use tokenloom_data::Result;
-use tokenloom_data::internal::Pipeline;
+use tokenloom_base::Result;
+use tokenloom_base::pipeline::Pipeline;
 
 use super::plan::{Plan, Task};
 use super::spool::{self, Spools};

@@ -15,8 +15,8 @@ use std::sync::Arc;
 
 use serde::Serialize;
 pub(crate) use spool::Spools;
-use tokenloom_data::internal::lock_task;
-use tokenloom_data::{Result, TaskReport, ensure};
+use tokenloom_base::work::lock_task;
+use tokenloom_base::{Result, TaskReport, ensure};
 
 use self::plan::{Plan, Task, Work};
 use crate::{CurateConfig, Report};
@@ -32,7 +32,7 @@ type Progress = Arc<dyn Fn(&Phase, u64, Option<u64>) + Send + Sync>;
 /// (config.inputs, config.out) = (vec!["crawl/*.warc.gz".into()], Some("clean".into()));
 /// let report = Curate::new(&config)?.run()?;
 /// println!("{} of {} kept", report.kept, report.input);
-/// # Ok::<(), tokenloom_data::Error>(())
+/// # Ok::<(), tokenloom_base::Error>(())
 /// ```
 #[derive(Clone)]
 #[must_use]

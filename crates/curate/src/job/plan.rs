@@ -8,8 +8,11 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde_json::json;
-use tokenloom_data::internal::{Crew, Portion, available_workers, read_text, write_atomically};
-use tokenloom_data::{Corpus, ReadOptions, Result, ensure, error};
+use tokenloom_base::files::{read_text, write_atomically};
+use tokenloom_base::machine::available_workers;
+use tokenloom_base::pipeline::Crew;
+use tokenloom_base::{Result, ensure, error};
+use tokenloom_corpus::{Corpus, Portion, ReadOptions};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::Phase;
@@ -163,7 +166,7 @@ impl Plan {
         serde_json::from_str(&read_text(&path)?).map_err(|cause| self.damaged(&path, &cause))
     }
 
-    pub fn damaged(&self, path: &Path, cause: &dyn std::fmt::Display) -> tokenloom_data::Error {
+    pub fn damaged(&self, path: &Path, cause: &dyn std::fmt::Display) -> tokenloom_base::Error {
         error!(
             Store,
             "{} is damaged ({cause}); remove {} and run the job again",

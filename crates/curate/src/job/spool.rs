@@ -9,7 +9,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use tokenloom_data::Result;
+use tokenloom_base::Result;
 
 use super::plan::{Plan, Task};
 use crate::Document;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use serde_json::json;
-use tokenloom_data::Result;
+use tokenloom_base::Result;
 
 use super::plan::Plan;
 use super::spool::{Item, Spools};

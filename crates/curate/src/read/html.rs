@@ -1,6 +1,6 @@
 //! A page to its main text, by trafilatura, with one line for each paragraph, heading, item or table row.
 
-use tokenloom_data::internal::catch_panic;
+use tokenloom_base::error::catch_panic;
 use trafilatura::dom::{Document as Tree, NodeId};
 use trafilatura::{Config, HtmlDateMode, Options};
 

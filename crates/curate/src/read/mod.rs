@@ -14,8 +14,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 pub(crate) use html::page;
-use tokenloom_data::internal::{Chunk, Found, Input, Peeked, Portion, Visitor};
-use tokenloom_data::{Corpus, Documents, Error, InputFormat, Result, ensure};
+use tokenloom_base::{Error, Result, ensure};
+use tokenloom_corpus::{Chunk, Corpus, Documents, Found, Input, InputFormat, Peeked, Portion, Visitor};
 
 use self::limits::MAX_PAGE_BYTES;
 use crate::stage::Verdict;

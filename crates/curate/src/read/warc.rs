@@ -7,8 +7,8 @@ use std::io::{self, Cursor, Read};
 
 use fastwarc::warc::record::{AutoDecode, WarcRecord, WarcRecordType};
 use memchr::memmem;
-use tokenloom_data::InputFormat;
-use tokenloom_data::internal::{Peeked, catch_panic};
+use tokenloom_base::error::catch_panic;
+use tokenloom_corpus::{InputFormat, Peeked};
 
 use super::limits::{MAX_PAGE_BYTES, check_size};
 use super::{charset, html, refusal};

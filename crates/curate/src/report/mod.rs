@@ -8,8 +8,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 pub(crate) use tally::{SAMPLES_A_RULE, Scrubber, Tally};
-use tokenloom_data::internal::read_text;
-use tokenloom_data::{Result, error};
+use tokenloom_base::files::read_text;
+use tokenloom_base::{Result, error};
 
 use crate::Stage;
 

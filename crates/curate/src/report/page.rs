@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use tokenloom_data::internal::html::{bar_chart, element, grouped, page, table};
+use tokenloom_base::html::{bar_chart, element, grouped, page, table};
 
 use super::{GroupReport, LengthCounts, Report, Sample};
 use crate::text::excerpt;

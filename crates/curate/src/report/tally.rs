@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use tokenloom_data::Result;
+use tokenloom_base::Result;
 
 use super::{Cluster, Sample};
 use crate::dedup::{Id, Largest};

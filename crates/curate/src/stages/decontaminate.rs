@@ -8,8 +8,8 @@ use std::path::PathBuf;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokenloom_data::internal::{Portion, parse_record};
-use tokenloom_data::{Corpus, Documents, Error, InputFormat, ReadOptions, Result, ensure, error};
+use tokenloom_base::{Error, Result, ensure, error};
+use tokenloom_corpus::{Corpus, Documents, InputFormat, Portion, ReadOptions, parse_record};
 
 use crate::config::check_share;
 use crate::stage::{Notes, Verdict};

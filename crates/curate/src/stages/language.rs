@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tokenloom_data::Result;
+use tokenloom_base::Result;
 
 use crate::config::{check_names, check_share};
 use crate::stage::{Notes, Verdict};

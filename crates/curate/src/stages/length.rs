@@ -1,7 +1,7 @@
 //! Drops what is too short, and drops or trims what is too long.
 
 use serde::{Deserialize, Serialize};
-use tokenloom_data::{Result, ensure};
+use tokenloom_base::{Result, ensure};
 
 use crate::stage::{Notes, Verdict};
 use crate::{Document, Rejection, Stage};

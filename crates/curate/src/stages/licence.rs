@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokenloom_data::{Result, ensure};
+use tokenloom_base::{Result, ensure};
 
 use crate::stage::{Notes, Verdict};
 use crate::text::{domains_of, excerpt, host_of};

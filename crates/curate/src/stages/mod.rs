@@ -21,7 +21,7 @@ pub(crate) use pii::Pii;
 pub use pii::PiiConfig;
 pub use quality::QualityConfig;
 pub use safety::SafetyConfig;
-use tokenloom_data::{Result, error};
+use tokenloom_base::{Result, error};
 
 use crate::stage::{Notes, Verdict};
 use crate::{CurateConfig, Document, Rejection, Stage};

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use regex::{Regex, RegexSet};
 use serde::{Deserialize, Serialize};
-use tokenloom_data::{Result, error};
+use tokenloom_base::{Result, error};
 use unicode_normalization::{IsNormalized, UnicodeNormalization, is_nfc_quick, is_nfkc_quick};
 
 use super::mojibake;

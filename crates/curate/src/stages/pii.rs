@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use regex::Regex;
 use serde::{Deserialize, Serialize};
-use tokenloom_data::Result;
+use tokenloom_base::Result;
 
 use super::secrets::{Check, Found, RULES};
 use crate::Document;

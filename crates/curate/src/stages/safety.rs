@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use aho_corasick::AhoCorasick;
 use foldhash::HashSet;
 use serde::{Deserialize, Serialize};
-use tokenloom_data::internal::read_text;
-use tokenloom_data::{Result, ensure, error};
+use tokenloom_base::files::read_text;
+use tokenloom_base::{Result, ensure, error};
 
 use crate::config::check_share;
 use crate::stage::{Notes, Verdict};

@@ -1,7 +1,10 @@
 //! The settings that are for conversations, and whether a store agrees with them.
 
+use tokenloom_base::{Result, ensure};
+use tokenloom_tokenizer::{Chat, Tokenizer};
+
 use super::Config;
-use crate::{Chat, LayoutKind, Result, Store, Tokenizer, ensure};
+use crate::{LayoutKind, Store};
 
 impl Config {
     /// The chat format, if the inputs are conversations.

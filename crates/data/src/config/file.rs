@@ -5,12 +5,12 @@ use std::path::Path;
 
 use serde::Serialize;
 use serde_json::{Map, Value, json};
+use tokenloom_base::error::suggestion;
+use tokenloom_base::{Result, ensure, error, files};
 use toml::Spanned;
 use toml::de::DeTable;
 
 use super::{Config, SourceConfig};
-use crate::error::suggestion;
-use crate::{Result, ensure, error, files};
 
 /// Curation reads this table itself, so that one file can serve it and the job that follows.
 const CURATE_TABLE: &str = "curate";
@@ -97,7 +97,9 @@ impl Config {
         {
             *path = folder.join(&*path);
         }
-        let is_path = |name: &&mut String| !name.starts_with("hf:") && !crate::Tokenizer::is_built_in(name);
+        let is_path = |name: &&mut String| {
+            !name.starts_with("hf:") && !tokenloom_tokenizer::Tokenizer::is_built_in(name)
+        };
         if let Some(name) = config.tokenizer.as_mut().filter(is_path) {
             *name = folder.join(&*name).display().to_string();
         }

@@ -2,9 +2,12 @@
 
 use std::path::Path;
 
+use tokenloom_base::{Result, ensure, error};
+use tokenloom_corpus::{Corpus, SAMPLE_TEXT};
+
 use super::Config;
 use crate::store::token_file;
-use crate::{Corpus, Result, SAMPLE_TEXT, Store, TokenizeOptions, ensure, error};
+use crate::{Store, TokenizeOptions};
 
 const DEFAULT_VALIDATION_SHARE: f64 = 0.1;
 
@@ -79,7 +82,7 @@ impl Config {
             "{name} was stored {} EOS after its documents, which cannot be changed now",
             if has_eos { "with" } else { "with no added" }
         );
-        let surrounded = |own: &crate::Tokenizer| {
+        let surrounded = |own: &tokenloom_tokenizer::Tokenizer| {
             store.added().before == own.prefix() && store.added().after.starts_with(own.suffix())
         };
         let as_asked = self.add_special.is_none_or(|add| {

@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
+use tokenloom_base::files::PendingFile;
+use tokenloom_base::{Result, ensure, error};
+use tokenloom_corpus::{Corpus, ReadOptions};
+use tokenloom_tokenizer::Tokenizer;
+
 use super::inputs::{Opened, Watch};
 use super::{Config, SourceConfig};
-use crate::files::PendingFile;
-use crate::{
-    Corpus, Layout, LayoutKind, Loader, LoaderBuilder, Prepare, ReadOptions, Result, State, Store,
-    TokenizeOptions, Tokenizer, ensure, error,
-};
+use crate::{Layout, LayoutKind, Loader, LoaderBuilder, Prepare, State, Store, TokenizeOptions};
 
 impl Config {
     /// The tokenizer that is named, or GPT-2's.

@@ -15,20 +15,18 @@ mod chat;
 mod file;
 mod inputs;
 mod job;
-mod size;
 mod tables;
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
-pub use size::ByteSize;
+use tokenloom_base::ByteSize;
+use tokenloom_corpus::{Documents, InputFormat, OnError};
+use tokenloom_tokenizer::{Loss, Special, TokenId};
 
-use crate::{
-    Documents, Dtype, InputFormat, LayoutKind, Loss, OnError, Order, Overlong, Packing, PositionIds, Special,
-    Split, Tail, TokenId,
-};
+use crate::{Dtype, LayoutKind, Order, Overlong, Packing, PositionIds, Split, Tail};
 
-crate::choice::choice! {
+tokenloom_base::choice! {
     /// How a model is told where its tokens stand.
     #[derive(Default)]
     pub enum Positions {
@@ -209,7 +207,7 @@ pub struct SourceConfig {
 impl Config {
     /// The seed, or its default.
     pub fn seed(&self) -> u64 {
-        self.seed.unwrap_or(crate::DEFAULT_SEED)
+        self.seed.unwrap_or(tokenloom_base::DEFAULT_SEED)
     }
 
     /// The slots in a row, or the default.

@@ -4,11 +4,11 @@ use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokenloom_base::{Error, Result, error, files};
 use toml::de::DeTable;
 
 use super::Config;
 use super::file::{check_known, keys_of, line_at};
-use crate::{Error, Result, error, files};
 
 impl Config {
     /// Reads a TOML file that has a job's keys at its top, and then the tables that are `T`'s fields.

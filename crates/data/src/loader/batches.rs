@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use tokenloom_base::Result;
+use tokenloom_base::pipeline::{Crew, Pipeline, guarded};
+
 use super::Draft;
 use super::step::{Recipe, Run};
-use crate::Result;
-use crate::pipeline::{Crew, Pipeline, guarded};
 
 /// Batches, in order. A worker's error or panic arrives as an `Err` in its batch's place, and is
 /// the last item. Dropping the iterator joins the workers, unless they read from a pipe.

@@ -4,21 +4,21 @@ use std::marker::PhantomData;
 use std::sync::Arc;
 
 use serde_json::{Value, json};
+use tokenloom_base::machine::{MAX_WORKERS, available_workers, free_memory_bytes};
+use tokenloom_base::pipeline::Crew;
+use tokenloom_base::{DEFAULT_SEED, Result, ensure};
+use tokenloom_corpus::Corpus;
+use tokenloom_tokenizer::Tokenizer;
 
 use super::source::{DocumentOrder, Shuffling, Source};
 use super::state::Fingerprint;
 use super::step::{MAX_RUN_STEPS, Recipe, Supply};
 use super::stream::Stream;
 use super::{Feed, Loader};
-use crate::machine::{MAX_WORKERS, available_workers, free_memory_bytes};
 use crate::order::{Dealer, Interleave, Order, Tail};
 use crate::permute::mix;
-use crate::pipeline::Crew;
 use crate::rows::{Layout, LayoutKind, Overlong};
-use crate::{Corpus, Result, Store, TokenizeOptions, Tokenizer, ensure};
-
-/// The seed of a job that names none.
-pub const DEFAULT_SEED: u64 = 123;
+use crate::{Store, TokenizeOptions};
 
 /// The settings of a [`Loader`]. `L` is what it builds, so that a crate can wrap the loader.
 #[must_use]

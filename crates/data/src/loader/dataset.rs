@@ -2,10 +2,12 @@
 
 use std::sync::Arc;
 
+use tokenloom_base::{Result, ensure};
+
 use super::source::{Shuffling, Source};
 use super::{Batch, Draft, State};
+use crate::Store;
 use crate::rows::{Coverage, Layout, LayoutKind, Rows};
-use crate::{Result, Store, ensure};
 
 /// The rows of a store under a layout, with a length and an index, like a PyTorch `Dataset`.
 ///

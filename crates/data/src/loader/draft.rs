@@ -3,11 +3,13 @@
 
 use std::mem::MaybeUninit;
 
+use tokenloom_base::{Result, ensure};
+use tokenloom_tokenizer::Tokenizer;
+use tokenloom_tokenizer::prefetch;
+
 use super::{Batch, BatchInfo, Fill, IGNORE_INDEX, State};
-use crate::prefetch::prefetch;
 use crate::rows::{Layout, Piece, PositionIds, Rows};
 use crate::store::{Bits, Ids, Store, in_own_width};
-use crate::{Result, Tokenizer, ensure};
 
 /// How much of the next row is asked for while one is written.
 const PREFETCH_TOKENS: u64 = 1024;

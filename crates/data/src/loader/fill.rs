@@ -2,8 +2,9 @@
 
 use std::mem::MaybeUninit;
 
+use tokenloom_base::{Result, ensure};
+
 use super::{Batch, BatchInfo, Buffers, IGNORE_INDEX};
-use crate::{Result, ensure};
 
 /// Each array of a block starts on a cache line, as PyTorch's own tensors do.
 const LINE_SLOTS: usize = 8;

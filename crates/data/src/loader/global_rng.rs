@@ -5,13 +5,14 @@
 
 use std::sync::Arc;
 
+use tokenloom_base::pipeline::Crew;
+use tokenloom_base::{Result, ensure, error};
+
 use super::batches::Work;
 use super::step::{Recipe, Run, Supply};
 use super::{Batches, Loader, State, in_runs};
 use crate::order::Order;
-use crate::pipeline::Crew;
 use crate::rows::LayoutKind;
-use crate::{Result, ensure, error};
 
 /// What a state's fingerprint has in the place of the seed.
 const DRAWN: &str = "drawn from PyTorch's generator";

@@ -23,7 +23,7 @@ use std::sync::Arc;
 pub use batch::{Batch, BatchInfo, IGNORE_INDEX};
 pub use batches::Batches;
 use batches::{Stage, Work};
-pub use builder::{DEFAULT_SEED, LoaderBuilder};
+pub use builder::LoaderBuilder;
 pub use dataset::Dataset;
 pub use draft::{Buffers, Draft};
 use fill::Mapped;
@@ -33,11 +33,13 @@ pub use report::{SourceReport, TailReport};
 use source::Shuffling;
 pub use state::State;
 use step::{Recipe, Run, Step, Supply};
+use tokenloom_base::pipeline::Crew;
+use tokenloom_base::{Result, ensure, error};
+use tokenloom_tokenizer::Tokenizer;
 
+use crate::Store;
 use crate::order::Order;
-use crate::pipeline::Crew;
 use crate::rows::Layout;
-use crate::{Result, Store, Tokenizer, ensure, error};
 
 /// A source of batches of type `T`. It is cheap to clone, and starts threads only while it is iterated.
 ///

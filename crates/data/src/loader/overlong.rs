@@ -1,6 +1,7 @@
 //! What a row's length costs a store of conversations, counted in the tokens that it is there for.
 
-use crate::Result;
+use tokenloom_base::Result;
+
 use crate::rows::{Layout, LossCoverage, Overlong};
 use crate::store::{Span, Store};
 

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use serde::Serialize;
+use tokenloom_base::pipeline::lock;
+use tokenloom_corpus::ReadReport;
 
 use super::step::Supply;
 use super::{Feed, Loader, State};
+use crate::Coverage;
 use crate::order::Tail;
-use crate::pipeline::lock;
-use crate::{Coverage, ReadReport};
 
 /// How much of one source of a mixture has been used. Under a token budget, a row here is a batch.
 #[derive(Clone, Debug, PartialEq, Serialize)]

@@ -8,13 +8,14 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use tokenloom_base::pipeline::lock;
+use tokenloom_base::{Error, Result, error};
+
 use super::overlong;
 use crate::order::{Order, Shuffle};
 use crate::permute::{self, Feistel, mix};
-use crate::pipeline::lock;
 use crate::rows::{Coverage, Documents, Layout, LayoutKind, Overlong, Plan, Rows};
 use crate::store::{Span, Store};
-use crate::{Error, Result, error};
 
 /// A group is made of runs of this many documents, which keeps reading the index sequential.
 const RUN_DOCUMENTS: u64 = 16;

@@ -5,8 +5,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-
-use crate::{Result, ensure, error, files};
+use tokenloom_base::{Result, ensure, error, files};
 
 const FORMAT: &str = "tokenloom-state";
 const VERSION: u64 = 1;

@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use tokenloom_base::Result;
+use tokenloom_tokenizer::Tokenizer;
+
 use super::Draft;
 use super::source::{Source, Stretch};
 use super::state::{Fingerprint, State};
 use crate::order::{Dealer, Hand, Interleave, Tail};
 use crate::permute::mix;
 use crate::rows::{Layout, Rows};
-use crate::{Result, Tokenizer};
 
 /// Where a mixture's one epoch ends, which no run reaches.
 pub(super) const ENDLESS: u64 = 1 << 62;

@@ -8,13 +8,14 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
+use tokenloom_base::pipeline::lock;
+use tokenloom_base::{Result, ensure};
+use tokenloom_corpus::ReadReport;
+
 use super::source::{Shuffling, Source};
 use super::step::{Recipe, Run, Supply};
-use crate::corpus::ReadReport;
-use crate::pipeline::lock;
 use crate::rows::{Coverage, Layout, LayoutKind, Overlong, Rows};
 use crate::store::{Ids, MemoryStore, Part, Runs, Tokenizing};
-use crate::{Result, ensure};
 
 pub(super) struct Stream {
     pub job: Tokenizing,

@@ -1,6 +1,6 @@
 //! Deals an epoch's positions to ranks: at position p, rank r of W takes p + r + jW for j below B.
 
-use crate::choice::choice;
+use tokenloom_base::choice;
 
 choice! {
     /// How ranks are evened out when the last step's rows do not divide among them.

@@ -4,7 +4,7 @@
 //! a line does on a raster, so a source's count at any position is arithmetic, and is never further
 //! from its share than the tree is deep.
 
-use crate::{Result, ensure};
+use tokenloom_base::{Result, ensure};
 
 /// Weights are rounded to this many parts.
 const PARTS: f64 = 1e6;
@@ -20,7 +20,10 @@ impl Interleave {
         let total: f64 = weights.iter().sum();
         let (mut quotas, mut sums) = (Vec::new(), vec![0]);
         if let Some(weight) = weights.iter().find(|weight| !(weight.is_finite() && **weight > 0.0)) {
-            return Err(crate::error!(Settings, "a weight is {weight}, and each must be a number above 0"));
+            return Err(tokenloom_base::error!(
+                Settings,
+                "a weight is {weight}, and each must be a number above 0"
+            ));
         }
         for weight in weights {
             let quota = (weight / total * PARTS).round() as u64;

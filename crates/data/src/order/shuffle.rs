@@ -1,8 +1,8 @@
 //! The order of one epoch's rows.
 
-use crate::choice::choice;
+use tokenloom_base::{Result, choice, ensure};
+
 use crate::permute::{Feistel, TorchGenerator, mix};
-use crate::{Result, ensure};
 
 /// Finding an epoch's seed takes as many draws as there were epochs before it.
 const MAX_TORCH_EPOCH: u64 = 1 << 28;

@@ -1,7 +1,8 @@
 //! The documents' last pieces, those shorter than a row, sorted from long to short by counting.
 
+use tokenloom_base::Result;
+
 use super::Documents;
-use crate::Result;
 
 #[derive(Default)]
 pub(super) struct Histogram(Vec<u32>);

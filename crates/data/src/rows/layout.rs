@@ -1,9 +1,8 @@
 //! The settings that shape rows.
 
 use serde_json::{Map, Value, json};
-
-use crate::choice::choice;
-use crate::{Result, TokenId, ensure};
+use tokenloom_base::{Result, choice, ensure};
+use tokenloom_tokenizer::TokenId;
 
 /// `cu_seqlens` is 32 bits wide, and a row this long already takes 128 MB a tensor.
 const MAX_LENGTH: u64 = 1 << 24;

@@ -14,10 +14,10 @@ mod tally;
 pub use coverage::{Coverage, LossCoverage};
 pub use layout::{Layout, LayoutKind, Overlong, Packing, PositionIds};
 pub(crate) use plan::Plan;
+use tokenloom_base::Result;
 
 use std::ops::Range;
 
-use crate::Result;
 use crate::store::{Cursor, Span};
 
 /// Consecutive tokens that take consecutive slots of a row.

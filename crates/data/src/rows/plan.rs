@@ -2,6 +2,8 @@
 //!
 //! What gets shuffled and dealt to ranks is a unit: one row, or under a token budget one bundle of rows.
 
+use tokenloom_base::{Result, ensure};
+
 use super::best_fit::BestFit;
 use super::budget::Bundles;
 use super::by_length::Histogram;
@@ -9,7 +11,6 @@ use super::tally::Tally;
 use super::{Coverage, Documents, Layout, LayoutKind, Overlong, Piece, Rows};
 use crate::permute::draw_below;
 use crate::store::Span;
-use crate::{Result, ensure};
 
 pub(crate) struct Plan {
     sizes: Sizes,

@@ -1,7 +1,8 @@
 //! A running total over documents, kept at every few, for finding the document at a given total.
 
+use tokenloom_base::Result;
+
 use super::Documents;
-use crate::Result;
 use crate::store::Span;
 
 /// Marks stand at every document up to this many, and then further apart, up to [`MAX_STEP`].

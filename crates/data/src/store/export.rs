@@ -3,13 +3,14 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use tokenloom_base::error::OnFile;
+use tokenloom_base::files::PendingFile;
+use tokenloom_base::{Result, choice, ensure};
+use tokenloom_tokenizer::Loss;
+
 use super::foreign::{LLMC_HEADER_BYTES, llmc_magic_and_version, with_suffix};
 use super::ids::Dtype;
 use super::{Store, megatron};
-use crate::choice::choice;
-use crate::error::OnFile;
-use crate::files::PendingFile;
-use crate::{Loss, Result, ensure};
 
 choice! {
     /// The token files of other trainers.

@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use tokenloom_base::error::OnFile;
+use tokenloom_base::{Result, ensure, error};
+use tokenloom_tokenizer::Tokenizer;
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::digest::Digest;
 use super::shard::{Files, IndexFile, Shard, map};
 use super::{About, Dtype, Store, StoreFormat, megatron};
-use crate::error::OnFile;
-use crate::{Result, Tokenizer, ensure, error};
 
 /// An llm.c shard starts with 256 `i32`s: magic, version, the token count, and zeros.
 pub(super) const LLMC_HEADER_BYTES: u64 = 1024;

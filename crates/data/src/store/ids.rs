@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use crate::choice::choice;
-use crate::{Result, TokenId, ensure};
+use tokenloom_base::{Result, choice, ensure};
+use tokenloom_tokenizer::TokenId;
 
 choice! {
     /// The width that ids are stored in.

@@ -4,12 +4,14 @@
 
 use std::path::{Path, PathBuf};
 
+use tokenloom_base::{Result, ensure};
+use tokenloom_corpus::ReadReport;
+use tokenloom_tokenizer::TokenId;
+
 use super::ids::Part;
 use super::manifest::{self, Added, Description, Manifest, ShardEntry, TokenizerEntry};
 use super::prepare::DEFAULT_SHARD_BYTES;
 use super::{Store, staging::Staging, writer::ShardWriter};
-use crate::corpus::ReadReport;
-use crate::{Result, TokenId, ensure};
 
 /// The id that marks documents in a bare stream of tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +93,8 @@ impl Import {
             let documents = shards.iter().map(|shard| shard.documents).sum();
             // Megatron's files may hold documents with no tokens.
             let empty = if self.boundary.is_none() { source.document_count() - documents } else { 0 };
-            let report = ReadReport { documents, empty, ..ReadReport::default() };
+            let mut report = ReadReport::default();
+            (report.documents, report.empty) = (documents, empty);
             staging.commit(&Manifest::new(description, plan, shards, report))?;
         }
         Store::open(&self.out)

@@ -11,8 +11,10 @@
 
 use std::{fs::File, io::Read, path::Path};
 
+use tokenloom_base::error::OnFile;
+use tokenloom_base::{Result, ensure};
+
 use super::{ids::Dtype, shard::check_size};
-use crate::{Result, ensure, error::OnFile};
 
 const MAGIC: &[u8; 8] = b"TLOOMIDX";
 const VERSION: u32 = 1;

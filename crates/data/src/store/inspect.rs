@@ -1,12 +1,12 @@
 //! Looking at a store, and checking every byte of it.
 
 use serde::Serialize;
+use tokenloom_base::{Error, Result, choice, error};
+use tokenloom_corpus::ReadReport;
+use tokenloom_tokenizer::{ChatSettings, TokenId};
 
 use super::shard::{Contents, IndexFile, Offsets};
 use super::{Dtype, Store, writer::hash_file};
-use crate::choice::choice;
-use crate::corpus::ReadReport;
-use crate::{ChatSettings, Error, Result, TokenId, error};
 
 choice! {
     /// What lies under a [`Store`].
@@ -35,7 +35,7 @@ pub struct StoreInfo {
     /// The tokenizer's name, if it is known.
     pub tokenizer: Option<String>,
     /// The code that it encodes with.
-    pub engine: Option<crate::Engine>,
+    pub engine: Option<tokenloom_tokenizer::Engine>,
     /// The tokenizer's vocabulary size, if it is known.
     pub vocab_size: Option<u64>,
     /// The width of the stored ids.
@@ -77,7 +77,7 @@ impl Store {
         StoreInfo {
             format: self.about.format,
             tokenizer: self.tokenizer().map(|tokenizer| tokenizer.name().to_owned()),
-            engine: self.tokenizer().map(crate::Tokenizer::engine),
+            engine: self.tokenizer().map(tokenloom_tokenizer::Tokenizer::engine),
             vocab_size: self.tokenizer().map(|tokenizer| tokenizer.vocab_size()),
             dtype: self.dtype(),
             documents: self.has_boundaries().then(|| self.document_count()),

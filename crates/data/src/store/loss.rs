@@ -5,9 +5,11 @@
 
 use std::ops::Range;
 
+use tokenloom_base::Result;
+use tokenloom_tokenizer::ChatSettings;
+
 use super::Store;
 use super::view::Cursor;
-use crate::{ChatSettings, Result};
 
 /// The entry of a manifest's `requires`, since a reader that passed over the bits would train on everything.
 pub(super) const FEATURE: &str = "loss";

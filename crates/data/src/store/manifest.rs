@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+use tokenloom_base::error::OnFile;
+use tokenloom_base::{Result, ensure, error};
+use tokenloom_corpus::ReadReport;
+use tokenloom_tokenizer::{ChatSettings, Files, Special, TokenId, Tokenizer};
 
 use super::digest::Digest;
 use super::ids::Dtype;
 use super::loss;
-use crate::corpus::ReadReport;
-use crate::error::OnFile;
-use crate::tokenizer::{Files, Special, TokenId, Tokenizer};
-use crate::{ChatSettings, Result, ensure, error};
 
 pub(super) const FILE_NAME: &str = "manifest.json";
 const FORMAT: &str = "tokenloom-store";
@@ -222,7 +222,7 @@ impl Manifest {
     }
 
     pub fn read(path: &Path) -> Result<Self> {
-        let text = crate::files::read_text(path)?;
+        let text = tokenloom_base::files::read_text(path)?;
         Self::parse(&text).map_err(|error| error.at(path.display()))
     }
 
@@ -263,7 +263,7 @@ impl Manifest {
 
     pub fn write(&self, path: &Path) -> Result<()> {
         let text = serde_json::to_string_pretty(self).map_err(std::io::Error::from).on("write", path)?;
-        crate::files::write_atomically(path, format!("{text}\n").as_bytes())
+        tokenloom_base::files::write_atomically(path, format!("{text}\n").as_bytes())
     }
 }
 

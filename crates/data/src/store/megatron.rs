@@ -13,9 +13,10 @@
 //!
 //! The arrays are not aligned, so they are read a value at a time.
 
+use tokenloom_base::files::PendingFile;
+use tokenloom_base::{Result, ensure, error};
+
 use super::{Store, ids::Dtype};
-use crate::files::PendingFile;
-use crate::{Result, ensure, error};
 
 pub(super) const MAGIC: &[u8] = b"MMIDIDX\0\0";
 const HEADER_BYTES: u64 = 34;

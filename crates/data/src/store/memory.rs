@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use tokenloom_base::{Error, Result, error};
+use tokenloom_corpus::{Corpus, ReadOptions, ReadReport};
+use tokenloom_tokenizer::{TokenId, Tokenizer};
+
 use super::digest::Digester;
 use super::ids::{Dtype, IdBuffer, Ids, Part};
 use super::loss::Packer;
 use super::shard::Shard;
 use super::{About, Store, StoreFormat, TokenizeOptions, Tokenizing};
-use crate::corpus::{Corpus, ReadOptions, ReadReport};
-use crate::{Error, Result, TokenId, Tokenizer, error};
 
 /// After this much input, the size of the whole is judged from the part.
 const SAMPLE_BYTES: u64 = 32 << 20;
@@ -25,7 +27,8 @@ impl Store {
     /// Tokenizes a corpus into memory, on worker threads.
     pub fn from_corpus(corpus: &Corpus, options: &TokenizeOptions) -> Result<Self> {
         let job = options.settle(corpus)?;
-        let limit = options.memory_limit_bytes.unwrap_or_else(|| crate::machine::free_memory_bytes() / 2);
+        let limit =
+            options.memory_limit_bytes.unwrap_or_else(|| tokenloom_base::machine::free_memory_bytes() / 2);
         let total_bytes = corpus.size_bytes().unwrap_or(0);
         let (mut runs, mut memory) = (job.start(corpus.whole())?, MemoryStore::new(job.dtype));
         while let Some(run) = runs.next().transpose()? {

@@ -38,16 +38,16 @@ pub(crate) use loss::Bits;
 pub(crate) use manifest::Added;
 use manifest::Manifest;
 pub(crate) use memory::MemoryStore;
-pub use prepare::{Prepare, TaskReport};
+pub use prepare::Prepare;
 pub(crate) use shard::map;
 use shard::{Files, IndexFile, Shard};
 pub use split::Split;
 pub use tokenize::TokenizeOptions;
 pub(crate) use tokenize::{Runs, Tokenizing};
+use tokenloom_base::{Result, ensure, error};
+use tokenloom_corpus::ReadReport;
+use tokenloom_tokenizer::{ChatSettings, Special, TokenId, Tokenizer};
 pub(crate) use view::{Cursor, Span};
-
-use crate::corpus::ReadReport;
-use crate::{ChatSettings, Result, Special, TokenId, Tokenizer, ensure, error};
 
 /// Tokenized documents, ready to be cut into rows. It is cheap to clone.
 ///
@@ -90,7 +90,7 @@ impl Store {
         let (folder, name) = (folder.as_ref(), folder.as_ref().display().to_string());
         let path = folder.join(manifest::FILE_NAME);
         if !path.exists() {
-            folder.metadata().map_err(|cause| crate::Error::io("read", folder, &cause))?;
+            folder.metadata().map_err(|cause| tokenloom_base::Error::io("read", folder, &cause))?;
             let unfinished = folder.join(staging::WORK_FOLDER).exists();
             ensure!(
                 !unfinished,

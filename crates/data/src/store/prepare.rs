@@ -8,14 +8,14 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use tokenloom_base::{Result, TaskReport, ensure, error, files};
+use tokenloom_corpus::{Corpus, Portion, ReadReport};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::manifest::{self, Description, InputEntry, Manifest, ShardEntry, TokenizerEntry};
 use super::staging::Staging;
 use super::tokenize::{TokenizeOptions, Tokenizing};
 use super::{Store, shard::check_size, writer::ShardWriter};
-use crate::corpus::{Corpus, Portion, ReadReport};
-use crate::{Result, ensure, error, files};
 
 pub(super) const DEFAULT_SHARD_BYTES: u64 = 256 << 20;
 
@@ -36,18 +36,6 @@ pub struct Prepare {
     out: PathBuf,
     shard_bytes: u64,
     overwrite: bool,
-}
-
-/// What one call did of a plan.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
-#[non_exhaustive]
-pub struct TaskReport {
-    /// The tasks in the whole plan.
-    pub planned: u64,
-    /// The tasks that this call ran.
-    pub ran: u64,
-    /// The tasks that it found finished.
-    pub kept: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -90,9 +78,9 @@ impl Prepare {
     /// [`run`](Self::run), and how many tasks an earlier run had finished.
     pub fn run_reporting(&self) -> Result<(Store, TaskReport)> {
         let plan = self.plan()?;
-        let mut report = TaskReport { planned: plan.tasks.len() as u64, ..TaskReport::default() };
+        let mut report = TaskReport::new(plan.tasks.len(), 0);
         if plan.resume_commit(self.overwrite)? {
-            return Ok((Store::open(&self.out)?, TaskReport { kept: report.planned, ..report }));
+            return Ok((Store::open(&self.out)?, TaskReport::new(plan.tasks.len(), plan.tasks.len())));
         }
         plan.staging.begin(self.overwrite)?;
         let receipts: Result<_> =
@@ -110,10 +98,10 @@ impl Prepare {
             "a pipe cannot be shared between tasks; save it to a file"
         );
         let plan = self.plan()?;
-        let mut report = TaskReport { planned: plan.tasks.len() as u64, ..TaskReport::default() };
+        let mut report = TaskReport::new(plan.tasks.len(), 0);
         let mine = (0..plan.tasks.len()).filter(|&task| task as u64 % shares == index);
         if !self.overwrite && plan.staging.is_committed() {
-            return Ok(TaskReport { kept: mine.count() as u64, ..report });
+            return Ok(TaskReport::new(plan.tasks.len(), mine.count()));
         }
         plan.staging.begin(self.overwrite)?;
         for task in mine {

@@ -8,11 +8,11 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use memmap2::Mmap;
+use tokenloom_base::error::OnFile;
+use tokenloom_base::{Error, Result, ensure, error};
 
 use super::ids::{Dtype, IdBuffer, Ids};
 use super::{index, loss, manifest::FileHashes, megatron};
-use crate::error::OnFile;
-use crate::{Error, Result, ensure, error};
 
 /// A mapping holds no file open, but Linux allows a process only 65,530 of them. Shards past this
 /// many are mapped for each use and then let go.

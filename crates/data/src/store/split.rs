@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use tokenloom_base::{Result, choice, ensure};
+
 use super::Store;
 use super::digest::{Digest, Digester};
 use super::ids::Part;
 use super::view::{Mark, Selection, Span};
-use crate::choice::choice;
-use crate::{Result, ensure};
 
 choice! {
     /// One side of a split.

@@ -7,11 +7,12 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
+use tokenloom_base::error::OnFile;
+use tokenloom_base::files::{self, sync_folder};
+use tokenloom_base::work::{CLAIM_FILE, claim, lock_task, names_in, remove};
+use tokenloom_base::{Result, ensure};
+
 use super::manifest::{self, Manifest, ShardEntry};
-use crate::error::OnFile;
-use crate::files::{self, sync_folder};
-use crate::internal::{CLAIM_FILE, claim, lock_task, names_in, remove};
-use crate::{Result, ensure};
 
 pub(super) const WORK_FOLDER: &str = ".unfinished";
 

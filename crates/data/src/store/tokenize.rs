@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
+use tokenloom_base::machine::available_workers;
+use tokenloom_base::pipeline::{Crew, Pipeline};
+use tokenloom_base::{Result, ensure};
+use tokenloom_corpus::{Chunk, Corpus, Portion, ReadReport, Visitor};
+use tokenloom_tokenizer::{Chat, Encoder, Id, Marked, Special, TokenId, Tokenizer};
+
 use super::ids::{Dtype, IdBuffer, Part, Run};
 use super::manifest::Added;
-use crate::chat::Marked;
-use crate::corpus::{Chunk, Corpus, Portion, ReadReport, Visitor};
-use crate::machine::available_workers;
-use crate::pipeline::{Crew, Pipeline};
-use crate::tokenizer::{Encoder, Id, Special, TokenId, Tokenizer};
-use crate::{Chat, Result, ensure};
 
 /// How a corpus becomes ids. [`Store::from_corpus`](super::Store::from_corpus),
 /// [`Prepare`](super::Prepare) and streaming loaders all take one.
@@ -90,7 +90,7 @@ impl TokenizeOptions {
 
     /// Tokenizes `corpus` in flat memory. `visit` gets each stretch of ids, in order, and whether a
     /// document ends with it. An error from `visit` stops the work.
-    pub fn for_each<E: From<crate::Error>>(
+    pub fn for_each<E: From<tokenloom_base::Error>>(
         &self,
         corpus: &Corpus,
         mut visit: impl FnMut(&[TokenId], bool) -> Result<(), E>,
@@ -99,7 +99,7 @@ impl TokenizeOptions {
     }
 
     /// The same, with whether each id counts in the loss. Only conversations have that, and they come whole.
-    pub fn for_each_marked<E: From<crate::Error>>(
+    pub fn for_each_marked<E: From<tokenloom_base::Error>>(
         &self,
         corpus: &Corpus,
         mut visit: impl FnMut(&[TokenId], Option<&[bool]>, bool) -> Result<(), E>,

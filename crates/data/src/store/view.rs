@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use tokenloom_base::Result;
+
 use super::ids::Ids;
 use super::loss::Bits;
 use super::shard::{Contents, Held, Shard};
-use crate::Result;
 
 /// Consecutive tokens of a store.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -4,6 +4,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
+use tokenloom_base::Result;
+use tokenloom_base::error::OnFile;
+use tokenloom_base::files::{PendingFile, sync_folder};
 use xxhash_rust::xxh3::Xxh3Default;
 
 use super::digest::Digester;
@@ -11,9 +14,6 @@ use super::ids::{Dtype, Part};
 use super::index;
 use super::loss::Packer;
 use super::manifest::{FileHashes, ShardEntry};
-use crate::Result;
-use crate::error::OnFile;
-use crate::files::{PendingFile, sync_folder};
 
 pub(super) struct ShardWriter {
     folder: PathBuf,

@@ -1,9 +1,9 @@
 //! Compares two files name by name, in the order that the tensors were recorded.
 
 use serde::Serialize;
+use tokenloom_base::{Result, ensure};
 
 use super::{StoredTensor, TensorFile, TensorSpec, ValueErrors};
-use crate::{Result, ensure};
 
 /// Floats agree if `|a - b| <= absolute + relative * |b|`, as in `torch.isclose`. Integers must be
 /// equal. The default allows no difference.

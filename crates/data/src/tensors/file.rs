@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use memmap2::Mmap;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use tokenloom_base::error::OnFile;
+use tokenloom_base::{Result, ensure, error};
 
 use super::{METADATA_KEY, ORDER_KEY};
-use crate::error::OnFile;
-use crate::{Result, ensure, error, store};
+use crate::store;
 
 /// What a tensor is, apart from its values. It prints as `F32 [2, 3]`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -198,7 +199,7 @@ fn place(
     Ok(tensors)
 }
 
-fn not_safetensors(contents: &[u8]) -> crate::Error {
+fn not_safetensors(contents: &[u8]) -> tokenloom_base::Error {
     let found = match contents {
         [] => "it is empty",
         [b'P', b'K', 3, 4, ..] => {

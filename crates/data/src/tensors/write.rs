@@ -4,10 +4,10 @@ use std::cmp::Reverse;
 use std::path::Path;
 
 use serde_json::{Map, json};
+use tokenloom_base::files::{PendingFile, folder_of, sync_folder};
+use tokenloom_base::{Result, ensure};
 
 use super::{METADATA_KEY, ORDER_KEY, TensorFile, TensorSpec};
-use crate::files::{PendingFile, folder_of, sync_folder};
-use crate::{Result, ensure};
 
 impl TensorFile {
     /// Writes these tensors, and records their order. `bytes_of` gives the values of the tensor at

@@ -4,7 +4,8 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use serde_json::Value;
-use tokenloom_data::{Chat, Config, Conversation, TokenId, error};
+use tokenloom_base::error;
+use tokenloom_data::{Chat, Config, Conversation, TokenId};
 
 use super::Args;
 use crate::{Failure, Outcome, flags, notes, output};

@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde_json::json;
-use tokenloom_data::internal::write_atomically;
-use tokenloom_data::{
-    Corpus, InputFormat, ReadOptions, Result, Tokenizer, TokenizerComparison, TokenizerTrainer, ensure,
-};
+use tokenloom_base::files::write_atomically;
+use tokenloom_base::{Result, ensure};
+use tokenloom_data::{Corpus, InputFormat, ReadOptions, Tokenizer, TokenizerComparison, TokenizerTrainer};
 
 use super::training::{self, CorpusFlags, TrainingFlags, with};
 use crate::{Outcome, notes, output};

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use serde_json::json;
-use tokenloom_data::{Algorithm, Merge, TokenizerTrainer, TrainingReport, error};
+use tokenloom_base::error;
+use tokenloom_data::{Algorithm, Merge, TokenizerTrainer, TrainingReport};
 
 use super::training::{self, CorpusFlags, TrainingFlags};
 use crate::output::{self, grouped, inert};

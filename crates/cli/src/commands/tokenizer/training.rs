@@ -5,10 +5,11 @@ use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser as OneOf, TypedValueParser};
 use serde::Serialize;
-use tokenloom_data::internal::available_workers;
+use tokenloom_base::Result;
+use tokenloom_base::machine::available_workers;
 use tokenloom_data::{
-    Algorithm, Alphabet, ByteSize, Config, Corpus, DEFAULT_SEED, Result, Ties, TokenizerTrainer,
-    TrainingProgress, TrainingReport, WordSplit,
+    Algorithm, Alphabet, ByteSize, Config, Corpus, DEFAULT_SEED, Ties, TokenizerTrainer, TrainingProgress,
+    TrainingReport, WordSplit,
 };
 
 use crate::flags::{self, ReadFlags};

@@ -9,7 +9,7 @@ mod rules;
 mod words;
 
 use serde::{Deserialize, Serialize};
-use tokenloom_data::{Result, ensure};
+use tokenloom_base::{Result, ensure};
 
 use self::preset::{PRESETS, Preset, RULES};
 use self::words::Words;

@@ -1,0 +1,98 @@
+//! Files that appear whole or not at all, and small text files read however they were saved.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Seek, Write};
+use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
+
+use crate::error::OnFile;
+use crate::{Result, ensure, error};
+
+/// Manifests, configs and states are far smaller. A larger file is some other file.
+const MAX_TEXT_BYTES: u64 = 1 << 30;
+
+/// A file under a temporary name, which takes its real one only in [`PendingFile::commit`].
+pub struct PendingFile {
+    file: BufWriter<NamedTempFile>,
+    path: PathBuf,
+}
+
+impl PendingFile {
+    /// Starts the file, in the folder of `path`.
+    pub fn create(path: &Path) -> Result<Self> {
+        ensure!(
+            path.is_file() || !path.exists(),
+            Io,
+            "cannot write {}: it is not a regular file",
+            path.display()
+        );
+        let folder = folder_of(path);
+        ensure!(
+            folder.is_dir(),
+            Io,
+            "cannot write {}: there is no folder {}",
+            path.display(),
+            folder.display()
+        );
+        let prefix = format!(".{}.", path.file_name().unwrap_or_default().to_string_lossy());
+        let file = tempfile::Builder::new()
+            .prefix(&prefix)
+            .suffix(".tmp")
+            .make_in(folder, |path| File::create_new(path));
+        // tempfile's own errors name the temporary file, which means nothing to a user.
+        let file = file.map_err(|cause| io::Error::from(cause.kind())).on("write", path)?;
+        Ok(Self { file: BufWriter::with_capacity(64 << 10, file), path: path.to_owned() })
+    }
+
+    /// Appends, through a buffer.
+    #[inline]
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.file.write_all(bytes).on("write", &self.path)
+    }
+
+    /// Writes over the start of the file, for a header that is known only at the end.
+    pub fn rewrite_start(&mut self, bytes: &[u8]) -> Result<()> {
+        self.file.rewind().on("write", &self.path)?;
+        self.write(bytes)
+    }
+
+    /// Syncs the contents and renames the file. The new name lasts once the folder is synced.
+    pub fn commit(self) -> Result<()> {
+        let file = self.file.into_inner().map_err(io::IntoInnerError::into_error).on("write", &self.path)?;
+        file.as_file().sync_all().on("write", &self.path)?;
+        file.persist(&self.path).map(drop).map_err(|failed| failed.error).on("write", &self.path)
+    }
+}
+
+/// The folder that holds `path`, which for a bare name is `.`.
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// Makes renames in `folder` last. Some file systems cannot, which is no reason to fail.
+pub fn sync_folder(folder: &Path) {
+    let _ = File::open(folder).and_then(|folder| folder.sync_all());
+}
+
+/// Writes a file so that a crash leaves either the old contents or the new.
+pub fn write_atomically(path: &Path, contents: &[u8]) -> Result<()> {
+    let mut file = PendingFile::create(path)?;
+    file.write(contents)?;
+    file.commit()?;
+    sync_folder(folder_of(path));
+    Ok(())
+}
+
+/// Reads UTF-8, or UTF-16 with a byte-order mark.
+pub fn read_text(path: &Path) -> Result<String> {
+    let file = File::open(path).on("read", path)?;
+    let too_large = file.metadata().is_ok_and(|found| found.len() > MAX_TEXT_BYTES);
+    ensure!(!too_large, Limit, "{} is over the limit of 1 GiB for a file of its kind", path.display());
+    let mut bytes = Vec::new();
+    file.take(MAX_TEXT_BYTES).read_to_end(&mut bytes).on("read", path)?;
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, _, false) => Ok(text.into_owned()),
+        _ => Err(error!(Input, "{} is not UTF-8 text; save it as UTF-8", path.display())),
+    }
+}

@@ -1,0 +1,247 @@
+//! A run of whole records, and the worker's side of reading: parsing them into documents.
+
+use std::io::Read;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use encoding_rs::Encoding;
+use serde::{Deserialize, Serialize};
+use tokenloom_base::{Error, Result, error};
+
+use super::format::InputFormat;
+use super::input::Input;
+use super::options::{OnError, Rules};
+use super::pieces::Piece;
+use super::reader::{CHUNK_BYTES, count_lines};
+use super::{json_text, record};
+
+const SKIPS_KEPT: usize = 5;
+
+/// What became of the records that were read.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct ReadReport {
+    /// The documents that were kept.
+    pub documents: u64,
+    /// Their size in UTF-8.
+    pub text_bytes: u64,
+    /// Documents that were dropped for having no text.
+    pub empty: u64,
+    /// Records that a filter turned away.
+    pub filtered: u64,
+    /// Bad records, and damaged ends of files, that [`OnError::Skip`] left out.
+    pub skipped: u64,
+    /// The first few of those, each with its file, line and reason.
+    pub first_skipped: Vec<String>,
+}
+
+impl ReadReport {
+    #[doc(hidden)]
+    pub fn add(&mut self, later: Self) {
+        self.documents += later.documents;
+        self.text_bytes += later.text_bytes;
+        self.empty += later.empty;
+        self.filtered += later.filtered;
+        self.skipped += later.skipped;
+        self.first_skipped.extend(later.first_skipped);
+        self.first_skipped.truncate(SKIPS_KEPT);
+    }
+
+    /// Stops at a bad record, or counts it. The reason is worked out only if someone will read it.
+    pub(super) fn reject(
+        &mut self,
+        origin: &Origin,
+        rules: &Rules,
+        explain: impl FnOnce() -> (u64, String),
+    ) -> Result<()> {
+        if self.first_skipped.len() < SKIPS_KEPT {
+            let (line, reason) = explain();
+            if rules.options.on_error == OnError::Stop {
+                return Err(origin.error(line, &reason));
+            }
+            self.first_skipped.push(origin.describe(&origin.input.relative_name, line, &reason));
+        }
+        self.skipped += 1;
+        Ok(())
+    }
+}
+
+/// Where chunks came from, for messages.
+pub(super) struct Origin {
+    pub input: Arc<Input>,
+    pub format: InputFormat,
+    pub encoding: Option<&'static Encoding>,
+    /// Where the portion starts. The lines before it are counted only if a message needs them.
+    start_byte: u64,
+    lines_before: OnceLock<u64>,
+}
+
+impl Origin {
+    pub fn new(
+        input: Arc<Input>,
+        format: InputFormat,
+        encoding: Option<&'static Encoding>,
+        start_byte: u64,
+    ) -> Self {
+        Self { input, format, encoding, start_byte, lines_before: OnceLock::new() }
+    }
+
+    fn describe(&self, name: &str, line: u64, reason: &str) -> String {
+        let lines_before = self.lines_before.get_or_init(|| {
+            let Some(Ok(file)) = self.input.path().filter(|_| self.start_byte > 0).map(std::fs::File::open)
+            else {
+                return 0;
+            };
+            let (mut before, mut block) = (file.take(self.start_byte), vec![0; CHUNK_BYTES]);
+            let blocks = std::iter::from_fn(|| {
+                before.read(&mut block).ok().filter(|&n| n > 0).map(|n| count_lines(&block[..n]))
+            });
+            blocks.sum()
+        });
+        let unit = if self.format == InputFormat::Parquet { "row" } else { "line" };
+        format!("{name}, {unit} {}: {reason}", lines_before + line)
+    }
+
+    pub fn error(&self, line: u64, reason: &str) -> Error {
+        error!(Input, "{}", self.describe(&self.input.name, line, reason))
+    }
+}
+
+#[doc(hidden)]
+pub struct Chunk {
+    pub(super) origin: Arc<Origin>,
+    /// The line that `bytes` start on.
+    pub(super) line: u64,
+    pub(super) bytes: Vec<u8>,
+    pub(super) body: Body,
+    /// How much more of the input, as stored, has now been read.
+    pub raw_bytes: u64,
+    /// The records of a JSON file that came before this chunk's.
+    pub(super) records_before: u64,
+}
+
+impl Chunk {
+    /// Whether it is a later part of one long document.
+    #[doc(hidden)]
+    pub fn continues_a_document(&self) -> bool {
+        matches!(self.body, Body::Part { first: false, .. })
+    }
+
+    #[doc(hidden)]
+    pub fn input_name(&self) -> &str {
+        &self.origin.input.name
+    }
+}
+
+pub(super) enum Body {
+    /// A stretch of one long document.
+    Part {
+        first: bool,
+        last: bool,
+    },
+    Lines,
+    Paragraphs,
+    JsonLines,
+    /// Records that the reader has told apart, each with its line.
+    Items(Vec<(u64, Item)>),
+    /// The same, where their ranges point into these bytes and not the chunk's.
+    Cells(Vec<u8>, Vec<(u64, Item)>),
+    /// A fault in a document whose start has already gone out.
+    Unskippable(u64, String),
+}
+
+impl Body {
+    pub fn bad(line: u64, reason: String) -> Self {
+        Self::Items(vec![(line, Item::Bad(reason))])
+    }
+}
+
+pub(super) enum Item {
+    Text(Range<usize>),
+    Json(Range<usize>),
+    Filtered,
+    Bad(String),
+}
+
+/// One worker's means of parsing chunks.
+#[doc(hidden)]
+pub struct Visitor {
+    pub(super) rules: Arc<Rules>,
+    pub(super) scratch: Vec<u8>,
+}
+
+impl Visitor {
+    pub(super) fn new(rules: Arc<Rules>) -> Self {
+        Self { rules, scratch: Vec::new() }
+    }
+
+    /// Calls `emit` with each stretch of text in `chunk`, and whether a document ends with it.
+    pub fn visit(&mut self, chunk: &Chunk, mut emit: impl FnMut(&str, bool)) -> Result<ReadReport> {
+        let (rules, origin, mut report) = (&*self.rules, &*chunk.origin, ReadReport::default());
+        chunk.pieces(|line, piece| {
+            let bytes = match piece {
+                Piece::Text(bytes) | Piece::Json(bytes) | Piece::Part(bytes, _) => bytes,
+                Piece::Bad(reason) => return report.reject(origin, rules, || (line, reason.into())),
+                Piece::Filtered => {
+                    report.filtered += 1;
+                    return Ok(());
+                }
+            };
+            match (simdutf8::basic::from_utf8(bytes), piece) {
+                (Ok(text), Piece::Part(_, last)) => {
+                    report.text_bytes += text.len() as u64;
+                    report.documents += u64::from(last);
+                    emit(text, last);
+                }
+                (Err(_), Piece::Part(..)) => {
+                    let (line, reason) = chunk.not_utf8(line, bytes);
+                    return Err(origin.error(line, &reason));
+                }
+                (Err(_), _) => return report.reject(origin, rules, || chunk.not_utf8(line, bytes)),
+                (Ok(source), Piece::Json(_)) => {
+                    let kept =
+                        text_in(source, rules, &mut self.scratch, |text| keep(text, &mut report, &mut emit));
+                    match kept {
+                        Ok(kept) => report.filtered += u64::from(!kept),
+                        Err((lines_in, reason)) => {
+                            report.reject(origin, rules, || (line + lines_in, reason))?
+                        }
+                    }
+                }
+                (Ok(text), _) => keep(text, &mut report, &mut emit),
+            }
+            Ok(())
+        })?;
+        Ok(report)
+    }
+}
+
+/// Hands a record's text to `take`, unless a filter turns it away. Returns whether it did.
+#[inline(always)]
+pub(super) fn text_in(
+    source: &str,
+    rules: &Rules,
+    scratch: &mut Vec<u8>,
+    take: impl FnOnce(&str),
+) -> Result<bool, (u64, String)> {
+    if rules.filters.is_empty()
+        && let Some(text) = json_text::top_level_string(source, rules.field.as_str(), scratch)
+    {
+        take(text);
+        return Ok(true);
+    }
+    let parsed = record::parse_json(source)?;
+    Ok(record::text_of(&parsed, rules).map_err(|reason| (0, reason))?.map(take).is_some())
+}
+
+#[inline(always)]
+fn keep(text: &str, report: &mut ReadReport, emit: &mut impl FnMut(&str, bool)) {
+    if text.is_empty() {
+        report.empty += 1;
+    } else {
+        report.documents += 1;
+        report.text_bytes += text.len() as u64;
+        emit(text, true);
+    }
+}

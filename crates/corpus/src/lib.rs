@@ -1,0 +1,193 @@
+//! Files to documents: paths, compression, encodings and formats.
+//!
+//! One reader cuts the input into [`Chunk`]s of whole records, which is cheap, and any number of
+//! workers parse them. Where the cuts fall never changes a document.
+
+mod buffer;
+mod chunk;
+mod cut_json;
+mod cut_table;
+mod cut_text;
+mod format;
+mod input;
+mod json_text;
+mod options;
+mod parquet;
+mod paths;
+mod pieces;
+mod portions;
+mod reader;
+mod record;
+mod transcode;
+mod whole;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use chunk::{Chunk, ReadReport, Visitor};
+pub use format::InputFormat;
+pub use input::Input;
+pub use json_text::top_level_string;
+pub use options::{Documents, OnError, ReadOptions};
+pub use portions::Peeked;
+pub(crate) use reader::LastCut;
+pub use reader::{Chunks, Portion};
+pub use record::{position, with_finite_numbers};
+use tokenloom_base::Result;
+pub use whole::{Found, parse_record};
+
+/// A few pages of prose, for trying things with no file at hand.
+pub const SAMPLE_TEXT: &str = include_str!("sample.txt");
+
+/// The inputs of a job, in order, and how to read them. Nothing is read until it is used.
+#[derive(Clone)]
+pub struct Corpus {
+    inputs: Arc<[Arc<Input>]>,
+    rules: Arc<options::Rules>,
+    /// The user named one file or pipe, and no folder or glob.
+    sole_argument: bool,
+}
+
+impl Corpus {
+    /// Finds the files that `paths` name. Each is a file, a folder, a glob, or `-` for stdin.
+    pub fn open(paths: impl IntoIterator<Item = impl AsRef<Path>>, options: &ReadOptions) -> Result<Self> {
+        let paths: Vec<PathBuf> = paths.into_iter().map(|path| path.as_ref().to_owned()).collect();
+        let rules = Arc::new(options.compile()?);
+        let inputs = paths::expand(&paths)?;
+        let sole_argument = matches!((&paths[..], &inputs[..]), ([path], [input]) if input.is_named_by(path));
+        Ok(Self { inputs: inputs.into_iter().map(Arc::new).collect(), rules, sole_argument })
+    }
+
+    /// Text that is already in memory, read as one plain-text file would be.
+    pub fn from_text(text: &str, options: &ReadOptions) -> Result<Self> {
+        let rules = options.clone().input_format(InputFormat::Text).compile()?;
+        Ok(Self {
+            inputs: [Arc::new(Input::memory(text))].into(),
+            rules: Arc::new(rules),
+            sole_argument: true,
+        })
+    }
+
+    /// The size of the inputs as stored, unless one is a pipe.
+    pub fn size_bytes(&self) -> Option<u64> {
+        self.inputs.iter().map(|input| input.size_bytes).sum()
+    }
+
+    /// Each file's path and format, if all are uncompressed UTF-8 that is read without filters.
+    #[doc(hidden)]
+    pub fn plain_files(&self) -> Option<Vec<(&Path, InputFormat)>> {
+        let plain = |input: &Input| input.open(&self.rules).ok().filter(|opened| opened.verbatim);
+        let files = self.inputs.iter().map(|input| Some((input.path()?, plain(input)?.format)));
+        self.rules.takes_everything().then(|| files.collect())?
+    }
+
+    /// Calls `visit` with the text of each document, on this thread.
+    pub fn for_each(&self, mut visit: impl FnMut(&str)) -> Result<ReadReport> {
+        self.try_for_each(|text| {
+            visit(text);
+            Ok(())
+        })
+    }
+
+    /// Like [`for_each`](Self::for_each), where an error from `visit` stops the reading.
+    pub fn try_for_each<E: From<tokenloom_base::Error>>(
+        &self,
+        mut visit: impl FnMut(&str) -> Result<(), E>,
+    ) -> Result<ReadReport, E> {
+        let (mut visitor, mut report, mut joined) = (self.visitor(), ReadReport::default(), String::new());
+        for chunk in self.chunks(self.whole(), Arc::new(|text| text.char_indices().last().map(|last| last.0)))
+        {
+            let mut outcome = Ok(());
+            let visited = visitor.visit(&chunk?, |text, ends| {
+                joined.push_str(text);
+                if ends && outcome.is_ok() {
+                    outcome = visit(&joined);
+                    joined.clear();
+                }
+            });
+            outcome?;
+            report.add(visited?);
+        }
+        Ok(report)
+    }
+
+    /// Whether the job's sole argument is one plain-text file, read as one document.
+    #[doc(hidden)]
+    pub fn is_one_text(&self) -> Result<bool> {
+        let one_whole_file = self.sole_argument && self.rules.options.documents == Documents::File;
+        Ok(one_whole_file && self.inputs[0].format(&self.rules)? == InputFormat::Text)
+    }
+
+    #[doc(hidden)]
+    pub fn inputs(&self) -> &[Arc<Input>] {
+        &self.inputs
+    }
+
+    #[doc(hidden)]
+    pub fn options(&self) -> &ReadOptions {
+        &self.rules.options
+    }
+
+    /// The same corpus without the files under `folder`.
+    #[doc(hidden)]
+    pub fn without(&self, folder: &Path) -> Self {
+        let Ok(folder) = folder.canonicalize() else { return self.clone() };
+        let inside = |path: &Path| path.canonicalize().is_ok_and(|path| path.starts_with(&folder));
+        let outside = self.inputs.iter().filter(|input| !input.path().is_some_and(inside));
+        Self { inputs: outside.cloned().collect(), ..self.clone() }
+    }
+
+    /// Whether `input` can be read in byte ranges that together give its documents.
+    pub(crate) fn divides(&self, input: &Input) -> Result<bool> {
+        Ok(input.path().is_some() && input.open(&self.rules)?.divides(&self.rules))
+    }
+
+    #[doc(hidden)]
+    pub fn whole(&self) -> Vec<Portion> {
+        self.inputs.iter().map(|input| Portion { input: Arc::clone(input), range: None }).collect()
+    }
+
+    #[doc(hidden)]
+    pub fn chunks(&self, portions: Vec<Portion>, last_cut: LastCut) -> Chunks {
+        Chunks::new(portions, Arc::clone(&self.rules), last_cut)
+    }
+
+    #[doc(hidden)]
+    pub fn visitor(&self) -> Visitor {
+        Visitor::new(Arc::clone(&self.rules))
+    }
+
+    /// For messages.
+    #[doc(hidden)]
+    pub fn name(&self) -> String {
+        match &self.inputs[..] {
+            [input] => input.name.clone(),
+            inputs => format!("the {} input files", inputs.len()),
+        }
+    }
+
+    /// The error for a corpus that gave no document, with the reason.
+    #[doc(hidden)]
+    pub fn nothing_found(&self, report: &ReadReport) -> tokenloom_base::Error {
+        let place = self.name();
+        let ReadReport { empty, filtered, skipped, .. } = report;
+        let first =
+            report.first_skipped.first().map(|first| format!("; the first was {first}")).unwrap_or_default();
+        match filtered + skipped {
+            0 if *empty > 1 => {
+                tokenloom_base::error!(Input, "no text in {place}: all {empty} documents are empty")
+            }
+            0 => tokenloom_base::error!(Input, "no text in {place}: the input is empty"),
+            _ => tokenloom_base::error!(
+                Input,
+                "no text is left of {place}: {empty} empty, {filtered} filtered out, {skipped} skipped as bad{first}"
+            ),
+        }
+    }
+}
+
+impl std::fmt::Debug for Corpus {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_list().entries(self.inputs.iter().map(|input| &input.name)).finish()
+    }
+}

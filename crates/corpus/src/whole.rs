@@ -1,0 +1,155 @@
+//! Whole records with all their fields, for chat and curation, where a text alone is not enough.
+//!
+//! A row of a table or of Parquet comes as a JSON object of all its columns. A plain-text document
+//! comes in one piece, so the limit on a record applies to it.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokenloom_base::{Result, error};
+
+use super::chunk::{Chunk, ReadReport, Visitor, text_in};
+use super::format::InputFormat;
+use super::options::{OnError, Rules};
+use super::pieces::Piece;
+use super::record::{self, FieldPath};
+use super::{Chunks, Corpus, Portion};
+
+/// What stands at one place of an input.
+#[doc(hidden)]
+pub enum Found<'a> {
+    /// A record as JSON, or none for plain text, and its text.
+    Document { record: Option<&'a str>, text: String },
+    /// A record that a filter turned away.
+    Filtered { record: &'a str },
+    /// Something that is skipped as bad, and as much of it as could be told apart.
+    Bad { reason: &'a str, bytes: &'a [u8] },
+}
+
+#[doc(hidden)]
+impl Corpus {
+    /// The same corpus, read in whole records. A table's header is the row that names one of `columns`.
+    pub fn whole_records(&self, columns: &[&str]) -> Result<Self> {
+        let whole = Some(columns.iter().map(|name| FieldPath::new(name)).collect());
+        Ok(Self { rules: Arc::new(Rules { whole, ..self.rules.options.compile()? }), ..self.clone() })
+    }
+
+    /// The chunks of a corpus that is read in whole records.
+    pub fn record_chunks(&self, portions: Vec<Portion>) -> Chunks {
+        self.chunks(portions, Arc::new(|_| None))
+    }
+
+    /// Hands `visit` what `make` makes of each record's JSON, on this thread. An error from `make` is a
+    /// bad record, with its file and line. One from `visit` stops the reading.
+    pub fn for_each_record<T, E: From<tokenloom_base::Error>>(
+        &self,
+        make: impl Fn(&str) -> Result<T>,
+        mut visit: impl FnMut(T) -> Result<(), E>,
+    ) -> Result<ReadReport, E> {
+        let (mut visitor, mut report) = (self.visitor(), ReadReport::default());
+        for chunk in self.record_chunks(self.whole()) {
+            let mut made = Vec::new();
+            let visited = visitor.visit_records(&chunk?, |record| {
+                make(record).map(|one| made.push(one)).map_err(|error| error.to_string())
+            });
+            made.into_iter().try_for_each(&mut visit)?;
+            report.add(visited?);
+        }
+        Ok(report)
+    }
+}
+
+impl Chunk {
+    /// Which record of a JSON file this is, since a whole array may stand on one line.
+    fn number(&self, index: u64) -> Option<u64> {
+        (self.origin.format == InputFormat::Json).then_some(self.records_before + index)
+    }
+}
+
+impl Visitor {
+    /// Calls `take` with the JSON of each record that passes the filters, unparsed. A record that `take`
+    /// refuses, with a reason, is a bad record like any other.
+    pub fn visit_records(
+        &mut self,
+        chunk: &Chunk,
+        mut take: impl FnMut(&str) -> Result<(), String>,
+    ) -> Result<ReadReport> {
+        let (rules, origin, mut report, mut index) = (&*self.rules, &*chunk.origin, ReadReport::default(), 0);
+        chunk.pieces(|line, piece| {
+            let bytes = match piece {
+                Piece::Json(bytes) => bytes,
+                Piece::Bad(reason) => return report.reject(origin, rules, || (line, reason.into())),
+                Piece::Text([]) => return Ok(()),
+                _ => {
+                    return Err(error!(
+                        Input,
+                        "{} reads as plain text, and records are needed here; leave it out, or name its --input-format",
+                        origin.input.name
+                    ));
+                }
+            };
+            index += 1;
+            let Ok(source) = simdutf8::basic::from_utf8(bytes) else {
+                return report.reject(origin, rules, || chunk.not_utf8(line, bytes));
+            };
+            let passes = match rules.filters.is_empty() {
+                true => Ok(true),
+                false => parse_record(source).and_then(|parsed| record::passes(&parsed, rules)),
+            };
+            match passes.and_then(|passes| passes.then(|| take(source)).transpose()) {
+                Ok(Some(())) => {
+                    report.documents += 1;
+                    report.text_bytes += source.len() as u64;
+                }
+                Ok(None) => report.filtered += 1,
+                Err(reason) => report.reject(origin, rules, || match chunk.number(index) {
+                    Some(number) => (line, format!("record {number}: {reason}")),
+                    None => (line, reason),
+                })?,
+            }
+            Ok(())
+        })?;
+        Ok(report)
+    }
+
+    /// Calls `take` with all that `chunk` holds, what is left out included, and with its place: the line
+    /// counted from the portion's start, the row in Parquet, or the record's number in a JSON file.
+    pub fn visit_all(&mut self, chunk: &Chunk, mut take: impl FnMut(u64, Found)) -> Result<()> {
+        let (rules, mut index) = (&*self.rules, 0);
+        chunk.pieces(|line, piece| {
+            index += 1;
+            let place = chunk.number(index).unwrap_or(line);
+            let (bytes, fault) = match piece {
+                Piece::Text(bytes) | Piece::Json(bytes) | Piece::Part(bytes, _) => (bytes, None),
+                Piece::Bad(reason) => (&[][..], Some((line, reason.to_owned()))),
+                Piece::Filtered => unreachable!("whole records are filtered here"),
+            };
+            let found = fault.map_or(Ok(()), Err).and_then(|()| {
+                let source = simdutf8::basic::from_utf8(bytes).map_err(|_| chunk.not_utf8(line, bytes))?;
+                if !matches!(piece, Piece::Json(_)) {
+                    return Ok(Found::Document { record: None, text: source.into() });
+                }
+                let mut text = String::new();
+                match text_in(source, rules, &mut self.scratch, |found| text.push_str(found)) {
+                    Ok(true) => Ok(Found::Document { record: Some(source), text }),
+                    Ok(false) => Ok(Found::Filtered { record: source }),
+                    Err((lines_in, reason)) => Err((line + lines_in, reason)),
+                }
+            });
+            match found {
+                Ok(found) => take(place, found),
+                Err((line, reason)) if rules.options.on_error == OnError::Stop => {
+                    return Err(chunk.origin.error(line, &reason));
+                }
+                Err((_, reason)) => take(place, Found::Bad { reason: &reason, bytes }),
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Parses a record as reading does, with Python's `NaN` as null, and says what is wrong if it cannot.
+#[doc(hidden)]
+pub fn parse_record(source: &str) -> Result<Value, String> {
+    record::parse_json(source).map_err(|(_, reason)| reason)
+}

@@ -1,0 +1,149 @@
+//! The settings of a chat format, and where its template comes from.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use serde_json::Value;
+use tokenloom_base::{Result, ensure, error, files};
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::habits::Habits;
+use super::template::Template;
+use super::{Chat, ChatSettings, Loss, Parts, chatglm3};
+use crate::{Special, Tokenizer};
+
+/// What each conversation hands to the template itself.
+const RESERVED: [&str; 4] = ["messages", "tools", "documents", "add_generation_prompt"];
+
+/// The settings of a [`Chat`].
+#[derive(Clone)]
+#[must_use]
+pub struct ChatBuilder {
+    tokenizer: Tokenizer,
+    source: Source,
+    special: Special,
+    field: Option<String>,
+    settings: ChatSettings,
+}
+
+#[derive(Clone)]
+enum Source {
+    Tokenizer,
+    Text(String),
+    File(PathBuf),
+}
+
+impl ChatBuilder {
+    pub(super) fn new(tokenizer: &Tokenizer) -> Self {
+        let (special, field, settings) = Default::default();
+        Self { tokenizer: tokenizer.clone(), source: Source::Tokenizer, special, field, settings }
+    }
+
+    /// This Jinja source, in place of the tokenizer's template.
+    pub fn template(self, source: impl Into<String>) -> Self {
+        Self { source: Source::Text(source.into()), ..self }
+    }
+
+    /// The template in this file: Jinja, or JSON with a `chat_template`, as `tokenizer_config.json` is.
+    pub fn template_file(self, path: impl AsRef<Path>) -> Self {
+        Self { source: Source::File(path.as_ref().to_owned()), ..self }
+    }
+
+    /// Gives the template a variable, such as `enable_thinking`.
+    pub fn variable(mut self, name: impl Into<String>, value: impl Into<Value>) -> Self {
+        self.settings.variables.insert(name.into(), value.into());
+        self
+    }
+
+    /// Which tokens count in the loss.
+    pub fn loss(mut self, loss: Loss) -> Self {
+        self.settings.loss = loss;
+        self
+    }
+
+    /// What becomes of a control token that a message spells. [`Special::Parse`] is transformers' way.
+    pub fn special(self, special: Special) -> Self {
+        Self { special, ..self }
+    }
+
+    /// The field that holds a record's messages, where it is none of the usual ones.
+    pub fn field(self, field: impl Into<String>) -> Self {
+        Self { field: Some(field.into()), ..self }
+    }
+
+    /// Writes tools, calls and results into the messages' text, for a template that ignores them.
+    pub fn inline_tools(mut self, inline_tools: bool) -> Self {
+        self.settings.inline_tools = inline_tools;
+        self
+    }
+
+    /// Accepts a conversation although the template leaves out the reasoning of an answer that is trained.
+    pub fn allow_lost_reasoning(mut self, allow: bool) -> Self {
+        self.settings.allow_lost_reasoning = allow;
+        self
+    }
+
+    /// Compiles the template, and tries it on a few small conversations.
+    pub fn build(self) -> Result<Chat> {
+        let Self { tokenizer, source, special, field, mut settings } = self;
+        for name in RESERVED {
+            ensure!(
+                !settings.variables.contains_key(name),
+                Settings,
+                "`{name}` comes with each conversation, and is no variable"
+            );
+        }
+        settings.variables.sort_keys();
+        let (text, place) = match &source {
+            Source::Tokenizer => {
+                (tokenizer.chat_template().map(String::from), Some(tokenizer.name().to_owned()))
+            }
+            Source::Text(text) => (Some(text.clone()), None),
+            Source::File(path) => (Some(read(path)?), Some(path.display().to_string())),
+        };
+        let is_stock = |text: &String| text.contains(chatglm3::PREFIX);
+        let habits = if tokenizer.is_chatglm3() && text.as_ref().is_none_or(is_stock) {
+            settings.template = "chatglm3".into();
+            None
+        } else {
+            let name = tokenizer.name();
+            let text = text.ok_or_else(|| {
+                error!(Settings, "the tokenizer {name} has no chat template; name a model's with --tokenizer, or pass --chat-template FILE")
+            })?;
+            let habits = Template::new(&text)
+                .and_then(|template| Habits::of(Arc::new(template), &tokenizer, &settings.variables));
+            let habits = habits.map_err(|error| place.into_iter().fold(error, tokenloom_base::Error::at))?;
+            settings.template = format!("{:032x}", xxh3_128(habits.template.source.as_bytes()));
+            Some(Arc::new(habits))
+        };
+        Ok(Chat(Arc::new(Parts {
+            tokenizer,
+            special,
+            field,
+            settings,
+            habits,
+            variants: Default::default(),
+        })))
+    }
+}
+
+fn read(path: &Path) -> Result<String> {
+    let text = files::read_text(path)?;
+    let template = match serde_json::from_str::<Value>(&text) {
+        Ok(config) => {
+            let listed = config["chat_template"]
+                .as_array()
+                .and_then(|list| list.iter().find(|one| one["name"] == "default"));
+            listed.map_or(&config["chat_template"], |one| &one["template"]).as_str().map(String::from)
+        }
+        Err(_) => Some(text),
+    };
+    let unfit = || {
+        error!(
+            Settings,
+            "{} holds no chat template, which is Jinja that writes out `messages`",
+            path.display()
+        )
+    };
+    template.filter(|source| source.contains("{{") || source.contains("{%")).ok_or_else(unfit)
+}

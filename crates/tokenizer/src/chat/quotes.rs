@@ -1,0 +1,112 @@
+//! Tells the control tokens that a template wrote from those that a message merely spells.
+//!
+//! A conversation that spells none is rendered once. Otherwise it is rendered again with a stand-in
+//! for each spelling, and the places of the stand-ins are believed only if putting the spellings back
+//! gives the first rendering byte for byte.
+
+use std::ops::Range;
+
+use tokenloom_base::{Result, error};
+
+use super::conversation::Conversation;
+use super::habits::Habits;
+use super::script::Script;
+
+/// A conversation's text, and the sorted ranges in it that only spell a control token.
+pub(super) struct Rendering {
+    pub text: String,
+    pub quotes: Vec<Range<usize>>,
+    pub generation_prompt: bool,
+}
+
+impl Rendering {
+    pub fn new<'a>(
+        habits: &'a Habits,
+        conversation: &'a Conversation,
+        generation_prompt: bool,
+    ) -> Result<(Script<'a>, Self)> {
+        let mut spelt = Vec::<String>::new();
+        let script = Script::new(habits, conversation, &mut |text| {
+            for found in habits.spellings.find_iter(text).map(|found| &text[found.range()]) {
+                if !spelt.iter().any(|known| known == found) {
+                    spelt.push(found.to_owned());
+                }
+            }
+            text.into()
+        })?;
+        let mut rendering =
+            Self { text: script.render_all(generation_prompt)?, quotes: Vec::new(), generation_prompt };
+        if !spelt.is_empty() {
+            rendering.quotes = rendering.find_quotes(&script, spelt)?;
+        }
+        Ok((script, rendering))
+    }
+
+    fn find_quotes(&self, script: &Script, mut spelt: Vec<String>) -> Result<Vec<Range<usize>>> {
+        if let Some(quotes) = self.places_of(script, &spelt, &[]) {
+            return Ok(quotes);
+        }
+        // Templates look for `</think>` and the like in an answer, and write it out as their own.
+        script.afford(spelt.len() * script.conversation.messages.len())?;
+        let read: Vec<_> = spelt
+            .iter()
+            .filter(|&one| self.places_of(script, std::slice::from_ref(one), &[]).is_none())
+            .cloned()
+            .collect();
+        self.places_of(script, &spelt, &read).ok_or_else(|| {
+            let spelling = read.into_iter().next().unwrap_or_else(|| spelt.swap_remove(0));
+            error!(Input, "a message spells `{spelling}`, and the chat template acts on that, so it cannot be kept as text")
+        })
+    }
+
+    /// Where `spellings` stand in the text, leaving out the ones in answers that the template `reads`.
+    fn places_of(
+        &self,
+        script: &Script,
+        spellings: &[String],
+        reads: &[String],
+    ) -> Option<Vec<Range<usize>>> {
+        let Script { habits, conversation, .. } = script;
+        // Digits come through any filter, and this one overlaps with no shift of itself.
+        let mark =
+            (0..).map(|number: u64| format!("9{number:012o}")).find(|mark| !self.text.contains(mark))?;
+        let answers = conversation.messages.iter().filter(|message| message.is_answer());
+        let answers: std::collections::HashSet<_> = answers.map(|answer| answer.text.as_ptr()).collect();
+        let disguised = Script::new(habits, conversation, &mut |text| {
+            let mut disguised = String::new();
+            habits.spellings.replace_all_with(text, &mut disguised, |_, found, out| {
+                let stays = reads.iter().any(|read| read == found) && answers.contains(&text.as_ptr());
+                match spellings.iter().position(|spelling| spelling == found).filter(|_| !stays) {
+                    Some(index) => *out += &format!("{mark}{index:08}"),
+                    None => *out += found,
+                }
+                true
+            });
+            disguised.into()
+        });
+        let disguised = disguised.ok()?.render_all(self.generation_prompt).ok()?;
+
+        let mut pieces = disguised.split(&mark);
+        let (mut restored, mut quotes) = (pieces.next()?.to_owned(), Vec::new());
+        for piece in pieces {
+            let (index, rest) = piece.split_at_checked(8)?;
+            let spelling = spellings.get(index.parse::<usize>().ok()?)?;
+            quotes.push(restored.len()..restored.len() + spelling.len());
+            restored.extend([spelling, rest]);
+        }
+        (restored == self.text).then_some(quotes)
+    }
+
+    /// Each place in `range` where the template itself wrote `marker`.
+    pub fn find<'a>(
+        &'a self,
+        marker: &'a str,
+        range: Range<usize>,
+    ) -> impl Iterator<Item = Range<usize>> + 'a {
+        let places = memchr::memmem::find_iter(&self.text.as_bytes()[range.clone()], marker);
+        places.map(move |at| range.start + at..range.start + at + marker.len()).filter(|found| {
+            let next = self.quotes.partition_point(|quote| quote.end <= found.start);
+            self.quotes.get(next).is_none_or(|quote| quote.start >= found.end)
+        })
+    }
+}

@@ -1,0 +1,267 @@
+//! Records to conversations. A record's own keys show which of the four shapes it has.
+
+use serde_json::{Map, Value, json};
+use tokenloom_base::{Result, ensure, error};
+
+use super::conversation::{Call, Conversation, Message};
+use super::python::dumps;
+
+type Fields = Map<String, Value>;
+
+/// Each role that templates know, and the other names that data sets have for it.
+const ROLES: [(&str, &[&str]); 7] = [
+    ("user", &["human"]),
+    ("assistant", &["gpt", "chatgpt", "bot", "model", "function_call"]),
+    ("system", &[]),
+    ("tool", &["function", "function_response"]),
+    ("developer", &[]),
+    ("ipython", &[]),
+    ("observation", &[]),
+];
+
+impl Conversation {
+    /// Reads one record: OpenAI's `messages`, ShareGPT's `conversations`, Alpaca's `instruction` and
+    /// `output`, `prompt` and `completion`, or a bare list of messages.
+    pub fn from_json(record: &str) -> Result<Self> {
+        Self::from_record(record, None)
+    }
+
+    /// With a `field`, that holds the messages, or else the completion of the record's `prompt`.
+    pub(super) fn from_record(record: &str, field: Option<&str>) -> Result<Self> {
+        let record = tokenloom_corpus::parse_record(record).map_err(|reason| error!(Input, "{reason}"))?;
+        let mut fields = match record {
+            Value::Object(fields) => fields,
+            Value::Array(_) => Fields::from_iter([("messages".into(), record)]),
+            other => return Err(error!(Input, "expected a conversation, and found {}", brief(&other))),
+        };
+        let mut conversation = Self { messages: messages_of(&mut fields, field)?, ..Self::default() };
+        let first = conversation.messages.first().ok_or_else(|| error!(Input, "there is no message"))?;
+        if !first.is_instruction()
+            && let Some(system) =
+                take_text(&mut fields, &["system", "system_prompt"])?.filter(|text| !text.is_empty())
+        {
+            conversation.messages.insert(0, Message::new("system", system));
+        }
+        let tools = take_list(&mut fields, &["tools", "functions"])?;
+        let is_openai = fields.contains_key("messages") && !fields.contains_key("functions");
+        let wrapped =
+            |tool: Value| match is_openai || tool.get("name").is_none() || tool.get("type").is_some() {
+                true => tool,
+                false => json!({"type": "function", "function": tool}),
+            };
+        conversation.tools = (!tools.is_empty()).then(|| tools.into_iter().map(wrapped).collect());
+        conversation.documents = take(&mut fields, &["documents"]).filter(Value::is_array);
+        if let Some(Value::Object(variables)) = take(&mut fields, &["chat_template_kwargs"]).map(unquoted) {
+            conversation.variables = variables.into_iter().filter(|(_, value)| !value.is_null()).collect();
+        }
+        Ok(conversation)
+    }
+}
+
+fn messages_of(fields: &mut Fields, field: Option<&str>) -> Result<Vec<Message>> {
+    if let Some(path) = field {
+        let (first, deeper) = path.split_once('.').unwrap_or((path, ""));
+        let nested = |value: Value| value.pointer(&format!("/{}", deeper.replace('.', "/"))).cloned();
+        let found = take(fields, &[path]).or_else(|| take(fields, &[first]).and_then(nested));
+        let found = found.ok_or_else(|| error!(Input, "there is no field `{path}`; {}", named(fields)))?;
+        let Some(prompt) = take(fields, &["prompt"]) else { return message_list(found) };
+        // Preference sets have either whole conversations in `chosen`, or only what follows the prompt.
+        let own = side("assistant", found).map_err(|error| error.at(format_args!("in `{path}`")))?;
+        return if own.first().is_some_and(Message::is_answer) { completed(prompt, own) } else { Ok(own) };
+    }
+    if let Some(list) = take(fields, &["messages", "conversations", "conversation"]) {
+        return message_list(list);
+    }
+    if let Some(instruction) = take_text(fields, &["instruction"])? {
+        return alpaca(instruction, fields);
+    }
+    let prompt = take(fields, &["prompt"]).ok_or_else(|| {
+        error!(
+            Input,
+            "this is no conversation: expected `messages`, `conversations`, `instruction` or `prompt`; {}",
+            named(fields)
+        )
+    })?;
+    let completion = take(fields, &["completion", "response"]).map(|value| side("assistant", value));
+    completed(
+        prompt,
+        completion.transpose().map_err(|error| error.at("in `completion`"))?.unwrap_or_default(),
+    )
+}
+
+/// A prompt or a completion: one message of `role`, or a list. A table's cell holds a list as JSON text.
+fn side(role: &'static str, value: Value) -> Result<Vec<Message>> {
+    let is_list = |text: &str| {
+        text.trim_start().starts_with('[')
+            && serde_json::from_str::<Vec<Fields>>(text).is_ok_and(|items| {
+                let is_message = |item: &Fields| item.contains_key("role") && item.contains_key("content");
+                items.first().is_some_and(is_message)
+            })
+    };
+    match value {
+        Value::String(text) if !is_list(&text) => Ok(vec![Message::new(role, text)]),
+        list => message_list(list),
+    }
+}
+
+fn completed(prompt: Value, completion: Vec<Message>) -> Result<Vec<Message>> {
+    let mut messages = side("user", prompt).map_err(|error| error.at("in `prompt`"))?;
+    messages.iter_mut().for_each(|message| message.trained = !message.is_answer());
+    messages.extend(completion);
+    Ok(messages)
+}
+
+fn alpaca(mut instruction: String, fields: &mut Fields) -> Result<Vec<Message>> {
+    let mut messages = Vec::new();
+    for pair in take_list(fields, &["history"])? {
+        let (question, answer): (String, String) = serde_json::from_value(pair)
+            .map_err(|_| error!(Input, "`history` should be a list of pairs of strings"))?;
+        messages.extend([Message::new("user", question), Message::new("assistant", answer)]);
+    }
+    if let Some(input) = take_text(fields, &["input", "context"])?.filter(|input| !input.is_empty()) {
+        instruction += if instruction.is_empty() { "" } else { "\n\n" };
+        instruction += &input;
+    }
+    messages.push(Message::new("user", instruction));
+    let output = take_text(fields, &["output", "response"])?;
+    // Without this, the history's last answer would pass for the record's.
+    messages.iter_mut().for_each(|message| message.trained = output.is_some() || !message.is_answer());
+    messages.extend(output.map(|output| Message::new("assistant", output)));
+    Ok(messages)
+}
+
+fn message_list(list: Value) -> Result<Vec<Message>> {
+    match unquoted(list) {
+        Value::Array(items) => (1..)
+            .zip(items)
+            .map(|(number, item)| message(item).map_err(|error| error.at(format_args!("message {number}"))))
+            .collect(),
+        other => Err(error!(Input, "expected a list of messages, and found {}", brief(&other))),
+    }
+}
+
+fn message(item: Value) -> Result<Message> {
+    let Value::Object(mut fields) = item else {
+        return Err(error!(Input, "expected an object with a `role`, and found {}", brief(&item)));
+    };
+    let is_sharegpt = fields.contains_key("from");
+    let name = take_text(&mut fields, &["role", "from"])?
+        .ok_or_else(|| error!(Input, "there is no `role` or `from`; {}", named(&fields)))?;
+    let is = |known: &&str| known.eq_ignore_ascii_case(name.trim());
+    let role = match ROLES.iter().find(|(role, others)| is(role) || others.iter().any(is)) {
+        Some(("observation", _)) if is_sharegpt => "tool",
+        Some((role, _)) => role,
+        None => {
+            let near = tokenloom_base::error::suggestion(&name, ROLES.map(|(role, _)| role));
+            return Err(error!(Input, "the role `{name:.40}` is not system, user, assistant or tool{near}"));
+        }
+    };
+    let mut message = Message::new(role, "");
+    let mut content = take(&mut fields, &["content", "value"]);
+    let calls = match is(&"function_call") {
+        true => content.take(),
+        false => take(&mut fields, &["tool_calls", "function_call"]),
+    };
+    message.calls = match calls.map(unquoted) {
+        Some(Value::Array(calls)) => calls.into_iter().map(call).collect::<Result<_>>()?,
+        one => one.into_iter().map(call).collect::<Result<_>>()?,
+    };
+    ensure!(message.is_answer() || message.calls.is_empty(), Input, "only the assistant can call a tool");
+    match content {
+        Some(Value::String(text)) => message.text = text,
+        Some(Value::Array(parts))
+            if !message.is_result() || parts.iter().all(|part| part["type"] == "text") =>
+        {
+            message.parts = parts.into_iter().map(text_part).collect::<Result<_>>()?;
+            message.text = message.parts.concat();
+        }
+        Some(result) if message.is_result() => message.text = dumps(&result),
+        Some(other) => {
+            return Err(error!(
+                Input,
+                "the content should be a string or a list of parts, and is {}",
+                brief(&other)
+            ));
+        }
+        None => ensure!(!message.calls.is_empty(), Input, "there is no `content`, or it is null"),
+    }
+    // Most messages end here, and each look-up has a price.
+    if fields.values().any(|value| !value.is_null()) {
+        message.reasoning = take_text(&mut fields, &["reasoning_content", "thinking", "reasoning"])?;
+        message.trained = match take(&mut fields, &["weight"]) {
+            None => true,
+            Some(Value::Bool(counts)) => counts,
+            Some(weight) if matches!(weight.as_f64(), Some(0.0 | 1.0)) => weight.as_f64() == Some(1.0),
+            Some(weight) => {
+                return Err(error!(Input, "`weight` should be 0 or 1, and is {}", brief(&weight)));
+            }
+        };
+        message.rest = without_nulls(fields);
+    }
+    Ok(message)
+}
+
+fn text_part(part: Value) -> Result<String> {
+    let is_text = part["type"].as_str().is_none_or(|kind| kind.ends_with("text"));
+    let text = part.as_str().or(part["text"].as_str()).filter(|_| is_text);
+    text.map(String::from)
+        .ok_or_else(|| error!(Input, "only text parts can be read, and one is {}", brief(&part)))
+}
+
+fn call(item: Value) -> Result<Call> {
+    let malformed = || error!(Input, "a tool call should be JSON with a `name` and `arguments`");
+    let Value::Object(mut rest) = item else { return Err(malformed()) };
+    let mut function = take(&mut rest, &["function"]);
+    let own = function.as_mut().and_then(Value::as_object_mut).unwrap_or(&mut rest);
+    let name = take_text(own, &["name"])?.ok_or_else(malformed)?;
+    let arguments = take(own, &["arguments", "parameters"]).unwrap_or_else(|| json!({}));
+    let mut rest = without_nulls(rest);
+    rest.entry("type").or_insert_with(|| "function".into());
+    Ok(Call { name, arguments, rest })
+}
+
+/// The first of `names` that has a value, in any letter case. It leaves null behind.
+fn take(fields: &mut Fields, names: &[&str]) -> Option<Value> {
+    names.iter().find_map(|name| {
+        let mut fields = fields.iter_mut().filter(|(_, value)| !value.is_null());
+        fields.find(|(key, _)| key.trim_ascii().eq_ignore_ascii_case(name)).map(|(_, value)| value.take())
+    })
+}
+
+fn take_text(fields: &mut Fields, names: &[&str]) -> Result<Option<String>> {
+    match take(fields, names) {
+        None => Ok(None),
+        Some(Value::String(text)) => Ok(Some(text)),
+        Some(other) => Err(error!(Input, "`{}` should be a string, and is {}", names[0], brief(&other))),
+    }
+}
+
+fn take_list(fields: &mut Fields, names: &[&str]) -> Result<Vec<Value>> {
+    match take(fields, names).filter(|value| value != "").map(unquoted) {
+        None | Some(Value::Null) => Ok(Vec::new()),
+        Some(Value::Array(items)) => Ok(items),
+        Some(other) => Err(error!(Input, "`{}` should be a list, and is {}", names[0], brief(&other))),
+    }
+}
+
+/// ShareGPT files and table cells hold lists as JSON text.
+fn unquoted(value: Value) -> Value {
+    value.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(value)
+}
+
+fn without_nulls(mut fields: Fields) -> Fields {
+    fields.retain(|_, value| !value.is_null());
+    fields
+}
+
+fn named(fields: &Fields) -> String {
+    let name = |(key, value): (&String, &Value)| {
+        format!("`{key:.40}`{}", if value.is_null() { " (null)" } else { "" })
+    };
+    let names: Vec<_> = fields.iter().take(30).map(name).collect();
+    format!("the fields are {}", if names.is_empty() { "none".into() } else { names.join(", ") })
+}
+
+fn brief(value: &Value) -> String {
+    format!("`{:.60}`", value.to_string())
+}

@@ -1,0 +1,232 @@
+//! One worker's encoder: it finds added tokens, and hands the text between them to the model.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use tokenizers::NormalizedString;
+use tokenizers::normalizer::Range::Normalized;
+use tokenloom_base::{Result, error};
+use unicode_normalization_alignments::{IsNormalized, is_nfc_quick};
+
+use super::bpe::{Bpe, LongWords};
+use super::model::{ByteLevel, Core, Model, Words};
+use super::{Special, TokenId, Tokenizer};
+
+/// A width that ids are stored in.
+pub trait Id: bytemuck::Pod + Default + Into<u32> + Send + 'static {
+    /// The caller has chosen a width that `id` fits.
+    fn narrow(id: TokenId) -> Self;
+}
+
+impl Id for u16 {
+    fn narrow(id: TokenId) -> Self {
+        id as u16
+    }
+}
+
+impl Id for u32 {
+    fn narrow(id: TokenId) -> Self {
+        id
+    }
+}
+
+/// One thread's way to encode, into ids of the width `T`.
+pub struct Encoder<T> {
+    model: Arc<Model>,
+    caches: Caches<T>,
+}
+
+/// Each engine's cache is made when it is first used.
+#[derive(Default)]
+struct Caches<T> {
+    bytes: Option<Box<Bpe<T>>>,
+    pieces: LongWords<T>,
+}
+
+/// Where ids go, and, if that is wanted, the offset in the text at which each ends.
+pub(super) struct Output<'a, T> {
+    pub ids: &'a mut Vec<T>,
+    pub ends: Option<&'a mut Vec<usize>>,
+}
+
+impl<T: Id> Output<'_, T> {
+    pub fn push(&mut self, id: TokenId, end: usize) {
+        self.ids.push(T::narrow(id));
+        self.ends.iter_mut().for_each(|ends| ends.push(end));
+    }
+
+    /// Runs `work`, and then moves the ends that it gave from its part of the text to the whole.
+    fn moved(
+        &mut self,
+        origin: impl Fn(usize) -> usize,
+        work: impl FnOnce(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let first = self.ends.as_ref().map_or(0, |ends| ends.len());
+        work(self)?;
+        self.ends.iter_mut().flat_map(|ends| &mut ends[first..]).for_each(|end| *end = origin(*end));
+        Ok(())
+    }
+}
+
+impl<T: Id> Encoder<T> {
+    /// With empty caches.
+    pub fn new(tokenizer: &Tokenizer) -> Self {
+        Self { model: Arc::clone(&tokenizer.model), caches: Caches::default() }
+    }
+
+    /// Appends the tokens of `text` to `ids`.
+    pub fn encode(&mut self, text: &str, special: Special, ids: &mut Vec<T>) -> Result<()> {
+        self.encode_part(text, special, false, ids)
+    }
+
+    /// The same, for text that `continues` a document from one of [`Tokenizer::last_cut`]'s places.
+    pub fn encode_part(
+        &mut self,
+        text: &str,
+        special: Special,
+        continues: bool,
+        ids: &mut Vec<T>,
+    ) -> Result<()> {
+        let out = &mut Output { ids, ends: None };
+        match &self.model.core {
+            Core::General(general) => general.encode(text, special, out),
+            _ if special == Special::Text && !self.model.added.has_plain() => {
+                let composed = composed(&self.model, text);
+                self.caches.encode(
+                    &self.model,
+                    composed.as_ref().map_or(text, NormalizedString::get),
+                    continues,
+                    out,
+                )
+            }
+            _ => self.encode_stretches(text, |_| special == Special::Parse, continues, out),
+        }
+    }
+
+    /// Appends the tokens of `text` to `ids`, and the offset at which each ends to `ends`. Special tokens
+    /// are parsed, but for those that overlap one of the sorted `literal` ranges.
+    pub fn encode_aligned(
+        &mut self,
+        text: &str,
+        literal: &[Range<usize>],
+        ids: &mut Vec<T>,
+        ends: &mut Vec<usize>,
+    ) -> Result<()> {
+        let parses = |token: Range<usize>| {
+            let nearest = literal.get(literal.partition_point(|range| range.end <= token.start));
+            nearest.is_none_or(|range| range.start >= token.end)
+        };
+        let out = &mut Output { ids, ends: Some(ends) };
+        match &self.model.core {
+            Core::General(general) => general.encode_aligned(text, &self.model.added, parses, out),
+            _ => self.encode_stretches(text, parses, false, out),
+        }
+    }
+
+    fn encode_stretches(
+        &mut self,
+        text: &str,
+        parses: impl Fn(Range<usize>) -> bool,
+        continues: bool,
+        out: &mut Output<T>,
+    ) -> Result<()> {
+        let Self { model, caches } = self;
+        for (outer, token) in model.added.split(false, text, &parses)? {
+            if let Some(id) = token {
+                out.push(id, outer.end);
+                continue;
+            }
+            let composed = composed(model, &text[outer.clone()]);
+            let text = composed.as_ref().map_or(&text[outer.clone()], NormalizedString::get);
+            let origin = |at: usize| {
+                let before =
+                    composed.as_ref().and_then(|text| text.convert_offsets(Normalized(at..text.len())));
+                if at == text.len() {
+                    outer.end
+                } else {
+                    outer.start + before.map_or(at, |range| range.start)
+                }
+            };
+            for (inner, token) in
+                model.added.split(true, text, |range| parses(origin(range.start)..origin(range.end)))?
+            {
+                let continues = continues && outer.start + inner.start == 0;
+                match token {
+                    Some(id) => out.push(id, origin(inner.end)),
+                    None => out.moved(
+                        |end| origin(inner.start + end),
+                        |out| caches.encode(model, &text[inner.clone()], continues, out),
+                    )?,
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<T: Id> Caches<T> {
+    /// Encodes text that holds no added token.
+    fn encode(&mut self, model: &Model, text: &str, continues: bool, out: &mut Output<T>) -> Result<()> {
+        let (tables, words) = match &model.core {
+            Core::Bytes(ByteLevel { tables, words, .. }) => (tables, words),
+            Core::Pieces(pieces) => return pieces.encode(text, continues, &mut self.pieces, out),
+            Core::General(general) => return general.encode(text, Special::Text, out),
+        };
+        let (bpe, first) = (self.bytes.get_or_insert_with(|| Bpe::new(Arc::clone(tables))), out.ids.len());
+        match words {
+            Words::Known(pattern) => bpe.encode(*pattern, text, out.ids),
+            Words::Regex(regex) => {
+                for word in regex.find_iter(text) {
+                    let word =
+                        word.map_err(|cause| error!(Limit, "the split pattern fails on this text: {cause}"))?;
+                    bpe.encode_word(word.as_str(), out.ids);
+                }
+            }
+        }
+        if let Some(ends) = &mut out.ends {
+            let mut kept = (1..).zip(text.bytes()).filter(|&(_, byte)| !tables.lacks(byte));
+            let mut end = 0;
+            ends.extend(out.ids[first..].iter().map(|&id| {
+                let length = model.spellings.get(id.into()).map_or(1, <[u8]>::len);
+                end = if tables.lacks_bytes {
+                    kept.nth(length - 1).map_or(end, |(end, _)| end)
+                } else {
+                    end + length
+                };
+                end
+            }));
+        }
+        Ok(())
+    }
+}
+
+/// `text` in Unicode's form C, if the model wants that and the text may not be in it. The tables are
+/// those of `tokenizers`, which are older than Unicode's current ones.
+fn composed(model: &Model, text: &str) -> Option<NormalizedString> {
+    let composes = matches!(model.core, Core::Bytes(ByteLevel { composes: true, .. }));
+    (composes && !text.is_ascii() && is_nfc_quick(text.chars()) != IsNormalized::Yes).then(|| {
+        let mut composed = NormalizedString::from(text);
+        composed.nfc();
+        composed
+    })
+}
+
+#[test]
+fn aligned_tokens_end_where_their_text_does_and_literal_ones_stay_text() {
+    let byte = |byte: u8| (super::byte_level::char_of(byte).to_string(), serde_json::json!(byte));
+    let vocab: serde_json::Map<_, _> = (0..=255).map(byte).collect();
+    let end = serde_json::json!({"id": 256, "content": "<e>", "special": true, "normalized": false,
+        "single_word": false, "lstrip": false, "rstrip": false});
+    for (normalizer, engine) in [("NFC", super::Engine::TunedBpe), ("NFKC", super::Engine::Tokenizers)] {
+        let json = serde_json::json!({"added_tokens": [end], "normalizer": {"type": normalizer},
+            "pre_tokenizer": super::Pattern::Qwen.pre_tokenizer_json(), "model": {"type": "BPE", "vocab": vocab, "merges": []}});
+        let tokenizer = Tokenizer::from_json("bytes", &json.to_string()).unwrap();
+        assert_eq!(tokenizer.engine(), engine);
+        let (mut ids, mut ends) = (Vec::<u32>::new(), Vec::new());
+        Encoder::new(&tokenizer)
+            .encode_aligned("e\u{301}a<e><e>b", std::slice::from_ref(&(7..10)), &mut ids, &mut ends)
+            .unwrap();
+        assert_eq!(ids, [0xC3, 0xA9, 97, 256, 60, 101, 62, 98], "{engine}");
+        assert_eq!(ends[2..], [4, 7, 8, 9, 10, 11], "{engine}");
+    }
+}

@@ -1,0 +1,192 @@
+//! The files that a tokenizer is made of, held under their standard names.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use fancy_regex::Regex;
+use serde::de::DeserializeOwned;
+use tokenloom_base::error::OnFile;
+use tokenloom_base::{Result, ensure, error};
+use tokenloom_location::Repository;
+
+pub const JSON: &str = "tokenizer.json";
+/// SentencePiece, or tiktoken's ranks, which Llama 3 keeps under this name.
+pub const MODEL: &str = "tokenizer.model";
+pub const CONFIG: &str = "tokenizer_config.json";
+pub const SPECIAL_MAP: &str = "special_tokens_map.json";
+pub const ADDED: &str = "added_tokens.json";
+pub const MODEL_CONFIG: &str = "config.json";
+pub const TEMPLATE: &str = "chat_template.jinja";
+/// What a user has declared.
+pub const DECLARED: &str = "tokenloom.json";
+
+/// What a model calls its vocabulary, the preferred first.
+const VOCABULARIES: [&str; 5] = [JSON, MODEL, "spiece.model", "sentencepiece.bpe.model", "spm.model"];
+const COMPANIONS: [&str; 6] = [CONFIG, SPECIAL_MAP, ADDED, MODEL_CONFIG, TEMPLATE, DECLARED];
+const MAX_FILE_BYTES: u64 = 256 << 20;
+
+/// A tokenizer's files in memory, by their standard names.
+#[derive(Clone, Default)]
+pub struct Files(BTreeMap<&'static str, Vec<u8>>);
+
+impl Files {
+    /// A `tokenizer.json` alone.
+    pub fn of_json(json: &str) -> Self {
+        Self(BTreeMap::from([(JSON, json.into())]))
+    }
+
+    /// A model's folder, or one file. A file with a standard name brings those beside it.
+    pub(super) fn at(path: &Path) -> Result<Self> {
+        let in_folder = |folder: &Path, name: &str| Ok(Some(folder.join(name)).filter(|path| path.is_file()));
+        if path.is_dir() {
+            let vocabulary = match VOCABULARIES.iter().map(|name| path.join(name)).find(|path| path.is_file())
+            {
+                Some(standard) => Some(standard),
+                None => sole_vocabulary(path)?,
+            };
+            return Self::gather(vocabulary, |name| in_folder(path, name));
+        }
+        let is_standard = VOCABULARIES.iter().any(|name| path.ends_with(name));
+        Self::gather(Some(path.into()), |name| {
+            if is_standard { in_folder(&path.with_file_name(""), name) } else { Ok(None) }
+        })
+    }
+
+    pub(super) fn on_hub(id: &str) -> Result<Self> {
+        let repository = Repository::new(id)?;
+        let mut found = VOCABULARIES.iter().filter_map(|name| repository.file_if_there(name).transpose());
+        let vocabulary = found.next().transpose()?;
+        let vocabulary =
+            vocabulary.ok_or_else(|| repository.not_found("tokenizer.json or SentencePiece model"))?;
+        Self::gather(Some(vocabulary), |name| {
+            if name == DECLARED { Ok(None) } else { repository.file_if_there(name) }
+        })
+    }
+
+    /// The files that a store lists.
+    pub fn listed<'a>(folder: &Path, names: impl Iterator<Item = &'a str>) -> Result<Self> {
+        let file = |name| {
+            let name = standard(name)
+                .ok_or_else(|| error!(Store, "`{name}` is no tokenizer file that this release knows"))?;
+            Ok((name, read(&folder.join(name))?))
+        };
+        names.map(file).collect::<Result<_>>().map(Self)
+    }
+
+    /// Whether that is a standard name.
+    pub fn knows(name: &str) -> bool {
+        standard(name).is_some()
+    }
+
+    fn gather(vocabulary: Option<PathBuf>, find: impl Fn(&str) -> Result<Option<PathBuf>>) -> Result<Self> {
+        let mut files = Self::default();
+        if let Some(path) = vocabulary {
+            let bytes = as_utf8(read(&path)?);
+            let is_json = bytes.trim_ascii_start().starts_with(b"{")
+                || path.extension().is_some_and(|end| end.eq_ignore_ascii_case("json"));
+            files.insert(if is_json { JSON } else { MODEL }, bytes);
+        }
+        for name in COMPANIONS {
+            if let Some(path) = find(name)? {
+                files.insert(name, as_utf8(read(&path)?));
+            }
+        }
+        Ok(files)
+    }
+
+    pub(super) fn insert(&mut self, name: &'static str, bytes: Vec<u8>) {
+        self.0.insert(name, bytes);
+    }
+
+    pub(super) fn get(&self, name: &str) -> Option<&[u8]> {
+        self.0.get(name).map(Vec::as_slice)
+    }
+
+    /// The contents of a JSON file, or their default if it is not there.
+    pub(super) fn parse<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
+        let parse = |bytes| {
+            serde_json::from_slice(bytes).or_else(|cause| {
+                without_infinities(bytes).map_or(Err(cause), |text| serde_json::from_str(&text))
+            })
+        };
+        let parsed = self.get(name).map(parse).transpose();
+        Ok(parsed.map_err(|cause| error!(Input, "its {name} is damaged: {cause}"))?.unwrap_or_default())
+    }
+
+    /// Each name, with its file's contents.
+    pub fn iter(&self) -> impl Iterator<Item = (&'static str, &[u8])> {
+        self.0.iter().map(|(name, bytes)| (*name, bytes.as_slice()))
+    }
+
+    /// Writes them to `folder`, unless that would replace, or mix with, another model's files.
+    pub fn write(&self, folder: &Path) -> Result<()> {
+        for name in VOCABULARIES.into_iter().chain(COMPANIONS) {
+            let is_ours = fs::read(folder.join(name)).map_or(true, |found| self.get(name) == Some(&found));
+            ensure!(
+                is_ours,
+                Settings,
+                "{} holds another {name}; choose an empty or a new folder",
+                folder.display()
+            );
+        }
+        fs::create_dir_all(folder).on("create", folder)?;
+        self.iter()
+            .try_for_each(|(name, bytes)| tokenloom_base::files::write_atomically(&folder.join(name), bytes))
+    }
+}
+
+/// Python writes `NaN` and `Infinity` into settings, though JSON has neither. They become null.
+fn without_infinities(json: &[u8]) -> Option<String> {
+    let string_or_number = Regex::new(r#""(?:[^"\\]|\\.)*"|-?Infinity|NaN"#).ok()?;
+    let (json, mut plain, mut done) = (str::from_utf8(json).ok()?, String::new(), 0);
+    for number in string_or_number.find_iter(json).flatten().filter(|found| !found.as_str().starts_with('"'))
+    {
+        plain.extend([&json[done..number.start()], "null"]);
+        done = number.end();
+    }
+    Some(plain + &json[done..])
+}
+
+fn standard(name: &str) -> Option<&'static str> {
+    [JSON, MODEL].into_iter().chain(COMPANIONS).find(|known| *known == name)
+}
+
+fn sole_vocabulary(folder: &Path) -> Result<Option<PathBuf>> {
+    let paths = fs::read_dir(folder).on("read", folder)?.flatten().map(|entry| entry.path());
+    let mut found: Vec<_> = paths
+        .filter(|path| path.extension().is_some_and(|end| end == "model" || end == "tiktoken"))
+        .collect();
+    ensure!(found.len() < 2, Input, "{} holds {} vocabularies; name the file", folder.display(), found.len());
+    Ok(found.pop())
+}
+
+fn read(path: &Path) -> Result<Vec<u8>> {
+    use std::io::Read;
+    let (file, mut bytes) = (fs::File::open(path).on("read", path)?, Vec::new());
+    let size = file.metadata().on("read", path)?.len();
+    if size <= MAX_FILE_BYTES {
+        bytes.reserve(size as usize);
+        file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).on("read", path)?;
+    }
+    let (limit_mib, path) = (MAX_FILE_BYTES >> 20, path.display());
+    ensure!(
+        size.max(bytes.len() as u64) <= MAX_FILE_BYTES,
+        Limit,
+        "{path} is larger than the {limit_mib} MiB that a tokenizer's file may be"
+    );
+    ensure!(
+        !bytes.starts_with(b"version https://git-lfs"),
+        Input,
+        "{path} is only a Git LFS pointer; run `git lfs pull` to get the file"
+    );
+    Ok(bytes)
+}
+
+/// Text that was saved with a byte-order mark, as plain UTF-8. Anything else is left as it is.
+fn as_utf8(bytes: Vec<u8>) -> Vec<u8> {
+    let decoded = encoding_rs::Encoding::for_bom(&bytes).and_then(|(encoding, skip)| {
+        encoding.decode_without_bom_handling_and_without_replacement(&bytes[skip..])
+    });
+    decoded.map(|text| text.into_owned().into_bytes()).unwrap_or(bytes)
+}

@@ -1,0 +1,23 @@
+//! Training tokenizers.
+//!
+//! Training has two phases. Workers [`count`] the distinct words of a corpus, and then one algorithm
+//! turns the counts into a vocabulary: [`bpe`], a plain [`listing`], or one that is [`borrowed`] from
+//! the `tokenizers` crate. Every result is a Hugging Face `tokenizer.json`.
+
+mod borrowed;
+mod bpe;
+mod count;
+mod listing;
+mod merge;
+mod settings;
+mod split;
+#[cfg(test)]
+mod tests;
+mod trained;
+mod trainer;
+mod words;
+
+pub use settings::{Algorithm, Alphabet, Ties};
+pub use split::WordSplit;
+pub use trained::{Merge, TrainedTokenizer, TrainingReport};
+pub use trainer::{TokenizerTrainer, TrainingProgress};

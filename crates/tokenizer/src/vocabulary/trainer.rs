@@ -1,0 +1,299 @@
+//! The builder that trains a tokenizer, and the checks on its settings.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use tokenloom_base::files::PendingFile;
+use tokenloom_base::machine::{available_workers, free_memory_bytes};
+use tokenloom_base::{DEFAULT_SEED, Result, ensure, error};
+use tokenloom_corpus::{Corpus, ReadOptions};
+
+use super::count::{Counted, count};
+use super::settings::{Sampling, Settings};
+use super::split::Splitter;
+use super::{Algorithm, Alphabet, Ties, TrainedTokenizer, WordSplit, borrowed, bpe, listing};
+use crate::tokenizer::Pattern;
+
+/// Sixteen times the largest vocabularies in use. More is a typing mistake.
+const MAX_VOCAB_SIZE: u64 = 1 << 22;
+const SEPARATOR: &str = "<|endoftext|>";
+const UNKNOWN: &str = "<|unk|>";
+
+/// How far training has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum TrainingProgress {
+    /// Words are being counted.
+    Reading {
+        /// The input that is done, as stored.
+        bytes: u64,
+    },
+    /// Tokens are being learned.
+    Learning {
+        /// The merges so far.
+        done: u64,
+        /// The most merges that there will be. Only BPE knows.
+        total: Option<u64>,
+    },
+}
+
+/// Trains a tokenizer. By default BPE is byte-level, splits as GPT-2 does, and learns the merges that
+/// Hugging Face's trainer learns. The number of workers never changes them.
+///
+/// ```
+/// # use tokenloom_tokenizer::{Algorithm, SAMPLE_TEXT, TokenizerTrainer};
+/// let trainer = TokenizerTrainer::new(Algorithm::Bpe).vocab_size(300).special_token("<|endoftext|>");
+/// let trained = trainer.train_on_text(SAMPLE_TEXT)?;
+/// assert_eq!((trained.report().actual_size, trained.merges().len()), (300, 43));
+/// let tokenizer = trained.tokenizer()?;
+/// assert_eq!(tokenizer.decode(&tokenizer.encode("any text 🙂")?)?, "any text 🙂");
+/// # Ok::<(), tokenloom_base::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct TokenizerTrainer {
+    algorithm: Algorithm,
+    vocab_size: Option<u64>,
+    alphabet: Option<Alphabet>,
+    split: Option<WordSplit>,
+    ties: Option<Ties>,
+    min_count: u64,
+    special_tokens: Vec<String>,
+    unknown_token: Option<String>,
+    sample: Option<f64>,
+    seed: u64,
+    pub(super) workers: usize,
+    memory_limit_bytes: Option<u64>,
+    progress: Option<Arc<dyn Fn(TrainingProgress) + Send + Sync>>,
+}
+
+impl TokenizerTrainer {
+    /// The defaults of this algorithm.
+    pub fn new(algorithm: Algorithm) -> Self {
+        Self {
+            algorithm,
+            vocab_size: None,
+            alphabet: None,
+            split: None,
+            ties: None,
+            min_count: 1,
+            special_tokens: Vec::new(),
+            unknown_token: None,
+            sample: None,
+            seed: DEFAULT_SEED,
+            workers: available_workers(),
+            memory_limit_bytes: None,
+            progress: None,
+        }
+    }
+
+    /// The number of tokens wanted, special ones included. Word and character vocabularies need none.
+    pub fn vocab_size(self, size: u64) -> Self {
+        Self { vocab_size: Some(size), ..self }
+    }
+
+    /// What BPE starts from, by default bytes. The other algorithms work on characters.
+    pub fn alphabet(self, alphabet: Alphabet) -> Self {
+        Self { alphabet: Some(alphabet), ..self }
+    }
+
+    /// How text is cut into words: by default as GPT-2 does, and at white space for WordPiece and words.
+    pub fn pattern(self, split: impl Into<WordSplit>) -> Self {
+        Self { split: Some(split.into()), ..self }
+    }
+
+    /// Which pair BPE merges, of several that are equally frequent.
+    pub fn ties(self, ties: Ties) -> Self {
+        Self { ties: Some(ties), ..self }
+    }
+
+    /// How often a pair, a word or a character has to occur to become a token. The default is 1.
+    pub fn min_count(self, min_count: u64) -> Self {
+        Self { min_count, ..self }
+    }
+
+    /// Adds a special token. By default there is none, except for the separator `<|endoftext|>` in
+    /// word and character vocabularies.
+    pub fn special_token(mut self, spelling: impl Into<String>) -> Self {
+        self.special_tokens.push(spelling.into());
+        self
+    }
+
+    /// The special token for what the vocabulary lacks, by default `<|unk|>`. Bytes need none.
+    pub fn unknown_token(self, spelling: impl Into<String>) -> Self {
+        Self { unknown_token: Some(spelling.into()), ..self }
+    }
+
+    /// Trains on about this share of the documents. A long text file is sampled in parts of 256 KiB.
+    pub fn sample(self, share: f64) -> Self {
+        Self { sample: Some(share), ..self }
+    }
+
+    /// The seed that picks the sample.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// The threads that count words, by default one a core. With 0, the caller's thread does.
+    pub fn workers(self, workers: usize) -> Self {
+        Self { workers, ..self }
+    }
+
+    /// The most that counting words, or BPE's tables, may need. By default it is the free memory.
+    pub fn memory_limit_bytes(self, limit: u64) -> Self {
+        Self { memory_limit_bytes: Some(limit), ..self }
+    }
+
+    /// Calls `progress` on the caller's thread as the work goes on.
+    pub fn progress(self, progress: impl Fn(TrainingProgress) + Send + Sync + 'static) -> Self {
+        Self { progress: Some(Arc::new(progress)), ..self }
+    }
+
+    /// Reads `corpus` once, and learns a vocabulary.
+    pub fn train(&self, corpus: &Corpus) -> Result<TrainedTokenizer> {
+        Ok(self.train_each(corpus, &[self.vocab_size])?.remove(0))
+    }
+
+    /// The same, for text that is already in memory.
+    pub fn train_on_text(&self, text: &str) -> Result<TrainedTokenizer> {
+        self.train(&Corpus::from_text(text, &ReadOptions::default())?)
+    }
+
+    /// Reads `corpus` once, and learns a vocabulary of each size.
+    pub fn train_sizes(&self, corpus: &Corpus, sizes: &[u64]) -> Result<Vec<TrainedTokenizer>> {
+        self.train_each(corpus, &sizes.iter().copied().map(Some).collect::<Vec<_>>())
+    }
+
+    /// Refuses, before the work is done, a `path` that cannot be written or that is an input.
+    #[doc(hidden)]
+    pub fn check_output(corpus: &Corpus, path: &Path) -> Result<()> {
+        let mut inputs = corpus.inputs().iter().filter_map(|input| input.path()?.canonicalize().ok());
+        let is_input = path.canonicalize().is_ok_and(|path| inputs.any(|input| input == path));
+        ensure!(!is_input, Settings, "{} is among the inputs; write to another place", path.display());
+        PendingFile::create(path).map(drop)
+    }
+
+    fn train_each(&self, corpus: &Corpus, sizes: &[Option<u64>]) -> Result<Vec<TrainedTokenizer>> {
+        let settings = self.settle()?;
+        for size in sizes {
+            match size {
+                Some(size) => ensure!(
+                    (1..=MAX_VOCAB_SIZE).contains(size),
+                    Settings,
+                    "vocab_size is {size}, and must be from 1 to {MAX_VOCAB_SIZE}"
+                ),
+                None => {
+                    ensure!(self.only_lists(), Settings, "{} needs a size; pass --vocab-size", self.algorithm)
+                }
+            }
+        }
+        let counted = count(corpus, &settings, self)?;
+        sizes.iter().map(|&size| self.learn(&counted, &settings, size)).collect()
+    }
+
+    pub(super) fn learn(
+        &self,
+        counted: &Counted,
+        settings: &Settings,
+        size: Option<u64>,
+    ) -> Result<TrainedTokenizer> {
+        self.tell(TrainingProgress::Learning { done: 0, total: None });
+        let words = &counted.words;
+        let learned = match (self.algorithm, settings.split, size) {
+            (Algorithm::Bpe, Some(split), Some(size)) => bpe::learn(words, settings, split, size, self)?,
+            (Algorithm::WordPiece, _, Some(size)) => borrowed::word_piece(words, settings, size)?,
+            (Algorithm::Unigram, Some(split), Some(size)) => borrowed::unigram(words, settings, split, size)?,
+            _ => listing::learn(words, settings, size),
+        };
+        TrainedTokenizer::new(learned, counted, settings, size)
+    }
+
+    fn only_lists(&self) -> bool {
+        matches!(self.algorithm, Algorithm::Word | Algorithm::Character)
+    }
+
+    /// Fills in the defaults, and refuses a setting that would be ignored.
+    pub(super) fn settle(&self) -> Result<Settings> {
+        let Self { algorithm, min_count, seed, .. } = *self;
+        let is_bpe = algorithm == Algorithm::Bpe;
+        let alphabet = self.alphabet.unwrap_or(if is_bpe { Alphabet::Bytes } else { Alphabet::Characters });
+        let split = self.split.or(match algorithm {
+            Algorithm::Bpe | Algorithm::Unigram => Some(Pattern::Gpt2.into()),
+            Algorithm::WordPiece | Algorithm::Word => Some(WordSplit::Whitespace),
+            Algorithm::Character => None,
+        });
+        let (on_bytes, at_spaces) = (alphabet == Alphabet::Bytes, split == Some(WordSplit::Whitespace));
+        let clashes = [
+            (!is_bpe && on_bytes, "works on characters; leave out --alphabet"),
+            (!is_bpe && self.ties.is_some(), "has no choice of ties; leave out --ties"),
+            (algorithm == Algorithm::Character && split.is_some(), "has no words; leave out --pattern"),
+            (algorithm == Algorithm::WordPiece && !at_spaces, "splits at white space; leave out --pattern"),
+            (algorithm == Algorithm::Unigram && min_count > 1, "has no minimum count; leave out --min-count"),
+            (
+                on_bytes && at_spaces,
+                "on bytes keeps white space; pass another --pattern, or --alphabet characters",
+            ),
+            (on_bytes && self.unknown_token.is_some(), "on bytes knows all text; leave out --unknown-token"),
+        ];
+        if let Some((_, reason)) = clashes.into_iter().find(|clash| clash.0) {
+            return Err(error!(Settings, "the algorithm `{algorithm}` {reason}"));
+        }
+        if let Some(share) = self.sample {
+            ensure!(
+                share > 0.0 && share <= 1.0,
+                Settings,
+                "sample is {share}, and must be above 0 and at most 1"
+            );
+        }
+
+        let mut special_tokens = self.special_tokens.clone();
+        if special_tokens.is_empty() && self.only_lists() {
+            special_tokens.push(SEPARATOR.into());
+        }
+        let unknown_token = (!on_bytes).then(|| self.unknown_token.clone().unwrap_or_else(|| UNKNOWN.into()));
+        special_tokens.extend(unknown_token.clone().filter(|unknown| !special_tokens.contains(unknown)));
+        let mut named = HashSet::new();
+        for token in &special_tokens {
+            ensure!(!token.is_empty(), Settings, "a special token is empty; give it a spelling");
+            ensure!(named.insert(token), Settings, "the special token `{token}` is named twice");
+            // Such a model finds a token by its spelling, where BPE reaches one only through merges.
+            let mut words = 0;
+            Splitter::new(split.filter(|_| !is_bpe)).for_each_word(token, |_| words += 1);
+            ensure!(
+                words != 1 || on_bytes || Some(token) == unknown_token.as_ref(),
+                Settings,
+                "the special token `{token}` would be an ordinary token of any text that holds it; spell it as in `<|name|>`"
+            );
+        }
+        Ok(Settings {
+            algorithm,
+            alphabet,
+            split,
+            ties: is_bpe.then(|| self.ties.unwrap_or_default()),
+            min_count: min_count.max(1),
+            special_tokens,
+            unknown_token,
+            sample: self.sample.map(|share| Sampling { share, seed }),
+        })
+    }
+
+    pub(super) fn memory_limit(&self) -> u64 {
+        self.memory_limit_bytes.unwrap_or_else(free_memory_bytes)
+    }
+
+    pub(super) fn tell(&self, progress: TrainingProgress) {
+        if let Some(tell) = &self.progress {
+            tell(progress);
+        }
+    }
+}
+
+impl std::fmt::Debug for TokenizerTrainer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("TokenizerTrainer")
+            .field("algorithm", &self.algorithm)
+            .field("vocab_size", &self.vocab_size)
+            .finish_non_exhaustive()
+    }
+}
