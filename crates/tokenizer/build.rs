@@ -15,10 +15,10 @@ mod class;
 mod merge;
 #[path = "src/prefetch.rs"]
 mod prefetch;
-#[path = "src/tokenizer/spellings.rs"]
-mod spellings;
 #[path = "src/tokenizer/bpe/tables.rs"]
 mod tables;
+#[path = "src/tokenizer/token_bytes.rs"]
+mod token_bytes;
 
 type Outcome<T> = Result<T, Box<dyn Error>>;
 
@@ -68,7 +68,7 @@ fn write_vocabulary(name: &str, source: &CoreBPE, count: u32) -> Outcome<()> {
             tokens.push((id, token));
         }
     }
-    let spellings = spellings::Spellings::new(&tokens);
+    let spellings = token_bytes::TokenBytes::new(&tokens);
     let tables = tables::Tables::ranked(spellings.iter().collect());
     if tables.lacks_bytes || !tables.whole_words.is_empty() {
         return Err(format!("{name} has tokens that merging does not make").into());

@@ -19,7 +19,7 @@ pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 /// How a [`Pipeline`] runs.
 #[derive(Clone, Copy)]
-pub struct Crew {
+pub struct WorkerOptions {
     /// What the threads' names begin with.
     pub name: &'static str,
     /// With none, jobs run on the consumer's thread.
@@ -30,7 +30,7 @@ pub struct Crew {
     pub may_block: bool,
 }
 
-impl Crew {
+impl WorkerOptions {
     /// The results that may wait for the consumer.
     pub fn capacity(&self) -> usize {
         self.workers * self.prefetch.clamp(1, MAX_WORKERS)
@@ -54,21 +54,21 @@ enum Feed<T> {
 impl<T: Send + 'static> Pipeline<T> {
     /// Maps `jobs` with one function for each worker, made by `new_worker`.
     pub fn start<J, W>(
-        crew: Crew,
+        worker_options: WorkerOptions,
         mut jobs: impl Iterator<Item = Result<J>> + Send + 'static,
         mut new_worker: impl FnMut() -> W,
     ) -> Result<Self>
     where
         W: FnMut(J) -> Result<T> + Send + 'static,
     {
-        let Crew { name, workers, may_block, .. } = crew;
+        let WorkerOptions { name, workers, may_block, .. } = worker_options;
         ensure!(workers <= MAX_WORKERS, Settings, "workers is {workers}, and the limit is {MAX_WORKERS}");
         if workers == 0 {
             let mut work = new_worker();
             let next = move || take(&mut jobs).map(|job| guarded(|| work(job?)));
             return Ok(Self { feed: Some(Feed::Inline(Box::new(next))), to_join: Vec::new() });
         }
-        let (sender, tickets) = bounded(crew.capacity());
+        let (sender, tickets) = bounded(worker_options.capacity());
         let jobs = Arc::new(Mutex::new(Some(jobs)));
         let mut pipeline = Self { feed: Some(Feed::Threads(tickets)), to_join: Vec::new() };
         for index in 0..workers {
@@ -156,8 +156,8 @@ mod tests {
     use super::*;
     use crate::ErrorKind;
 
-    fn crew(workers: usize) -> Crew {
-        Crew { name: "test", workers, prefetch: 2, may_block: false }
+    fn worker_options(workers: usize) -> WorkerOptions {
+        WorkerOptions { name: "test", workers, prefetch: 2, may_block: false }
     }
 
     #[test]
@@ -167,7 +167,8 @@ mod tests {
                 std::thread::sleep(std::time::Duration::from_micros(job * 7919 % 300));
                 Ok(job * job)
             };
-            let results = Pipeline::start(crew(workers), (0..200).map(Ok), || slow_at_times).unwrap();
+            let results =
+                Pipeline::start(worker_options(workers), (0..200).map(Ok), || slow_at_times).unwrap();
             assert!(results.map(Result::unwrap).eq((0..200).map(|job| job * job)));
         }
     }
@@ -176,7 +177,8 @@ mod tests {
     fn a_panic_arrives_in_its_place_and_ends_the_results() {
         for workers in [0, 3] {
             let work = |job: u32| if job == 5 { panic!("five") } else { Ok(job) };
-            let results: Vec<_> = Pipeline::start(crew(workers), (0..).map(Ok), || work).unwrap().collect();
+            let results: Vec<_> =
+                Pipeline::start(worker_options(workers), (0..).map(Ok), || work).unwrap().collect();
             assert_eq!(results.len(), 6);
             let error = results[5].clone().unwrap_err();
             assert_eq!(error.kind(), ErrorKind::Worker);
@@ -189,7 +191,7 @@ mod tests {
         let taken = Arc::new(Mutex::new(0));
         let counter = Arc::clone(&taken);
         let jobs = (0..).map(Ok).inspect(move |_: &Result<u32>| *lock(&counter) += 1);
-        let mut results = Pipeline::start(crew(3), jobs, || Ok).unwrap();
+        let mut results = Pipeline::start(worker_options(3), jobs, || Ok).unwrap();
         results.next();
         drop(results);
         assert_eq!(Arc::strong_count(&taken), 1);

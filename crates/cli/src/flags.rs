@@ -317,7 +317,7 @@ struct RunFlags {
     /// The most that tokens may take in memory, such as 4G [default: half of what is free]
     #[arg(long, value_name = "SIZE")]
     memory_limit: Option<ByteSize>,
-    /// Hand-overs that may wait for each worker [default: 2]
+    /// Batches that each worker prefetches; small ones count in runs of 512 KiB [default: 2]
     #[arg(long, value_name = "N")]
     prefetch: Option<usize>,
 }

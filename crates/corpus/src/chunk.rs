@@ -72,7 +72,7 @@ pub(super) struct Origin {
     pub input: Arc<Input>,
     pub format: InputFormat,
     pub encoding: Option<&'static Encoding>,
-    /// Where the portion starts. The lines before it are counted only if a message needs them.
+    /// Where the range starts. The lines before it are counted only if a message needs them.
     start_byte: u64,
     lines_before: OnceLock<u64>,
 }

@@ -15,7 +15,7 @@ mod options;
 mod parquet;
 mod paths;
 mod pieces;
-mod portions;
+mod ranges;
 mod reader;
 mod record;
 mod transcode;
@@ -29,9 +29,9 @@ pub use format::InputFormat;
 pub use input::Input;
 pub use json_text::top_level_string;
 pub use options::{Documents, OnError, ReadOptions};
-pub use portions::Peeked;
+pub use ranges::Peeked;
 pub(crate) use reader::LastCut;
-pub use reader::{Chunks, Portion};
+pub use reader::{Chunks, InputRange};
 pub use record::{position, with_finite_numbers};
 use tokenloom_base::Result;
 pub use whole::{Found, parse_record};
@@ -143,13 +143,13 @@ impl Corpus {
     }
 
     #[doc(hidden)]
-    pub fn whole(&self) -> Vec<Portion> {
-        self.inputs.iter().map(|input| Portion { input: Arc::clone(input), range: None }).collect()
+    pub fn whole(&self) -> Vec<InputRange> {
+        self.inputs.iter().map(|input| InputRange { input: Arc::clone(input), range: None }).collect()
     }
 
     #[doc(hidden)]
-    pub fn chunks(&self, portions: Vec<Portion>, last_cut: LastCut) -> Chunks {
-        Chunks::new(portions, Arc::clone(&self.rules), last_cut)
+    pub fn chunks(&self, input_ranges: Vec<InputRange>, last_cut: LastCut) -> Chunks {
+        Chunks::new(input_ranges, Arc::clone(&self.rules), last_cut)
     }
 
     #[doc(hidden)]

@@ -23,7 +23,7 @@ pub type LastCut = Arc<dyn Fn(&str) -> Option<usize> + Send + Sync>;
 /// An input, or those of its records that start in a range of its bytes.
 #[derive(Clone)]
 #[doc(hidden)]
-pub struct Portion {
+pub struct InputRange {
     pub input: Arc<Input>,
     pub range: Option<Range<u64>>,
 }
@@ -61,18 +61,18 @@ struct Current {
 
 #[doc(hidden)]
 pub struct Chunks {
-    portions: std::vec::IntoIter<Portion>,
+    input_ranges: std::vec::IntoIter<InputRange>,
     rules: Arc<Rules>,
     last_cut: LastCut,
     current: Option<Current>,
 }
 
 impl Chunks {
-    pub(super) fn new(portions: Vec<Portion>, rules: Arc<Rules>, last_cut: LastCut) -> Self {
-        Self { portions: portions.into_iter(), rules, last_cut, current: None }
+    pub(super) fn new(input_ranges: Vec<InputRange>, rules: Arc<Rules>, last_cut: LastCut) -> Self {
+        Self { input_ranges: input_ranges.into_iter(), rules, last_cut, current: None }
     }
 
-    fn open(&self, Portion { input, range }: Portion) -> Result<Current> {
+    fn open(&self, InputRange { input, range }: InputRange) -> Result<Current> {
         let mut opened = input.open(&self.rules)?;
         let (format, encoding) = (opened.format, opened.encoding);
         ensure!(
@@ -133,8 +133,8 @@ impl Iterator for Chunks {
             {
                 return Some(chunk);
             }
-            let portion = self.portions.next()?;
-            match self.open(portion) {
+            let input_range = self.input_ranges.next()?;
+            match self.open(input_range) {
                 Ok(current) => self.current = Some(current),
                 Err(error) => return Some(Err(error)),
             }

@@ -13,7 +13,7 @@ use super::format::InputFormat;
 use super::options::{OnError, Rules};
 use super::pieces::Piece;
 use super::record::{self, FieldPath};
-use super::{Chunks, Corpus, Portion};
+use super::{Chunks, Corpus, InputRange};
 
 /// What stands at one place of an input.
 #[doc(hidden)]
@@ -35,8 +35,8 @@ impl Corpus {
     }
 
     /// The chunks of a corpus that is read in whole records.
-    pub fn record_chunks(&self, portions: Vec<Portion>) -> Chunks {
-        self.chunks(portions, Arc::new(|_| None))
+    pub fn record_chunks(&self, input_ranges: Vec<InputRange>) -> Chunks {
+        self.chunks(input_ranges, Arc::new(|_| None))
     }
 
     /// Hands `visit` what `make` makes of each record's JSON, on this thread. An error from `make` is a
@@ -113,7 +113,7 @@ impl Visitor {
     }
 
     /// Calls `take` with all that `chunk` holds, what is left out included, and with its place: the line
-    /// counted from the portion's start, the row in Parquet, or the record's number in a JSON file.
+    /// counted from the range's start, the row in Parquet, or the record's number in a JSON file.
     pub fn visit_all(&mut self, chunk: &Chunk, mut take: impl FnMut(u64, Found)) -> Result<()> {
         let (rules, mut index) = (&*self.rules, 0);
         chunk.pieces(|line, piece| {

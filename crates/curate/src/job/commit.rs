@@ -13,7 +13,7 @@ use tokenloom_base::{Error, Result, ensure, error};
 
 use super::plan::{Plan, Work};
 use crate::Report;
-use crate::report::Tally;
+use crate::report::Stats;
 
 const REPORT_FILE: &str = "report.json";
 const PAGE_FILE: &str = "report.html";
@@ -113,7 +113,7 @@ impl Plan {
     }
 
     pub fn commit(&self) -> Result<Report> {
-        let (mut tally, mut files) = (Tally::default(), BTreeMap::new());
+        let (mut stats, mut files) = (Stats::default(), BTreeMap::new());
         for (phase, (_, work)) in self.phases.iter().enumerate() {
             for task in self.tasks(phase) {
                 let receipt = self.receipt(task)?;
@@ -132,13 +132,13 @@ impl Plan {
                         );
                     }
                 }
-                tally.add(receipt);
+                stats.add(receipt);
             }
         }
         let warnings =
             self.passes.iter().flat_map(|pass| &pass.steps).filter_map(|step| step.warning.clone());
         let report = Report::new(
-            tally,
+            stats,
             &self.hash,
             &self.config.checked_stages()?,
             &self.scrubber,

@@ -11,7 +11,7 @@ use super::spool::{self, Spools};
 use crate::Stage;
 use crate::dedup::sort::{self, ENTRY_BYTES, Sorted};
 use crate::dedup::{Entry, Largest, exact, fuzzy};
-use crate::report::Tally;
+use crate::report::Stats;
 
 /// Entries between two calls for progress.
 const PROGRESS_ENTRIES: usize = 1 << 14;
@@ -50,7 +50,7 @@ fn watched<'a>(
 }
 
 /// Keys in one range of hashes to verdicts, or for fuzzy deduplication to candidates.
-pub fn match_keys(plan: &Arc<Plan>, task: Task, pass: usize, advance: &dyn Fn(u64)) -> Result<Tally> {
+pub fn match_keys(plan: &Arc<Plan>, task: Task, pass: usize, advance: &dyn Fn(u64)) -> Result<Stats> {
     let bound = |index: usize| ((index as u128) << 64) / u128::from(plan.phases[task.phase].0.tasks);
     let range = bound(task.index) as u64..=(bound(task.index + 1) - 1) as u64;
     let (keys, mut found) = (watched(gather(plan, task.phase - 1, range, advance)?, advance), plan.sorter());
@@ -67,7 +67,7 @@ pub fn match_keys(plan: &Arc<Plan>, task: Task, pass: usize, advance: &dyn Fn(u6
 }
 
 /// The candidates for one task's documents to matches.
-pub fn verify(plan: &Arc<Plan>, task: Task, pass: usize, advance: &dyn Fn(u64)) -> Result<Tally> {
+pub fn verify(plan: &Arc<Plan>, task: Task, pass: usize, advance: &dyn Fn(u64)) -> Result<Stats> {
     let mut candidates = gather(plan, task.phase - 1, spool::ids_of(task.index), advance)?.peekable();
     let mut next_batch = move || {
         let mut batch: Vec<Entry> = candidates.by_ref().take(BATCH_ENTRIES).collect::<Result<_>>()?;
@@ -77,17 +77,18 @@ pub fn verify(plan: &Arc<Plan>, task: Task, pass: usize, advance: &dyn Fn(u64)) 
         }
         Ok(Some(batch))
     };
-    let results = Pipeline::start(plan.crew(), std::iter::from_fn(move || next_batch().transpose()), || {
-        let (config, mut spools) = (plan.config.fuzzy_dedup.clone(), Spools::new(plan, pass));
-        move |mut batch: Vec<Entry>| {
-            let (bytes, mut matches) = (batch.len() * ENTRY_BYTES, Vec::new());
-            batch.dedup();
-            batch
-                .chunk_by(|a, b| a[0] == b[0])
-                .try_for_each(|its_own| config.verify(its_own, &mut spools, &mut matches))?;
-            Ok((matches, bytes as u64))
-        }
-    })?;
+    let results =
+        Pipeline::start(plan.worker_options(), std::iter::from_fn(move || next_batch().transpose()), || {
+            let (config, mut spools) = (plan.config.fuzzy_dedup.clone(), Spools::new(plan, pass));
+            move |mut batch: Vec<Entry>| {
+                let (bytes, mut matches) = (batch.len() * ENTRY_BYTES, Vec::new());
+                batch.dedup();
+                batch
+                    .chunk_by(|a, b| a[0] == b[0])
+                    .try_for_each(|its_own| config.verify(its_own, &mut spools, &mut matches))?;
+                Ok((matches, bytes as u64))
+            }
+        })?;
     let matches = results.flat_map(|result| {
         let (found, error) =
             result.map_or_else(|error| ((Vec::new(), 0), Some(error)), |found| (found, None));
@@ -95,11 +96,11 @@ pub fn verify(plan: &Arc<Plan>, task: Task, pass: usize, advance: &dyn Fn(u64)) 
         found.0.into_iter().map(Ok).chain(error.map(Err))
     });
     sort::write(&plan.path(task, "entries"), matches)?;
-    Ok(Tally::default())
+    Ok(Stats::default())
 }
 
 /// All matches to verdicts. It is one task, since each verdict rests on those before it, and it reads no text.
-pub fn resolve(plan: &Arc<Plan>, task: Task, pass: usize, advance: &dyn Fn(u64)) -> Result<Tally> {
+pub fn resolve(plan: &Arc<Plan>, task: Task, pass: usize, advance: &dyn Fn(u64)) -> Result<Stats> {
     let (mut starts, mut total) = (Vec::new(), 0);
     for writer in plan.tasks(plan.passes[pass].phase) {
         starts.push(total);
@@ -120,8 +121,8 @@ pub fn resolve(plan: &Arc<Plan>, task: Task, pass: usize, advance: &dyn Fn(u64))
     describe(plan, pass, fuzzy::largest_clusters(firsts.finish()?)?)
 }
 
-fn describe(plan: &Arc<Plan>, pass: usize, largest: Largest) -> Result<Tally> {
-    let (mut spools, mut tally) = (Spools::new(plan, pass), Tally::default());
+fn describe(plan: &Arc<Plan>, pass: usize, largest: Largest) -> Result<Stats> {
+    let (mut spools, mut stats) = (Spools::new(plan, pass), Stats::default());
     let stage = plan.passes[pass].ends_in.expect("keys are made for a stage");
     for (size, first, hash) in largest.0 {
         let item = spools.item(first)?;
@@ -132,9 +133,9 @@ fn describe(plan: &Arc<Plan>, pass: usize, largest: Largest) -> Result<Tally> {
                 .find(|(_, key)| key.is_some_and(|key| key[0] == hash))
                 .map_or(text, |found| found.0.trim());
         }
-        tally
+        stats
             .clusters
             .push(((first, hash), plan.scrubber.cluster(stage, size, &name, text, &item.document.text)));
     }
-    Ok(tally)
+    Ok(stats)
 }

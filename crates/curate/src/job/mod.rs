@@ -137,13 +137,13 @@ impl Curate {
                 advance(total.unwrap_or(0) / described.tasks);
                 continue;
             }
-            let tally = match *work {
+            let stats = match *work {
                 Work::Pass(pass) => pass::run(plan, task, pass, &advance)?,
                 Work::Match(pass) => matching::match_keys(plan, task, pass, &advance)?,
                 Work::Verify(pass) => matching::verify(plan, task, pass, &advance)?,
                 Work::Resolve(pass) => matching::resolve(plan, task, pass, &advance)?,
             };
-            plan.write_receipt(task, &tally)?;
+            plan.write_receipt(task, &stats)?;
             ran += 1;
         }
         Ok(ran)

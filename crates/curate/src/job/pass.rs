@@ -10,7 +10,7 @@ use tokenloom_base::files::{PendingFile, read_text, write_atomically};
 use tokenloom_base::pipeline::Pipeline;
 use tokenloom_base::work::remove;
 use tokenloom_base::{Error, Result};
-use tokenloom_corpus::Portion;
+use tokenloom_corpus::InputRange;
 
 use super::matching::gather;
 use super::plan::{Plan, Task};
@@ -18,60 +18,62 @@ use super::spool::{self, Item};
 use super::worker::{Batch, Worker};
 use crate::dedup::sort;
 use crate::read::{self, Raws};
-use crate::report::Tally;
+use crate::report::Stats;
 
 const BATCH_BYTES: u64 = 256 << 10;
 
 type Batches = Box<dyn Iterator<Item = Result<Batch>> + Send>;
 
-pub fn run(plan: &Arc<Plan>, task: Task, pass: usize, advance: &dyn Fn(u64)) -> Result<Tally> {
+pub fn run(plan: &Arc<Plan>, task: Task, pass: usize, advance: &dyn Fn(u64)) -> Result<Stats> {
     // Every task of the last pass has finished, so nothing will read the one before it again.
     if let Some(old) = pass.checked_sub(2) {
         remove(&plan.path(Task { phase: plan.passes[old].phase, ..task }, "spool"))?;
     }
     let batches = if pass == 0 { from_inputs(plan, task) } else { from_spool(plan, task, pass - 1)? };
-    let results = Pipeline::start(plan.crew(), batches, || {
+    let results = Pipeline::start(plan.worker_options(), batches, || {
         let mut worker = Worker::new(plan, pass);
         move |batch| worker.work(batch)
     })?;
     let is_last = plan.passes[pass].ends_in.is_none();
     let mut alive = PendingFile::create(&plan.path(task, if is_last { "kept" } else { "spool" }))?;
     let mut rejected = PendingFile::create(&plan.path(task, "rejected"))?;
-    let (mut tally, mut keys) = (Tally::default(), plan.sorter());
+    let (mut stats, mut keys) = (Stats::default(), plan.sorter());
     for done in results {
         let done = done?;
-        let start = spool::id_of(task.index, tally.alive_bytes);
+        let start = spool::id_of(task.index, stats.alive_bytes);
         done.keys.iter().try_for_each(|&[hash, more, offset]| keys.push([hash, more, start + offset]))?;
         alive.write(&done.alive)?;
         rejected.write(&done.rejected)?;
-        tally.add(done.tally);
+        stats.add(done.stats);
         advance(done.progress_bytes);
     }
     if !is_last {
         sort::write(&plan.path(task, "entries"), keys.finish()?)?;
     }
     alive.commit()?;
-    if tally.rejected_bytes > 0 {
+    if stats.rejected_bytes > 0 {
         rejected.commit()?;
     }
-    Ok(tally)
+    Ok(stats)
 }
 
 fn from_inputs(plan: &Arc<Plan>, task: Task) -> Batches {
-    let (plan, portions) = (Arc::clone(plan), plan.portions[task.index].clone());
-    let open = move |portion: Portion| -> Raws {
-        let file = plan.file_names[&portion.input.name].clone();
-        read::open(&plan.corpus, &plan.config, portion.clone(), file, || lines_before(&plan, task, &portion))
-            .unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
+    let (plan, input_ranges) = (Arc::clone(plan), plan.input_ranges[task.index].clone());
+    let open = move |input_range: InputRange| -> Raws {
+        let file = plan.file_names[&input_range.input.name].clone();
+        read::open(&plan.corpus, &plan.config, input_range.clone(), file, || {
+            lines_before(&plan, task, &input_range)
+        })
+        .unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
     };
-    Box::new(portions.into_iter().flat_map(open).map(|raw| raw.map(Batch::Raw)))
+    Box::new(input_ranges.into_iter().flat_map(open).map(|raw| raw.map(Batch::Raw)))
 }
 
 /// The lines of a divided file that come before a task's first. Each task leaves its count for the next, so
 /// that a large file is not read from its start for each.
-fn lines_before(plan: &Plan, task: Task, portion: &Portion) -> Result<u64> {
-    let start_of = |index: usize| plan.portions[index][0].range.as_ref().map_or(0, |range| range.start);
-    let Some(path) = portion.input.path().filter(|_| start_of(task.index) > 0) else { return Ok(0) };
+fn lines_before(plan: &Plan, task: Task, input_range: &InputRange) -> Result<u64> {
+    let start_of = |index: usize| plan.input_ranges[index][0].range.as_ref().map_or(0, |range| range.start);
+    let Some(path) = input_range.input.path().filter(|_| start_of(task.index) > 0) else { return Ok(0) };
     let note = |index| plan.path(Task { index, ..task }, "lines");
     let known = (0..task.index).rev().find_map(|index| match start_of(index) {
         0 => Some((0, 0)),

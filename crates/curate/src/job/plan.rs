@@ -10,14 +10,14 @@ use std::time::SystemTime;
 use serde_json::json;
 use tokenloom_base::files::{read_text, write_atomically};
 use tokenloom_base::machine::available_workers;
-use tokenloom_base::pipeline::Crew;
+use tokenloom_base::pipeline::WorkerOptions;
 use tokenloom_base::{Result, ensure, error};
-use tokenloom_corpus::{Corpus, Portion, ReadOptions};
+use tokenloom_corpus::{Corpus, InputRange, ReadOptions};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::Phase;
 use crate::dedup::sort::Sorter;
-use crate::report::{Scrubber, Tally};
+use crate::report::{Scrubber, Stats};
 use crate::stages::Step;
 use crate::{CurateConfig, Stage};
 
@@ -58,7 +58,7 @@ impl Task {
 pub struct Plan {
     pub config: CurateConfig,
     pub corpus: Corpus,
-    pub portions: Vec<Vec<Portion>>,
+    pub input_ranges: Vec<Vec<InputRange>>,
     /// What reports call each input, by its name as typed.
     pub file_names: HashMap<String, String>,
     pub passes: Vec<Pass>,
@@ -81,9 +81,9 @@ impl Plan {
         let stages = config.checked_stages()?;
         config.fuzzy_dedup.check()?;
         let corpus = open_outside(config, &out)?;
-        let portions = corpus.tasks(config.shard_size.map_or(DEFAULT_SHARD_BYTES, |size| size.0))?;
+        let input_ranges = corpus.tasks(config.shard_size.map_or(DEFAULT_SHARD_BYTES, |size| size.0))?;
 
-        let (mut passes, mut phases, tasks) = (Vec::new(), Vec::new(), portions.len());
+        let (mut passes, mut phases, tasks) = (Vec::new(), Vec::new(), input_ranges.len());
         let ends = stages.iter().copied().filter(|stage| stage.is_global()).map(Some).chain([None]);
         for (pass, (local, ends_in)) in stages.split(|stage| stage.is_global()).zip(ends).enumerate() {
             let steps = local.iter().map(|&stage| Step::new(stage, config)).collect::<Result<_>>()?;
@@ -115,7 +115,7 @@ impl Plan {
             work: out.join(WORK_FOLDER),
             config: config.clone(),
             corpus,
-            portions,
+            input_ranges,
             passes,
             phases,
             out,
@@ -148,20 +148,20 @@ impl Plan {
         Sorter::new(&self.work, self.config.memory_limit.map_or(DEFAULT_MEMORY_BYTES, |limit| limit.0) / 4)
     }
 
-    pub fn crew(&self) -> Crew {
+    pub fn worker_options(&self) -> WorkerOptions {
         let workers = self.config.workers.unwrap_or_else(available_workers);
-        Crew { name: "curate", workers, prefetch: 4, may_block: self.corpus.size_bytes().is_none() }
+        WorkerOptions { name: "curate", workers, prefetch: 4, may_block: self.corpus.size_bytes().is_none() }
     }
 
     pub fn is_finished(&self, task: Task) -> bool {
         self.path(task, "receipt").exists()
     }
 
-    pub fn write_receipt(&self, task: Task, tally: &Tally) -> Result<()> {
-        write_atomically(&self.path(task, "receipt"), json!(tally).to_string().as_bytes())
+    pub fn write_receipt(&self, task: Task, stats: &Stats) -> Result<()> {
+        write_atomically(&self.path(task, "receipt"), json!(stats).to_string().as_bytes())
     }
 
-    pub fn receipt(&self, task: Task) -> Result<Tally> {
+    pub fn receipt(&self, task: Task) -> Result<Stats> {
         let path = self.path(task, "receipt");
         serde_json::from_str(&read_text(&path)?).map_err(|cause| self.damaged(&path, &cause))
     }

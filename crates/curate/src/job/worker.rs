@@ -10,7 +10,7 @@ use super::plan::Plan;
 use super::spool::{Item, Spools};
 use crate::dedup::{Entry, exact, fuzzy};
 use crate::read::Raw;
-use crate::report::{SAMPLES_A_RULE, Tally};
+use crate::report::{SAMPLES_A_RULE, Stats};
 use crate::stage::{Notes, Verdict};
 use crate::{Rejection, Stage};
 
@@ -27,7 +27,7 @@ pub struct Done {
     pub rejected: Vec<u8>,
     /// These name a document by its offset in `alive`.
     pub keys: Vec<Entry>,
-    pub tally: Tally,
+    pub stats: Stats,
     pub progress_bytes: u64,
 }
 
@@ -54,11 +54,11 @@ impl Worker {
                 let (label, mut visitor) = (Arc::clone(&raw.label), plan.corpus.visitor());
                 done.progress_bytes = raw.raw_bytes;
                 let others = raw.visit(&mut visitor, plan.config.field(), |source, document, verdict| {
-                    done.tally.read(&document.text);
+                    done.stats.read(&document.text);
                     let item = Item { document, source, group: label.group.clone() };
                     self.go_on(item, Stage::Reading, verdict, Notes::default(), &mut done);
                 })?;
-                done.tally.note(Stage::Reading, "other-warc-records", others as u64);
+                done.stats.note(Stage::Reading, "other-warc-records", others as u64);
             }
             Batch::Spooled(items, bytes) => {
                 let stage =
@@ -71,7 +71,7 @@ impl Worker {
                 }
             }
         }
-        (done.tally.alive_bytes, done.tally.rejected_bytes) =
+        (done.stats.alive_bytes, done.stats.rejected_bytes) =
             (done.alive.len() as u64, done.rejected.len() as u64);
         Ok(done)
     }
@@ -108,13 +108,13 @@ impl Worker {
 
     /// Takes a document on from the `first` stage of the pass, which has given its verdict.
     fn go_on(&mut self, mut item: Item, first: Stage, verdict: Verdict, mut notes: Notes, done: &mut Done) {
-        let (plan, tally) = (&*self.plan, &mut done.tally);
+        let (plan, stats) = (&*self.plan, &mut done.stats);
         let pass = &plan.passes[self.pass];
-        tally.stage(first, &mut notes, verdict.is_ok().then_some(&item.document));
+        stats.stage(first, &mut notes, verdict.is_ok().then_some(&item.document));
         let verdict = verdict.and_then(|()| {
             pass.steps.iter().try_for_each(|step| {
                 let verdict = (step.judge)(&mut item.document, &mut notes);
-                tally.stage(step.stage, &mut notes, verdict.is_ok().then_some(&item.document));
+                stats.stage(step.stage, &mut notes, verdict.is_ok().then_some(&item.document));
                 verdict
             })
         });
@@ -124,16 +124,16 @@ impl Worker {
                 let count = self.sampled.entry((rejection.stage, rejection.reason)).or_default();
                 *count += 1;
                 if *count <= SAMPLES_A_RULE {
-                    tally.samples.push(plan.scrubber.sample(&rejection, &item.name(), text));
+                    stats.samples.push(plan.scrubber.sample(&rejection, &item.name(), text));
                 }
-                tally.end(item.group, &item.document, Some(&rejection));
+                stats.end(item.group, &item.document, Some(&rejection));
                 let mut account = json!(rejection);
                 account["source"] = item.source.into();
                 item.document.set("curation", &account);
                 item.document.write(&mut done.rejected);
             }
             (Ok(()), None) => {
-                tally.end(item.group, &item.document, None);
+                stats.end(item.group, &item.document, None);
                 item.document.write(&mut done.alive);
             }
             (Ok(()), Some(stage)) => {

@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering;
 
 pub(crate) use html::page;
 use tokenloom_base::{Error, Result, ensure};
-use tokenloom_corpus::{Chunk, Corpus, Documents, Found, Input, InputFormat, Peeked, Portion, Visitor};
+use tokenloom_corpus::{Chunk, Corpus, Documents, Found, Input, InputFormat, InputRange, Peeked, Visitor};
 
 use self::limits::MAX_PAGE_BYTES;
 use crate::stage::Verdict;
@@ -31,7 +31,7 @@ pub struct Label {
     pub file: String,
     /// What it is counted under: itself, or its folder if it is only one document.
     pub group: String,
-    /// The lines of the file that come before this portion.
+    /// The lines of the file that come before this range.
     lines_before: u64,
     is_one_document: bool,
 }
@@ -63,15 +63,15 @@ fn is_page(input: &Input, peeked: &Peeked) -> bool {
         && (says_so || !has_extension(&["txt", "text", "md"]) && html::starts_as_page(&peeked.head))
 }
 
-/// Opens a portion of the input that is called `file`. `lines_before` is asked only if lines are counted.
+/// Opens a range of the input that is called `file`. `lines_before` is asked only if lines are counted.
 pub fn open(
     corpus: &Corpus,
     config: &CurateConfig,
-    portion: Portion,
+    input_range: InputRange,
     file: String,
     lines_before: impl FnOnce() -> Result<u64>,
 ) -> Result<Raws> {
-    let (input, peeked) = (Arc::clone(&portion.input), corpus.peek(&portion.input)?);
+    let (input, peeked) = (Arc::clone(&input_range.input), corpus.peek(&input_range.input)?);
     let is_archive = !peeked.is_named && warc::is_archive(&input.relative_name, &peeked);
     let is_page = !is_archive && is_page(&input, &peeked);
     ensure!(
@@ -93,12 +93,12 @@ pub fn open(
     let raw = move |body, raw_bytes| Raw { label: Arc::clone(&label), body, raw_bytes };
 
     if !is_archive && !is_page {
-        let chunks = corpus.record_chunks(vec![portion]);
+        let chunks = corpus.record_chunks(vec![input_range]);
         return Ok(Box::new(chunks.map(move |chunk| {
             chunk.map(|chunk| (chunk.raw_bytes, chunk)).map(|(bytes, chunk)| raw(Body::Records(chunk), bytes))
         })));
-    } else if portion.range.as_ref().is_some_and(|range| range.start > 0) {
-        // `--documents line` divides what looks like text. The first portion has taken all of it.
+    } else if input_range.range.as_ref().is_some_and(|range| range.start > 0) {
+        // `--documents line` divides what looks like text. The first range has taken all of it.
         return Ok(Box::new(std::iter::empty()));
     }
     let failed = |cause| Error::io("read", Path::new(&input.name), &cause);

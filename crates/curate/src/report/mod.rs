@@ -1,13 +1,13 @@
 //! What a job did, as `report.json` holds it. It has no time, host or absolute path.
 
 mod page;
-mod tally;
+mod stats;
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-pub(crate) use tally::{SAMPLES_A_RULE, Scrubber, Tally};
+pub(crate) use stats::{SAMPLES_A_RULE, Scrubber, Stats};
 use tokenloom_base::files::read_text;
 use tokenloom_base::{Result, error};
 
@@ -140,7 +140,7 @@ impl Report {
     }
 
     pub(crate) fn new(
-        mut tally: Tally,
+        mut stats: Stats,
         plan: &str,
         stages: &[Stage],
         scrubber: &Scrubber,
@@ -148,11 +148,11 @@ impl Report {
     ) -> Self {
         let stages: Vec<_> = [Stage::Reading].iter().chain(stages).copied().collect();
         let place = |stage| stages.iter().position(|&other| other == stage);
-        tally.samples.sort_by_key(|sample| (place(sample.stage), sample.reason.clone()));
-        tally.clusters.sort_by_key(|(_, cluster)| place(cluster.stage));
+        stats.samples.sort_by_key(|sample| (place(sample.stage), sample.reason.clone()));
+        stats.clusters.sort_by_key(|(_, cluster)| place(cluster.stage));
 
         let (mut languages, mut inputs) = <(BTreeMap<_, GroupReport>, BTreeMap<_, GroupReport>)>::default();
-        for (end, &count) in &tally.ends.0 {
+        for (end, &count) in &stats.ends.0 {
             let language = end.language.as_deref().unwrap_or(UNIDENTIFIED);
             for group in [
                 languages.entry(language.to_owned()).or_default(),
@@ -174,7 +174,7 @@ impl Report {
                 .extend(group.heavy_removal(&format!("the language {code}"), |stage| stage != "language"));
         }
         let is_unreadable = |reason: &str| ["bad-record", "broken-record", "damaged"].contains(&reason);
-        let ends = tally
+        let ends = stats
             .ends
             .0
             .iter()
@@ -183,12 +183,12 @@ impl Report {
             warnings.insert(0, format!("records that could not be read, and were skipped: {count}"));
         }
 
-        let (input, kept) = (tally.read_lengths.0.values().sum(), tally.kept_lengths.0.values().sum());
+        let (input, kept) = (stats.read_lengths.0.values().sum(), stats.kept_lengths.0.values().sum());
         if kept == 0 {
             warnings.insert(0, "no document was kept".into());
         }
         let mut alive = input;
-        let funnel = stages.iter().map(|&stage| StageReport::new(stage, &mut alive, &tally)).collect();
+        let funnel = stages.iter().map(|&stage| StageReport::new(stage, &mut alive, &stats)).collect();
         Self {
             format: FORMAT,
             plan: plan.into(),
@@ -199,9 +199,9 @@ impl Report {
             stages: funnel,
             languages,
             inputs,
-            lengths: lengths(&tally),
-            clusters: tally.clusters.into_iter().map(|(_, cluster)| cluster).collect(),
-            samples: tally.samples,
+            lengths: lengths(&stats),
+            clusters: stats.clusters.into_iter().map(|(_, cluster)| cluster).collect(),
+            samples: stats.samples,
         }
     }
 }
@@ -224,17 +224,17 @@ impl GroupReport {
 }
 
 impl StageReport {
-    fn new(stage: Stage, alive: &mut u64, tally: &Tally) -> Self {
+    fn new(stage: Stage, alive: &mut u64, stats: &Stats) -> Self {
         let mut reasons = BTreeMap::new();
-        for (end, count) in &tally.ends.0 {
+        for (end, count) in &stats.ends.0 {
             if let Some((_, reason)) = end.dropped_by.as_ref().filter(|rule| rule.0 == stage) {
                 *reasons.entry(reason.to_string()).or_default() += count;
             }
         }
         let (input, dropped) = (*alive, reasons.values().sum());
         *alive -= dropped;
-        let counts = tally.notes.0.iter().filter(|((other, _), _)| *other == stage);
-        let sizes = tally
+        let counts = stats.notes.0.iter().filter(|((other, _), _)| *other == stage);
+        let sizes = stats
             .clusters
             .iter()
             .filter(|(_, cluster)| cluster.stage == stage)
@@ -244,7 +244,7 @@ impl StageReport {
             input,
             kept: *alive,
             dropped,
-            kept_bytes: tally.text_bytes.0.get(&stage).copied().unwrap_or(0),
+            kept_bytes: stats.text_bytes.0.get(&stage).copied().unwrap_or(0),
             reasons,
             counts: counts.map(|((_, name), count)| (name.to_string(), *count)).collect(),
             largest_cluster: stage.is_global().then(|| sizes.max().unwrap_or(input.min(1))),
@@ -252,8 +252,8 @@ impl StageReport {
     }
 }
 
-fn lengths(tally: &Tally) -> Vec<LengthCounts> {
-    let (read, kept) = (&tally.read_lengths.0, &tally.kept_lengths.0);
+fn lengths(stats: &Stats) -> Vec<LengthCounts> {
+    let (read, kept) = (&stats.read_lengths.0, &stats.kept_lengths.0);
     let all = || read.keys().chain(kept.keys()).copied();
     let counts = |bits: u32| LengthCounts {
         min_chars: (1 << bits) / 2,

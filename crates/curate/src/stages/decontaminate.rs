@@ -9,7 +9,7 @@ use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokenloom_base::{Error, Result, ensure, error};
-use tokenloom_corpus::{Corpus, Documents, InputFormat, Portion, ReadOptions, parse_record};
+use tokenloom_corpus::{Corpus, Documents, InputFormat, InputRange, ReadOptions, parse_record};
 
 use crate::config::check_share;
 use crate::stage::{Notes, Verdict};
@@ -73,9 +73,9 @@ impl Benchmarks {
         let options = ReadOptions::default().documents(Documents::Line);
         let corpus = Corpus::open(&config.benchmarks, &options)?.whole_records(&columns)?;
         let mut benchmarks = Self { config: config.clone(), ..Self::default() };
-        for portion in corpus.whole() {
-            let (input, before) = (portion.input.name.clone(), benchmarks.passages.len());
-            benchmarks.read(&corpus, portion).map_err(with_advice)?;
+        for input_range in corpus.whole() {
+            let (input, before) = (input_range.input.name.clone(), benchmarks.passages.len());
+            benchmarks.read(&corpus, input_range).map_err(with_advice)?;
             ensure!(
                 benchmarks.passages.len() > before,
                 Input,
@@ -86,11 +86,11 @@ impl Benchmarks {
         Ok(benchmarks)
     }
 
-    fn read(&mut self, corpus: &Corpus, portion: Portion) -> Result<()> {
-        let (file, mut number) = (portion.input.relative_name.clone(), 0);
-        let is_text = corpus.peek(&portion.input)?.format == InputFormat::Text;
+    fn read(&mut self, corpus: &Corpus, input_range: InputRange) -> Result<()> {
+        let (file, mut number) = (input_range.input.relative_name.clone(), 0);
+        let is_text = corpus.peek(&input_range.input)?.format == InputFormat::Text;
         let mut visitor = corpus.visitor();
-        for chunk in corpus.record_chunks(vec![portion]) {
+        for chunk in corpus.record_chunks(vec![input_range]) {
             let mut add = |id: Option<&Value>, fields: &[(String, String)]| {
                 number += 1;
                 let id =

@@ -163,7 +163,7 @@ pub struct Config {
     pub world_size: Option<u64>,
     /// The number of threads. The default is one a core.
     pub workers: Option<usize>,
-    /// How many hand-overs may wait for each worker.
+    /// How many batches each worker prefetches. Small ones count in runs of 512 KiB.
     pub prefetch: Option<usize>,
     /// A saved state to go on from.
     pub resume: Option<PathBuf>,

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use tokenloom_base::Result;
-use tokenloom_base::pipeline::{Crew, Pipeline, guarded};
+use tokenloom_base::pipeline::{Pipeline, WorkerOptions, guarded};
 
-use super::Draft;
-use super::step::{Recipe, Run};
+use super::BatchPlan;
+use super::step::{LoaderSpec, Run};
 
 /// Batches, in order. A worker's error or panic arrives as an `Err` in its batch's place, and is
 /// the last item. Dropping the iterator joins the workers, unless they read from a pipe.
@@ -51,14 +51,14 @@ impl<T> std::fmt::Debug for Batches<T> {
 
 /// The steps of one pass, and who makes their batches.
 pub(super) struct Work {
-    pub crew: Crew,
-    pub recipe: Arc<Recipe>,
+    pub worker_options: WorkerOptions,
+    pub spec: Arc<LoaderSpec>,
     pub runs: Box<dyn Iterator<Item = Result<Run>> + Send>,
     /// False where choosing a step's rows draws from a generator that the caller draws from too.
     pub may_prefetch: bool,
 }
 
-type Make<T> = Arc<dyn Fn(&Draft) -> Result<T> + Send + Sync>;
+type Make<T> = Arc<dyn Fn(&BatchPlan) -> Result<T> + Send + Sync>;
 
 /// How steps become items, by the thread that touches an item last.
 pub(super) enum Stage<T> {
@@ -81,11 +81,11 @@ impl<T: Send + 'static> Stage<T> {
             Self::Workers(make) => make,
             Self::Consumer(start) => return start(work),
         };
-        let pipeline = Pipeline::start(work.crew, work.runs, || {
-            let (recipe, make) = (Arc::clone(&work.recipe), Arc::clone(make));
+        let pipeline = Pipeline::start(work.worker_options, work.runs, || {
+            let (spec, make) = (Arc::clone(&work.spec), Arc::clone(make));
             move |run: Run| {
-                let mut held = vec![None; run.supply.sources.len()];
-                let batch = |step| guarded(|| make(&recipe.draft(&run, step, &mut held)?));
+                let mut held = vec![None; run.sources.all.len()];
+                let batch = |step| guarded(|| make(&spec.plan(&run, step, &mut held)?));
                 Ok(run.steps.iter().map(batch).collect::<Vec<_>>())
             }
         });
@@ -96,7 +96,7 @@ impl<T: Send + 'static> Stage<T> {
     /// Adds `step` on the same thread.
     pub fn map<U>(self, step: impl Fn(T) -> Result<U> + Send + Sync + 'static) -> Stage<U> {
         if let Self::Workers(make) = self {
-            return Stage::Workers(Arc::new(move |draft| step(make(draft)?)));
+            return Stage::Workers(Arc::new(move |plan| step(make(plan)?)));
         }
         let step = Arc::new(step);
         Stage::Consumer(Arc::new(move |work| {

@@ -5,17 +5,17 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 use tokenloom_base::machine::{MAX_WORKERS, available_workers, free_memory_bytes};
-use tokenloom_base::pipeline::Crew;
+use tokenloom_base::pipeline::WorkerOptions;
 use tokenloom_base::{DEFAULT_SEED, Result, ensure};
 use tokenloom_corpus::Corpus;
 use tokenloom_tokenizer::Tokenizer;
 
 use super::source::{DocumentOrder, Shuffling, Source};
 use super::state::Fingerprint;
-use super::step::{MAX_RUN_STEPS, Recipe, Supply};
+use super::step::{LoaderSpec, MAX_RUN_STEPS, Sources};
 use super::stream::Stream;
 use super::{Feed, Loader};
-use crate::order::{Dealer, Interleave, Order, Tail};
+use crate::order::{Interleave, Order, RankSampler, Tail};
 use crate::permute::mix;
 use crate::rows::{Layout, LayoutKind, Overlong};
 use crate::{Store, TokenizeOptions};
@@ -30,8 +30,8 @@ pub struct LoaderBuilder<L = Loader> {
     shuffle_documents: bool,
     repack: bool,
     seed: u64,
-    dealer: Dealer,
-    crew: Crew,
+    sampler: RankSampler,
+    worker_options: WorkerOptions,
     builds: PhantomData<fn() -> L>,
 }
 
@@ -58,8 +58,19 @@ impl<L: From<Loader>> LoaderBuilder<L> {
             shuffle_documents: false,
             repack: false,
             seed: DEFAULT_SEED,
-            dealer: Dealer { rank: 0, world_size: 1, batch_size: 4, drop_last: false, tail: Tail::default() },
-            crew: Crew { name: "batch", workers: available_workers(), prefetch: 2, may_block: false },
+            sampler: RankSampler {
+                rank: 0,
+                world_size: 1,
+                batch_size: 4,
+                drop_last: false,
+                tail: Tail::default(),
+            },
+            worker_options: WorkerOptions {
+                name: "batch",
+                workers: available_workers(),
+                prefetch: 2,
+                may_block: false,
+            },
             builds: PhantomData,
         }
     }
@@ -96,33 +107,33 @@ impl<L: From<Loader>> LoaderBuilder<L> {
 
     /// Leaves out an epoch's last step unless it is full.
     pub fn drop_last(self, drop_last: bool) -> Self {
-        Self { dealer: Dealer { drop_last, ..self.dealer }, ..self }
+        Self { sampler: RankSampler { drop_last, ..self.sampler }, ..self }
     }
 
     /// Gives this loader the share of rank `rank`, counted from 0, among `world_size`.
     pub fn rank(self, rank: u64, world_size: u64) -> Self {
-        Self { dealer: Dealer { rank, world_size, ..self.dealer }, ..self }
+        Self { sampler: RankSampler { rank, world_size, ..self.sampler }, ..self }
     }
 
     /// How ranks are evened out in an epoch's last step.
     pub fn tail(self, tail: Tail) -> Self {
-        Self { dealer: Dealer { tail, ..self.dealer }, ..self }
+        Self { sampler: RankSampler { tail, ..self.sampler }, ..self }
     }
 
     /// The number of threads that make batches. With 0, the caller's thread does.
     pub fn workers(self, workers: usize) -> Self {
-        Self { crew: Crew { workers, ..self.crew }, ..self }
+        Self { worker_options: WorkerOptions { workers, ..self.worker_options }, ..self }
     }
 
-    /// How many hand-overs may wait for each worker, by default 2. One is a batch, or a run of small ones.
+    /// How many batches each worker prefetches, by default 2. Small ones count in runs of 512 KiB.
     pub fn prefetch(self, prefetch: usize) -> Self {
-        Self { crew: Crew { prefetch, ..self.crew }, ..self }
+        Self { worker_options: WorkerOptions { prefetch, ..self.worker_options }, ..self }
     }
 
     /// Finds the faults that need no data, so that they can be told before a corpus is read.
     pub fn check(&self) -> Result<()> {
         self.layout.check()?;
-        let Dealer { rank, world_size, batch_size, .. } = self.dealer();
+        let RankSampler { rank, world_size, batch_size, .. } = self.sampler();
         ensure!(
             (1..1 << 31).contains(&batch_size),
             Settings,
@@ -138,7 +149,7 @@ impl<L: From<Loader>> LoaderBuilder<L> {
             Settings,
             "there is no rank {rank} in a world_size of {world_size}; ranks are counted from 0"
         );
-        let Crew { workers, prefetch, .. } = self.crew;
+        let WorkerOptions { workers, prefetch, .. } = self.worker_options;
         ensure!(workers <= MAX_WORKERS, Settings, "workers is {workers}, and the limit is {MAX_WORKERS}");
         ensure!(prefetch > 0, Settings, "prefetch is 0, and must be at least 1");
         ensure!(
@@ -159,8 +170,8 @@ impl<L: From<Loader>> LoaderBuilder<L> {
     pub fn build(&self, store: Store) -> Result<L> {
         self.check()?;
         let source = Source::with_rows(store, self.layout, self.shuffling(self.seed))?;
-        check_has_batches(&self.dealer(), source.units)?;
-        self.finish(Supply::of(source))
+        check_has_batches(&self.sampler(), source.units)?;
+        self.finish(Sources::of(source))
     }
 
     /// An endless loader of several stores. Weights are shares of rows, and each store runs through
@@ -180,8 +191,8 @@ impl<L: From<Loader>> LoaderBuilder<L> {
         Store::check_one_tokenizer(&stores)?;
         let source =
             |(index, store)| Source::with_rows(store, self.layout, self.shuffling(mix(self.seed, index)));
-        self.finish(Arc::new(Supply {
-            sources: (0..).zip(stores).map(source).collect::<Result<_>>()?,
+        self.finish(Arc::new(Sources {
+            all: (0..).zip(stores).map(source).collect::<Result<_>>()?,
             mixture,
             names,
         }))
@@ -214,14 +225,16 @@ impl<L: From<Loader>> LoaderBuilder<L> {
             );
         }
         let fingerprint = [("stream".to_owned(), json!(true))].into_iter().collect();
-        let recipe = self.recipe(layout, Some(job.tokenizer()), fingerprint, u64::MAX)?;
-        let crew = Crew { may_block: corpus.size_bytes().is_none(), ..self.crew };
-        Ok(Loader::new(Feed::Stream(Arc::new(Stream::new(job))), recipe, Shuffling::NONE, crew).into())
+        let spec = self.spec(layout, Some(job.tokenizer()), fingerprint, u64::MAX)?;
+        let worker_options =
+            WorkerOptions { may_block: corpus.size_bytes().is_none(), ..self.worker_options };
+        Ok(Loader::new(Feed::Stream(Arc::new(Stream::new(job))), spec, Shuffling::NONE, worker_options)
+            .into())
     }
 
-    fn dealer(&self) -> Dealer {
+    fn sampler(&self) -> RankSampler {
         let batch_size = self.batch_size.or(self.layout.max_tokens.map(|_| 1));
-        Dealer { batch_size: batch_size.unwrap_or(self.dealer.batch_size), ..self.dealer }
+        RankSampler { batch_size: batch_size.unwrap_or(self.sampler.batch_size), ..self.sampler }
     }
 
     fn shuffling(&self, seed: u64) -> Shuffling {
@@ -234,56 +247,57 @@ impl<L: From<Loader>> LoaderBuilder<L> {
         Shuffling { seed, rows: shuffles_rows.then_some(self.order), documents }
     }
 
-    fn finish(&self, supply: Arc<Supply>) -> Result<L> {
-        let tokenizer = supply.sources.iter().find_map(|source| source.store.tokenizer());
-        let layout = self.layout.settled(supply.sources.iter().any(|source| source.store.chat().is_some()));
-        let recipe = self.recipe(layout, tokenizer, self.fingerprint(layout, &supply), supply.end())?;
-        Ok(Loader::new(Feed::Stored(supply), recipe, self.shuffling(self.seed), self.crew).into())
+    fn finish(&self, sources: Arc<Sources>) -> Result<L> {
+        let tokenizer = sources.all.iter().find_map(|source| source.store.tokenizer());
+        let layout = self.layout.settled(sources.all.iter().any(|source| source.store.chat().is_some()));
+        let spec = self.spec(layout, tokenizer, self.fingerprint(layout, &sources), sources.end())?;
+        Ok(Loader::new(Feed::Stored(sources), spec, self.shuffling(self.seed), self.worker_options).into())
     }
 
-    fn recipe(
+    fn spec(
         &self,
         layout: Layout,
         tokenizer: Option<&Tokenizer>,
         fingerprint: Fingerprint,
         units: u64,
-    ) -> Result<Recipe> {
+    ) -> Result<LoaderSpec> {
         if let (Some(pad_id), Some(tokenizer)) = (self.layout.pad_id, tokenizer) {
             tokenizer.token_bytes(pad_id).map_err(|error| error.at("pad_id"))?;
         }
-        let dealer = self.dealer();
-        let slots = layout.max_tokens.unwrap_or(dealer.batch_size.min(units).saturating_mul(layout.length));
-        let recipe = Recipe {
+        let sampler = self.sampler();
+        let slots = layout.max_tokens.unwrap_or(sampler.batch_size.min(units).saturating_mul(layout.length));
+        let spec = LoaderSpec {
             layout,
-            dealer,
+            sampler,
             tokenizer: tokenizer.cloned(),
             fingerprint: Arc::new(fingerprint),
             batch_slots: slots,
             max_run_steps: MAX_RUN_STEPS,
         };
-        let in_flight =
-            (self.crew.workers as u64).saturating_mul(self.crew.prefetch as u64).saturating_add(2);
-        let bytes = slots.saturating_mul(recipe.slot_bytes()).saturating_mul(in_flight);
+        let in_flight = (self.worker_options.workers as u64)
+            .saturating_mul(self.worker_options.prefetch as u64)
+            .saturating_add(2);
+        let bytes = slots.saturating_mul(spec.slot_bytes()).saturating_mul(in_flight);
         ensure!(
             slots < 1 << 31 && (bytes < 1 << 26 || bytes < free_memory_bytes()),
             Limit,
             "{in_flight} batches of {slots} slots would take {} MB, which is too much; lower --batch-size, --max-tokens, --max-length, --workers or --prefetch",
             bytes / 1_000_000
         );
-        Ok(recipe)
+        Ok(spec)
     }
 
     /// Settings come before the data, so that a mismatch names the cause and not its effect.
-    fn fingerprint(&self, layout: Layout, supply: &Supply) -> Fingerprint {
+    fn fingerprint(&self, layout: Layout, sources: &Sources) -> Fingerprint {
         let Shuffling { seed, rows, documents } = self.shuffling(self.seed);
         let is_random =
             rows.is_some() || documents != DocumentOrder::Stored || self.layout.kind == LayoutKind::Random;
         let each = |value: fn(&Store) -> Value| {
-            Some(supply.sources.iter().map(|source| value(&source.store)).collect())
+            Some(sources.all.iter().map(|source| value(&source.store)).collect())
         };
-        let is_split = supply.sources.iter().any(|source| source.store.split_taken().is_some());
-        let has_text = supply.sources.iter().any(|source| source.store.chat().is_none());
-        let has_chat = supply.sources.iter().any(|source| source.store.chat().is_some());
+        let is_split = sources.all.iter().any(|source| source.store.split_taken().is_some());
+        let has_text = sources.all.iter().any(|source| source.store.chat().is_none());
+        let has_chat = sources.all.iter().any(|source| source.store.chat().is_some());
         let entries = [
             ("text_layout", (has_text && has_chat).then(|| self.layout.fingerprint().into())),
             ("shuffle", Some(json!(rows.is_some()))),
@@ -291,7 +305,7 @@ impl<L: From<Loader>> LoaderBuilder<L> {
             ("repack", (documents == DocumentOrder::ShuffledEachEpoch).then_some(json!(true))),
             ("shuffle_documents", (documents == DocumentOrder::ShuffledOnce).then_some(json!(true))),
             ("seed", is_random.then_some(json!(seed))),
-            ("weights", supply.mixture.as_ref().map(|mixture| json!(mixture.quotas))),
+            ("weights", sources.mixture.as_ref().map(|mixture| json!(mixture.quotas))),
             ("split", each(|store| json!(store.split_taken())).filter(|_| is_split)),
             ("eos", each(|store| json!(!store.added().after.is_empty()))),
             ("loss", each(|store| json!(store.chat().map(|chat| chat.loss))).filter(|_| has_chat)),
@@ -309,11 +323,11 @@ impl<L: From<Loader>> LoaderBuilder<L> {
 }
 
 /// An epoch with no batch would make a run by steps go round for ever.
-pub(super) fn check_has_batches(dealer: &Dealer, rows: u64) -> Result<()> {
+pub(super) fn check_has_batches(sampler: &RankSampler, rows: u64) -> Result<()> {
     let (setting, needed) =
-        if dealer.drop_last { ("drop_last", dealer.stride()) } else { ("tail = drop", dealer.world_size) };
+        if sampler.drop_last { ("drop_last", sampler.stride()) } else { ("tail = drop", sampler.world_size) };
     ensure!(
-        dealer.steps(rows) > 0,
+        sampler.steps(rows) > 0,
         Input,
         "there are {rows} rows, and with {setting} a step needs {needed}, so an epoch would have no batch"
     );

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokenloom_base::{Result, ensure};
 
 use super::source::{Shuffling, Source};
-use super::{Batch, Draft, State};
+use super::{Batch, BatchPlan, State};
 use crate::Store;
 use crate::rows::{Coverage, Layout, LayoutKind, Rows};
 
@@ -53,7 +53,7 @@ impl Dataset {
         self.source.push(0, index, &mut None, &mut rows)?;
         let state = State { epoch: 0, position: index + 1, fingerprint: Arc::default() };
         let (stores, tokenizer) = (vec![store; rows.len()], store.tokenizer());
-        Draft { layout: &self.layout, rows, stores, tokenizer, epoch: 0, state: &state }.to_batch()
+        BatchPlan { layout: &self.layout, rows, stores, tokenizer, epoch: 0, state: &state }.to_batch()
     }
 
     /// Where the store's tokens go.

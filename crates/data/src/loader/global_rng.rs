@@ -5,11 +5,11 @@
 
 use std::sync::Arc;
 
-use tokenloom_base::pipeline::Crew;
+use tokenloom_base::pipeline::WorkerOptions;
 use tokenloom_base::{Result, ensure, error};
 
 use super::batches::Work;
-use super::step::{Recipe, Run, Supply};
+use super::step::{LoaderSpec, Run, Sources};
 use super::{Batches, Loader, State, in_runs};
 use crate::order::Order;
 use crate::rows::LayoutKind;
@@ -41,13 +41,13 @@ impl<T: Send + 'static> Loader<T> {
     #[doc(hidden)]
     pub fn epoch_from(&self, rng: GlobalRng) -> Batches<T> {
         let start = || {
-            let (loader, supply) = (self.clone(), self.supply_to_draw_from()?);
+            let (loader, sources) = (self.clone(), self.sources_to_draw_from()?);
             if self.layout().kind != LayoutKind::Random {
                 (rng.random)()?;
             }
             Ok(Batches::deferred(move || {
                 let sampler_seed = loader.shuffling.rows.map(|_| (rng.random)()).transpose()?;
-                Ok(loader.drawn_from(0, sampler_seed.map(|seed| seed as u64), supply, rng))
+                Ok(loader.drawn_from(0, sampler_seed.map(|seed| seed as u64), sources, rng))
             }))
         };
         Batches::or_error(start())
@@ -56,9 +56,9 @@ impl<T: Send + 'static> Loader<T> {
     /// The rest of the epoch that `state` stands in, and then new ones, up to the start of `end_epoch`.
     #[doc(hidden)]
     pub fn resume_from(&self, state: &State, end_epoch: u64, rng: GlobalRng) -> Result<Batches<T>> {
-        let supply = self.supply_to_draw_from()?;
+        let sources = self.sources_to_draw_from()?;
         let sampler_seed = state.fingerprint.get(SAMPLER_SEED).and_then(|seed| seed.as_u64());
-        state.check_against(&self.drawn_recipe(sampler_seed).fingerprint, supply.end())?;
+        state.check_against(&self.drawn_spec(sampler_seed).fingerprint, sources.end())?;
         ensure!(
             state.position == 0 || self.shuffling.rows.is_none() || sampler_seed.is_some(),
             State,
@@ -69,46 +69,46 @@ impl<T: Send + 'static> Loader<T> {
         }
         let first = match state.position {
             0 => self.epoch_from(rng),
-            position => self.drawn_from(position, sampler_seed, supply, rng),
+            position => self.drawn_from(position, sampler_seed, sources, rng),
         };
         let loader = self.clone();
         Ok(Batches::new(first.chain((state.epoch + 1..end_epoch).flat_map(move |_| loader.epoch_from(rng)))))
     }
 
-    fn supply_to_draw_from(&self) -> Result<Arc<Supply>> {
+    fn sources_to_draw_from(&self) -> Result<Arc<Sources>> {
         let is_fit = self.batches_per_epoch().is_some()
             && self.shuffling.rows.is_none_or(|order| order == Order::Torch);
-        self.supply().filter(|_| is_fit).cloned().ok_or_else(|| {
+        self.sources().filter(|_| is_fit).cloned().ok_or_else(|| {
             error!(Settings, "only a loader of one store in the torch order can follow PyTorch's generator")
         })
     }
 
-    fn drawn_recipe(&self, sampler_seed: Option<u64>) -> Arc<Recipe> {
-        let mut fingerprint = (*self.recipe.fingerprint).clone();
+    fn drawn_spec(&self, sampler_seed: Option<u64>) -> Arc<LoaderSpec> {
+        let mut fingerprint = (*self.spec.fingerprint).clone();
         fingerprint.insert("seed".into(), DRAWN.into());
         fingerprint.extend(sampler_seed.map(|seed| (SAMPLER_SEED.to_owned(), seed.into())));
-        Arc::new(Recipe { fingerprint: Arc::new(fingerprint), ..(*self.recipe).clone() })
+        Arc::new(LoaderSpec { fingerprint: Arc::new(fingerprint), ..(*self.spec).clone() })
     }
 
     fn drawn_from(
         &self,
         position: u64,
         sampler_seed: Option<u64>,
-        supply: Arc<Supply>,
+        sources: Arc<Sources>,
         rng: GlobalRng,
     ) -> Batches<T> {
-        let recipe = self.drawn_recipe(sampler_seed);
-        let steps = recipe.steps(0, sampler_seed.unwrap_or(self.shuffling.seed), position, supply.end());
-        if recipe.layout.kind != LayoutKind::Random {
-            return self.start(Arc::clone(&recipe), in_runs(steps, &recipe, supply));
+        let spec = self.drawn_spec(sampler_seed);
+        let steps = spec.steps(0, sampler_seed.unwrap_or(self.shuffling.seed), position, sources.end());
+        if spec.layout.kind != LayoutKind::Random {
+            return self.start(Arc::clone(&spec), in_runs(steps, &spec, sources));
         }
-        let high = supply.sources[0].kept.token_count() - recipe.layout.length;
-        let batch_size = recipe.dealer.batch_size;
+        let high = sources.all[0].kept.token_count() - spec.layout.length;
+        let batch_size = spec.sampler.batch_size;
         let runs = steps.map(move |mut step| {
             step.window_starts = Some((rng.randint)(high, batch_size)?);
-            Ok(Run { steps: vec![step], supply: Arc::clone(&supply), first_supply: Arc::clone(&supply) })
+            Ok(Run { steps: vec![step], sources: Arc::clone(&sources), first_sources: Arc::clone(&sources) })
         });
-        let crew = Crew { workers: 0, ..self.crew };
-        self.stage.start(Work { crew, recipe, runs: Box::new(runs), may_prefetch: false })
+        let worker_options = WorkerOptions { workers: 0, ..self.worker_options };
+        self.stage.start(Work { worker_options, spec, runs: Box::new(runs), may_prefetch: false })
     }
 }

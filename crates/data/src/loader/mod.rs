@@ -4,10 +4,10 @@
 //! prefetch and timing never change it.
 
 mod batch;
+mod batch_plan;
 mod batches;
 mod builder;
 mod dataset;
-mod draft;
 mod fill;
 mod global_rng;
 mod overlong;
@@ -21,19 +21,19 @@ use std::ops::Range;
 use std::sync::Arc;
 
 pub use batch::{Batch, BatchInfo, IGNORE_INDEX};
+pub use batch_plan::{BatchPlan, Buffers};
 pub use batches::Batches;
 use batches::{Stage, Work};
 pub use builder::LoaderBuilder;
 pub use dataset::Dataset;
-pub use draft::{Buffers, Draft};
 use fill::Mapped;
 pub use fill::{BatchInBlock, Fill};
 pub use global_rng::GlobalRng;
 pub use report::{SourceReport, TailReport};
 use source::Shuffling;
 pub use state::State;
-use step::{Recipe, Run, Step, Supply};
-use tokenloom_base::pipeline::Crew;
+use step::{LoaderSpec, Run, Sources, Step};
+use tokenloom_base::pipeline::WorkerOptions;
 use tokenloom_base::{Result, ensure, error};
 use tokenloom_tokenizer::Tokenizer;
 
@@ -54,9 +54,9 @@ use crate::rows::Layout;
 /// ```
 pub struct Loader<T = Batch> {
     feed: Feed,
-    recipe: Arc<Recipe>,
+    spec: Arc<LoaderSpec>,
     shuffling: Shuffling,
-    crew: Crew,
+    worker_options: WorkerOptions,
     stage: Stage<T>,
     /// Whether a user's function has had the batches, which then cannot be written straight from the store.
     is_mapped: bool,
@@ -64,7 +64,7 @@ pub struct Loader<T = Batch> {
 
 #[derive(Clone)]
 enum Feed {
-    Stored(Arc<Supply>),
+    Stored(Arc<Sources>),
     Stream(Arc<stream::Stream>),
 }
 
@@ -74,9 +74,9 @@ impl Loader {
         LoaderBuilder::new(layout)
     }
 
-    fn new(feed: Feed, recipe: Recipe, shuffling: Shuffling, crew: Crew) -> Self {
-        let stage = Stage::Workers(Arc::new(|draft| draft.to_batch()));
-        Self { feed, recipe: Arc::new(recipe), shuffling, crew, stage, is_mapped: false }
+    fn new(feed: Feed, spec: LoaderSpec, shuffling: Shuffling, worker_options: WorkerOptions) -> Self {
+        let stage = Stage::Workers(Arc::new(|plan| plan.to_batch()));
+        Self { feed, spec: Arc::new(spec), shuffling, worker_options, stage, is_mapped: false }
     }
 
     /// The same loader, whose workers write each batch with `fill`, into memory of its choosing.
@@ -87,7 +87,7 @@ impl Loader {
     ) -> Loader<U> {
         match self.is_mapped {
             true => self.map(move |batch| fill(&Mapped::new(batch)?)),
-            false => self.with_stage(Stage::Workers(Arc::new(move |draft| fill(draft)))),
+            false => self.with_stage(Stage::Workers(Arc::new(move |plan| fill(plan)))),
         }
     }
 }
@@ -100,7 +100,7 @@ impl<T> Clone for Loader<T> {
 
 impl<T> std::fmt::Debug for Loader<T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Loader").field("layout", &self.recipe.layout).finish_non_exhaustive()
+        f.debug_struct("Loader").field("layout", &self.spec.layout).finish_non_exhaustive()
     }
 }
 
@@ -108,9 +108,9 @@ impl<T> Loader<T> {
     fn with_stage<U>(&self, stage: Stage<U>) -> Loader<U> {
         Loader {
             feed: self.feed.clone(),
-            recipe: Arc::clone(&self.recipe),
+            spec: Arc::clone(&self.spec),
             shuffling: self.shuffling,
-            crew: self.crew,
+            worker_options: self.worker_options,
             stage,
             is_mapped: self.is_mapped,
         }
@@ -120,51 +120,51 @@ impl<T> Loader<T> {
     /// flight, for memory that is costly to allocate.
     #[doc(hidden)]
     pub fn batch_by_batch(&self) -> Self {
-        Self { recipe: Arc::new(Recipe { max_run_steps: 1, ..(*self.recipe).clone() }), ..self.clone() }
+        Self { spec: Arc::new(LoaderSpec { max_run_steps: 1, ..(*self.spec).clone() }), ..self.clone() }
     }
 
     /// The most batches that the workers hold at once, the one that is being asked for included.
     #[doc(hidden)]
     pub fn batches_in_flight(&self) -> usize {
-        (self.crew.capacity() + 1) * self.recipe.run_steps()
+        (self.worker_options.capacity() + 1) * self.spec.run_steps()
     }
 
     /// A size of [`BatchInBlock`] that is enough for any of its batches.
     #[doc(hidden)]
     pub fn block_slots(&self) -> usize {
-        BatchInBlock::slots_for(self.recipe.batch_slots as usize, self.layout().has_segments())
+        BatchInBlock::slots_for(self.spec.batch_slots as usize, self.layout().has_segments())
     }
 
     /// How rows are cut.
     pub fn layout(&self) -> Layout {
-        self.recipe.layout
+        self.spec.layout
     }
 
     /// The tokenizer that made the ids, if it is known.
     pub fn tokenizer(&self) -> Option<&Tokenizer> {
-        self.recipe.tokenizer.as_ref()
+        self.spec.tokenizer.as_ref()
     }
 
     /// The store, or the stores of a mixture. A stream has none.
     pub fn stores(&self) -> impl Iterator<Item = &Store> {
-        self.supply().into_iter().flat_map(|supply| &supply.sources).map(|source| &source.store)
+        self.sources().into_iter().flat_map(|sources| &sources.all).map(|source| &source.store)
     }
 
     /// The batches in an epoch, which is the same on every rank. A mixture or a stream has no such number.
     pub fn batches_per_epoch(&self) -> Option<u64> {
-        self.supply()
-            .filter(|supply| supply.mixture.is_none())
-            .map(|supply| self.recipe.dealer.steps(supply.end()))
+        self.sources()
+            .filter(|sources| sources.mixture.is_none())
+            .map(|sources| self.spec.sampler.steps(sources.end()))
     }
 
     /// The state before the first batch.
     pub fn initial_state(&self) -> State {
-        self.recipe.state(0, 0)
+        self.spec.state(0, 0)
     }
 
-    fn supply(&self) -> Option<&Arc<Supply>> {
+    fn sources(&self) -> Option<&Arc<Sources>> {
         match &self.feed {
-            Feed::Stored(supply) => Some(supply),
+            Feed::Stored(sources) => Some(sources),
             Feed::Stream(_) => None,
         }
     }
@@ -205,50 +205,55 @@ impl<T: Send + 'static> Loader<T> {
     pub fn resume_until(&self, state: &State, end_epoch: u64) -> Result<Batches<T>> {
         let no_store =
             || error!(State, "a stream cannot resume; make a store with `tokenloom prepare`, and load that");
-        let end = self.supply().ok_or_else(no_store)?.end();
-        state.check_against(&self.recipe.fingerprint, end)?;
+        let end = self.sources().ok_or_else(no_store)?.end();
+        state.check_against(&self.spec.fingerprint, end)?;
         Ok(self.start_at(state.epoch..end_epoch, state.position))
     }
 
     fn start_at(&self, epochs: Range<u64>, mut position: u64) -> Batches<T> {
-        let recipe = Arc::clone(&self.recipe);
-        let supply = match &self.feed {
-            Feed::Stored(supply) => Arc::clone(supply),
-            Feed::Stream(stream) => return self.start(recipe, stream::runs(stream, &self.recipe, epochs)),
+        let spec = Arc::clone(&self.spec);
+        let sources = match &self.feed {
+            Feed::Stored(sources) => Arc::clone(sources),
+            Feed::Stream(stream) => return self.start(spec, stream::runs(stream, &self.spec, epochs)),
         };
         let start = || {
-            let (Shuffling { seed, rows, .. }, first, end) = (self.shuffling, epochs.start, supply.end());
+            let (Shuffling { seed, rows, .. }, first, end) = (self.shuffling, epochs.start, sources.end());
             ensure!(
-                supply.mixture.is_none() || first == 0,
+                sources.mixture.is_none() || first == 0,
                 Settings,
                 "a mixture is one endless epoch, and has no epoch {first}"
             );
             let steps = epochs
                 .zip(rows.unwrap_or(Order::Feistel).keys(seed, first)?)
-                .flat_map(move |(epoch, key)| recipe.steps(epoch, key, std::mem::take(&mut position), end));
-            Ok(self.start(Arc::clone(&self.recipe), in_runs(steps, &self.recipe, supply)))
+                .flat_map(move |(epoch, key)| spec.steps(epoch, key, std::mem::take(&mut position), end));
+            Ok(self.start(Arc::clone(&self.spec), in_runs(steps, &self.spec, sources)))
         };
         Batches::or_error(start())
     }
 
     fn start(
         &self,
-        recipe: Arc<Recipe>,
+        spec: Arc<LoaderSpec>,
         runs: impl Iterator<Item = Result<Run>> + Send + 'static,
     ) -> Batches<T> {
-        self.stage.start(Work { crew: self.crew, recipe, runs: Box::new(runs), may_prefetch: true })
+        self.stage.start(Work {
+            worker_options: self.worker_options,
+            spec,
+            runs: Box::new(runs),
+            may_prefetch: true,
+        })
     }
 }
 
 fn in_runs<S: Iterator<Item = Step>>(
     mut steps: S,
-    recipe: &Recipe,
-    supply: Arc<Supply>,
+    spec: &LoaderSpec,
+    sources: Arc<Sources>,
 ) -> impl Iterator<Item = Result<Run>> + use<S> {
-    let run_steps = recipe.run_steps();
+    let run_steps = spec.run_steps();
     std::iter::from_fn(move || {
         let steps: Vec<_> = steps.by_ref().take(run_steps).collect();
         (!steps.is_empty())
-            .then(|| Ok(Run { steps, supply: Arc::clone(&supply), first_supply: Arc::clone(&supply) }))
+            .then(|| Ok(Run { steps, sources: Arc::clone(&sources), first_sources: Arc::clone(&sources) }))
     })
 }

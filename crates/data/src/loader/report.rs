@@ -6,7 +6,7 @@ use serde::Serialize;
 use tokenloom_base::pipeline::lock;
 use tokenloom_corpus::ReadReport;
 
-use super::step::Supply;
+use super::step::Sources;
 use super::{Feed, Loader, State};
 use crate::Coverage;
 use crate::order::Tail;
@@ -47,19 +47,21 @@ impl<T> Loader<T> {
             return *lock(&stream.coverage);
         }
         let mut coverage = Coverage::default();
-        self.supply()?.sources.iter().for_each(|source| coverage.add(&source.coverage));
+        self.all()?.sources.iter().for_each(|source| coverage.add(&source.coverage));
         Some(coverage)
     }
 
     /// What `drop_last` and the tail do to each epoch.
     pub fn tail_report(&self) -> TailReport {
-        let Some(supply) = self.supply().filter(|supply| supply.mixture.is_none()) else {
+        let Some(sources) = self.sources().filter(|sources| sources.mixture.is_none()) else {
             return TailReport::default();
         };
-        let (dealer, rows) = (self.recipe.dealer, supply.end());
-        let (dropped_rows, added) =
-            (rows.saturating_sub(dealer.dealt(rows)), dealer.dealt(rows).saturating_sub(rows));
-        let (repeated_rows, filler_rows) = if dealer.tail == Tail::Mask { (0, added) } else { (added, 0) };
+        let (sampler, rows) = (self.spec.sampler, sources.end());
+        let (dropped_rows, added) = (
+            rows.saturating_sub(sampler.positions_taken(rows)),
+            sampler.positions_taken(rows).saturating_sub(rows),
+        );
+        let (repeated_rows, filler_rows) = if sampler.tail == Tail::Mask { (0, added) } else { (added, 0) };
         TailReport { dropped_rows, repeated_rows, filler_rows }
     }
 
@@ -75,7 +77,8 @@ impl<T> Loader<T> {
 
     /// The real shares and passes of a mixture's sources, up to `state`. Other loaders report none.
     pub fn mixture_report(&self, state: &State) -> Vec<SourceReport> {
-        let Some(Supply { sources, mixture: Some(mixture), names }) = self.supply().map(Arc::as_ref) else {
+        let Some(Sources { all: sources, mixture: Some(mixture), names }) = self.sources().map(Arc::as_ref)
+        else {
             return Vec::new();
         };
         let reports = sources.iter().enumerate().map(|(index, source)| {

@@ -1,6 +1,6 @@
 //! One store under one layout: the unit at any position of any epoch.
 //!
-//! To shuffle documents in bounded memory, they are dealt into fixed seeded groups. A group has the
+//! To shuffle documents in bounded memory, they are put into fixed seeded groups. A group has the
 //! same number of units in every epoch, so a position names its group by arithmetic, and only that
 //! group is planned.
 
@@ -186,9 +186,9 @@ impl Source {
     /// The documents of a group, in the store's order. Groups are as even as runs allow.
     fn group(&self, group: u64) -> Result<Vec<Span>> {
         let (runs, groups) = (self.runs(), self.runs().div_ceil(GROUP_RUNS));
-        let dealing = Feistel::new(runs, key_for(Purpose::Grouping, self.shuffling.seed));
+        let assignment = Feistel::new(runs, key_for(Purpose::Grouping, self.shuffling.seed));
         let mut own: Vec<u64> =
-            (group..runs).step_by(groups as usize).map(|place| dealing.get(place)).collect();
+            (group..runs).step_by(groups as usize).map(|place| assignment.get(place)).collect();
         own.sort_unstable();
         let (mut spans, mut cursor) =
             (Vec::with_capacity(own.len() * RUN_DOCUMENTS as usize), self.kept.cursor());

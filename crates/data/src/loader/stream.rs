@@ -13,7 +13,7 @@ use tokenloom_base::{Result, ensure};
 use tokenloom_corpus::ReadReport;
 
 use super::source::{Shuffling, Source};
-use super::step::{Recipe, Run, Supply};
+use super::step::{LoaderSpec, Run, Sources};
 use crate::rows::{Coverage, Layout, LayoutKind, Overlong, Rows};
 use crate::store::{Ids, MemoryStore, Part, Runs, Tokenizing};
 
@@ -34,7 +34,7 @@ impl Stream {
 /// One reading of the corpus.
 struct Pass {
     stream: Arc<Stream>,
-    recipe: Arc<Recipe>,
+    spec: Arc<LoaderSpec>,
     epoch: u64,
     runs: Option<Runs>,
     held: MemoryStore,
@@ -45,7 +45,7 @@ struct Pass {
     to_skip: u64,
     /// The position of the first row of what is held.
     position: u64,
-    first_supply: Option<Arc<Supply>>,
+    first_sources: Option<Arc<Sources>>,
     ready: VecDeque<Run>,
     account: Account,
 }
@@ -98,12 +98,12 @@ impl Account {
 
 pub(super) fn runs(
     stream: &Arc<Stream>,
-    recipe: &Arc<Recipe>,
+    spec: &Arc<LoaderSpec>,
     epochs: Range<u64>,
 ) -> impl Iterator<Item = Result<Run>> + use<> {
-    let (stream, recipe) = (Arc::clone(stream), Arc::clone(recipe));
+    let (stream, spec) = (Arc::clone(stream), Arc::clone(spec));
     epochs.flat_map(move |epoch| {
-        let mut pass = Pass::start(&stream, &recipe, epoch);
+        let mut pass = Pass::start(&stream, &spec, epoch);
         std::iter::from_fn(move || {
             pass.as_mut().map_err(|error| error.clone()).and_then(Pass::next_run).transpose()
         })
@@ -111,10 +111,10 @@ pub(super) fn runs(
 }
 
 impl Pass {
-    fn start(stream: &Arc<Stream>, recipe: &Arc<Recipe>, epoch: u64) -> Result<Self> {
+    fn start(stream: &Arc<Stream>, spec: &Arc<LoaderSpec>, epoch: u64) -> Result<Self> {
         Ok(Self {
             stream: Arc::clone(stream),
-            recipe: Arc::clone(recipe),
+            spec: Arc::clone(spec),
             epoch,
             runs: Some(stream.job.start(stream.job.corpus.whole())?),
             held: MemoryStore::new(stream.job.dtype),
@@ -123,7 +123,7 @@ impl Pass {
             last_document_ended: true,
             to_skip: 0,
             position: 0,
-            first_supply: None,
+            first_sources: None,
             ready: VecDeque::new(),
             account: Account::default(),
         })
@@ -142,7 +142,7 @@ impl Pass {
                 break;
             };
             for part @ Part { ids, ends, .. } in run.parts() {
-                if !self.account.admits(part, &self.recipe.layout, self.stream.job.added.after.len() as u64) {
+                if !self.account.admits(part, &self.spec.layout, self.stream.job.added.after.len() as u64) {
                     continue;
                 }
                 let skipped = self.to_skip.min(ids.len() as u64);
@@ -152,9 +152,9 @@ impl Pass {
                 self.held_ends += u64::from(ends);
                 self.last_document_ended = ends;
             }
-            let layout = &self.recipe.layout;
+            let layout = &self.spec.layout;
             let padded_rows = if layout.kind == LayoutKind::Padded { self.held_ends } else { 0 };
-            if self.held_tokens / layout.stride + padded_rows + 1 >= self.recipe.dealer.stride() {
+            if self.held_tokens / layout.stride + padded_rows + 1 >= self.spec.sampler.stride() {
                 self.release()?;
             }
         }
@@ -163,17 +163,17 @@ impl Pass {
 
     /// Queues the steps that are certain, and keeps the tokens that they do not use up.
     fn release(&mut self) -> Result<()> {
-        let (Recipe { layout, dealer, .. }, job, ended) =
-            (&*self.recipe, &self.stream.job, self.runs.is_none());
+        let (LoaderSpec { layout, sampler, .. }, job, ended) =
+            (&*self.spec, &self.stream.job, self.runs.is_none());
         let store = std::mem::replace(&mut self.held, MemoryStore::new(job.dtype))
             .finish_as(job, ReadReport::default());
-        let supply = Supply::of(Source::new(store, *layout, Shuffling::NONE)?);
-        let source = &supply.sources[0];
+        let sources = Sources::of(Source::new(store, *layout, Shuffling::NONE)?);
+        let source = &sources.all[0];
         // The last row may yet grow, and whether the row before it trains on its end is not known.
         let certain = source.units.saturating_sub(if layout.has_segments() { 2 } else { 0 });
-        let end = if ended { source.units } else { certain - certain % dealer.stride() };
+        let end = if ended { source.units } else { certain - certain % sampler.stride() };
         self.account.coverage.rows += end;
-        if ended && self.first_supply.is_none() {
+        if ended && self.first_sources.is_none() {
             ensure!(
                 end > 0 || self.account.coverage.lost_tokens == 0,
                 Input,
@@ -181,22 +181,22 @@ impl Pass {
                 layout.length
             );
             ensure!(end > 0, Input, "{}", source.no_rows());
-            super::builder::check_has_batches(dealer, end)?;
+            super::builder::check_has_batches(sampler, end)?;
         }
 
         if ended {
             *lock(&self.stream.coverage) = Some(self.account.finish(layout));
         }
 
-        let mut steps = self.recipe.steps(self.epoch, 0, 0, end).peekable();
+        let mut steps = self.spec.steps(self.epoch, 0, 0, end).peekable();
         while steps.peek().is_some() {
-            let mut steps: Vec<_> = steps.by_ref().take(self.recipe.run_steps()).collect();
+            let mut steps: Vec<_> = steps.by_ref().take(self.spec.run_steps()).collect();
             for step in &mut steps {
-                self.position += dealer.stride();
-                step.after = self.recipe.state(self.epoch, self.position);
+                self.position += sampler.stride();
+                step.after = self.spec.state(self.epoch, self.position);
             }
-            let first_supply = Arc::clone(self.first_supply.get_or_insert_with(|| Arc::clone(&supply)));
-            self.ready.push_back(Run { steps, supply: Arc::clone(&supply), first_supply });
+            let first_sources = Arc::clone(self.first_sources.get_or_insert_with(|| Arc::clone(&sources)));
+            self.ready.push_back(Run { steps, sources: Arc::clone(&sources), first_sources });
         }
         if ended { Ok(()) } else { self.carry_over(source, end) }
     }
@@ -204,8 +204,8 @@ impl Pass {
     /// Keeps the tokens from where row `first` of `source` starts.
     fn carry_over(&mut self, source: &Source, first: u64) -> Result<()> {
         let (store, mut rows) = (&source.store, Rows::default());
-        let mut from = first.saturating_mul(self.recipe.layout.stride);
-        if self.recipe.layout.has_segments() && first > 0 {
+        let mut from = first.saturating_mul(self.spec.layout.stride);
+        if self.spec.layout.has_segments() && first > 0 {
             source.push(0, first, &mut None, &mut rows)?;
             from = rows.iter().flatten().next().map_or(from, |piece| piece.start);
         }

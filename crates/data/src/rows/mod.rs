@@ -9,7 +9,7 @@ mod by_length;
 mod coverage;
 mod layout;
 mod plan;
-mod tally;
+mod prefix_sums;
 
 pub use coverage::{Coverage, LossCoverage};
 pub use layout::{Layout, LayoutKind, Overlong, Packing, PositionIds};

@@ -1,13 +1,13 @@
 //! The rows of one layout over some documents.
 //!
-//! What gets shuffled and dealt to ranks is a unit: one row, or under a token budget one bundle of rows.
+//! What gets shuffled and divided among ranks is a unit: one row, or under a token budget one bundle of rows.
 
 use tokenloom_base::{Result, ensure};
 
 use super::best_fit::BestFit;
 use super::budget::Bundles;
 use super::by_length::Histogram;
-use super::tally::Tally;
+use super::prefix_sums::PrefixSums;
 use super::{Coverage, Documents, Layout, LayoutKind, Overlong, Piece, Rows};
 use crate::permute::draw_below;
 use crate::store::Span;
@@ -16,7 +16,7 @@ pub(crate) struct Plan {
     sizes: Sizes,
     method: Method,
     /// Over the documents, of tokens or of rows as the method has it.
-    tally: Tally,
+    sums: PrefixSums,
     pub units: u64,
     pub coverage: Coverage,
 }
@@ -104,12 +104,12 @@ impl Plan {
     }
 
     fn of_stream(layout: &Layout, sizes: Sizes, documents: &mut Documents) -> Result<Self> {
-        let (mut tally, stride) = (Tally::for_documents(documents.count()), layout.stride);
+        let (mut sums, stride) = (PrefixSums::for_documents(documents.count()), layout.stride);
         let (tokens, mut method) = match documents {
             Documents::Stored { tokens, .. } => (*tokens, Method::Windows { stride }),
             Documents::Listed(spans) => {
-                spans.iter().for_each(|span| tally.add(span.length));
-                (tally.total, Method::Joined { stride })
+                spans.iter().for_each(|span| sums.add(span.length));
+                (sums.total, Method::Joined { stride })
             }
         };
         let starts = tokens.saturating_sub(sizes.row);
@@ -119,7 +119,7 @@ impl Plan {
             method = Method::Random { starts };
             (coverage.lost_tokens, coverage.untrained_pairs) = (0, 0);
         }
-        Ok(Self { sizes, method, tally, units, coverage })
+        Ok(Self { sizes, method, sums, units, coverage })
     }
 
     fn of_documents(
@@ -135,8 +135,8 @@ impl Plan {
             Limit,
             "{count} documents are too many to sort at once; pass --repack"
         );
-        let (mut tally, mut histogram, mut coverage, mut longest) =
-            (Tally::for_documents(documents.count()), Histogram::default(), Coverage::default(), 0);
+        let (mut sums, mut histogram, mut coverage, mut longest) =
+            (PrefixSums::for_documents(documents.count()), Histogram::default(), Coverage::default(), 0);
         documents.for_each(|Span { length, .. }| {
             let (kept, (full_rows, left_over), pairs) =
                 (sizes.kept(length), sizes.divide(length), length.saturating_sub(1));
@@ -146,7 +146,7 @@ impl Plan {
             coverage.untrained_pairs += pairs - pairs.saturating_sub(sizes.untrained_end).min(kept);
             coverage.overlong_documents += u64::from(length > sizes.row);
             longest = longest.max(length);
-            tally.add(match layout.kind {
+            sums.add(match layout.kind {
                 _ if sorts => {
                     histogram.add(left_over);
                     full_rows
@@ -166,10 +166,8 @@ impl Plan {
         let mut sort = || histogram.sort(documents, |length| sizes.divide(length).1);
         let (units, method) = match (layout.max_tokens, layout.kind) {
             (Some(budget), _) => {
-                let bundles = Bundles::new(
-                    [(sizes.row, tally.total)].into_iter().chain(histogram.descending()),
-                    budget,
-                );
+                let bundles =
+                    Bundles::new([(sizes.row, sums.total)].into_iter().chain(histogram.descending()), budget);
                 (bundles.bundles, Method::Budget { sorted: sort()?, bundles })
             }
             _ if sorts => {
@@ -177,17 +175,17 @@ impl Plan {
                 if let Some(key) = stir {
                     fit.stir(&mut sorted, &histogram, sizes.row, key);
                 }
-                (tally.total + fit.rows, Method::BestFit { sorted, fit })
+                (sums.total + fit.rows, Method::BestFit { sorted, fit })
             }
-            (_, LayoutKind::Padded) => (tally.total, Method::Padded),
-            _ => (tally.total.div_ceil(sizes.row), Method::Cut),
+            (_, LayoutKind::Padded) => (sums.total, Method::Padded),
+            _ => (sums.total.div_ceil(sizes.row), Method::Cut),
         };
         (coverage.rows, coverage.slots) = match &method {
             Method::Budget { bundles, .. } => (bundles.rows, bundles.slots),
             _ => (units, units * sizes.row),
         };
         coverage.padding = coverage.slots - (coverage.tokens - coverage.lost_tokens);
-        Ok(Self { sizes, method, tally, units, coverage })
+        Ok(Self { sizes, method, sums, units, coverage })
     }
 
     /// Appends the rows of `unit`. `documents` are the ones that were planned, and `key` seeds the
@@ -202,7 +200,7 @@ impl Plan {
             Method::Joined { stride } => self.push_joined(unit * stride, documents, pieces)?,
             Method::Cut => {
                 let mut room = length;
-                self.tally.scan_from(
+                self.sums.scan_from(
                     unit * length,
                     documents,
                     |length| sizes.kept(length),
@@ -217,7 +215,7 @@ impl Plan {
             Method::Padded => {
                 self.push_own_row(unit, documents, |length| sizes.kept(length).div_ceil(sizes.row), pieces)?
             }
-            Method::BestFit { sorted, fit } => match unit.checked_sub(self.tally.total) {
+            Method::BestFit { sorted, fit } => match unit.checked_sub(self.sums.total) {
                 None => self.push_own_row(unit, documents, |length| sizes.divide(length).0, pieces)?,
                 Some(row) => {
                     let first = pieces.len();
@@ -229,7 +227,7 @@ impl Plan {
             },
             Method::Budget { sorted, bundles } => {
                 for row in bundles.rows_of(unit) {
-                    match row.checked_sub(self.tally.total) {
+                    match row.checked_sub(self.sums.total) {
                         None => self.push_own_row(
                             row,
                             documents,
@@ -257,7 +255,7 @@ impl Plan {
         rows_of: impl Fn(u64) -> u64,
         pieces: &mut Vec<Piece>,
     ) -> Result<()> {
-        self.tally.scan_from(row, documents, rows_of, |document, rows_before| {
+        self.sums.scan_from(row, documents, rows_of, |document, rows_before| {
             pieces.push(self.sizes.piece(document, rows_before * self.sizes.row, self.sizes.row));
             false
         })
@@ -265,7 +263,7 @@ impl Plan {
 
     fn push_joined(&self, start: u64, documents: &mut Documents, pieces: &mut Vec<Piece>) -> Result<()> {
         let (first, mut room) = (pieces.len(), self.sizes.row);
-        self.tally.scan_from(
+        self.sums.scan_from(
             start,
             documents,
             |length| length,

@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokenloom_base::{Result, TaskReport, ensure, error, files};
-use tokenloom_corpus::{Corpus, Portion, ReadReport};
+use tokenloom_corpus::{Corpus, InputRange, ReadReport};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::manifest::{self, Description, InputEntry, Manifest, ShardEntry, TokenizerEntry};
@@ -172,7 +172,7 @@ struct Plan {
     job: Tokenizing,
     description: Description,
     hash: String,
-    tasks: Vec<Vec<Portion>>,
+    tasks: Vec<Vec<InputRange>>,
     staging: Staging,
 }
 
@@ -184,7 +184,7 @@ impl Plan {
     fn modified(&self, task: usize) -> Vec<Option<SystemTime>> {
         self.tasks[task]
             .iter()
-            .map(|portion| portion.input.path()?.metadata().ok()?.modified().ok())
+            .map(|input_range| input_range.input.path()?.metadata().ok()?.modified().ok())
             .collect()
     }
 
@@ -213,18 +213,22 @@ impl Plan {
     }
 
     fn run_task(&self, task: usize, report: &mut TaskReport) -> Result<Receipt> {
-        let (name, portions) = (manifest::shard_name(task), &self.tasks[task]);
+        let (name, input_ranges) = (manifest::shard_name(task), &self.tasks[task]);
         let _lock = self.staging.lock_shard(&name)?;
         if let Some(receipt) = self.receipt(task) {
-            let size = |portion: &Portion| {
-                portion.range.as_ref().map(|range| range.end - range.start).or(portion.input.size_bytes)
+            let size = |input_range: &InputRange| {
+                input_range
+                    .range
+                    .as_ref()
+                    .map(|range| range.end - range.start)
+                    .or(input_range.input.size_bytes)
             };
-            self.job.advance_progress(portions.iter().filter_map(size).sum());
+            self.job.advance_progress(input_ranges.iter().filter_map(size).sum());
             report.kept += 1;
             return Ok(receipt);
         }
         let modified = self.modified(task);
-        let mut runs = self.job.start(portions.clone())?;
+        let mut runs = self.job.start(input_ranges.clone())?;
         let mut writer =
             ShardWriter::create(&self.staging.work, name, self.job.dtype, self.job.chat().is_some())?;
         runs.try_for_each(|run| run.and_then(|run| writer.write(run.tokens(), &run.ends)))?;

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use tokenloom_base::machine::available_workers;
-use tokenloom_base::pipeline::{Crew, Pipeline};
+use tokenloom_base::pipeline::{Pipeline, WorkerOptions};
 use tokenloom_base::{Result, ensure};
-use tokenloom_corpus::{Chunk, Corpus, Portion, ReadReport, Visitor};
+use tokenloom_corpus::{Chunk, Corpus, InputRange, ReadReport, Visitor};
 use tokenloom_tokenizer::{Chat, Encoder, Id, Marked, Special, TokenId, Tokenizer};
 
 use super::ids::{Dtype, IdBuffer, Part, Run};
@@ -184,17 +184,21 @@ impl Tokenizing {
         }
     }
 
-    pub fn start(&self, portions: Vec<Portion>) -> Result<Runs> {
+    pub fn start(&self, input_ranges: Vec<InputRange>) -> Result<Runs> {
         let TokenizeOptions { tokenizer, special, workers, .. } = self.options.clone();
         let chunks = match self.chat() {
-            Some(_) => self.corpus.record_chunks(portions),
-            None => self.corpus.chunks(portions, Arc::new(move |text| tokenizer.last_cut(text, special))),
+            Some(_) => self.corpus.record_chunks(input_ranges),
+            None => self.corpus.chunks(input_ranges, Arc::new(move |text| tokenizer.last_cut(text, special))),
         };
-        let crew =
-            Crew { name: "tokenize", workers, prefetch: 4, may_block: self.corpus.size_bytes().is_none() };
+        let worker_options = WorkerOptions {
+            name: "tokenize",
+            workers,
+            prefetch: 4,
+            may_block: self.corpus.size_bytes().is_none(),
+        };
         let pipeline = match self.dtype {
-            Dtype::U16 => Pipeline::start(crew, chunks, || self.worker(IdBuffer::U16)),
-            Dtype::U32 => Pipeline::start(crew, chunks, || self.worker(IdBuffer::U32)),
+            Dtype::U16 => Pipeline::start(worker_options, chunks, || self.worker(IdBuffer::U16)),
+            Dtype::U32 => Pipeline::start(worker_options, chunks, || self.worker(IdBuffer::U32)),
         };
         Ok(Runs { pipeline: pipeline?, job: self.clone(), report: ReadReport::default(), raw_bytes: 0 })
     }

@@ -10,7 +10,7 @@ use tokenloom_base::{Error, Result, error};
 use super::conversation::Message;
 use super::python::is_space;
 use super::quotes::Rendering;
-use super::script::Script;
+use super::render_input::RenderInput;
 use super::spans::{Span, common_prefix, uncertain};
 
 const END_OF_THOUGHT: &str = "</think>";
@@ -93,14 +93,14 @@ pub(super) fn check_no_reasoning(
 /// A message that has a span must lie in it, and any other between the spans around it. Reasoning is
 /// looked for in the messages that `needs_reasoning` picks.
 pub(super) fn check(
-    script: &Script,
+    input: &RenderInput,
     rendering: &Rendering,
     mut spans: &[Span],
     needs_reasoning: impl Fn(usize) -> bool,
 ) -> Result<()> {
     let (text, all_spans) = (&rendering.text, spans);
     let (mut floor, mut cursor) = (0, 0);
-    for (index, message) in script.conversation.messages.iter().enumerate() {
+    for (index, message) in input.conversation.messages.iter().enumerate() {
         let place: Range<usize> = match spans.first() {
             Some((own, span)) if *own == index => {
                 (spans, floor) = (&spans[1..], span.end);
@@ -119,7 +119,7 @@ pub(super) fn check(
                 }
                 None => {}
             }
-            let other = script.render_with(index, &changed(message, part), rendering.generation_prompt)?;
+            let other = input.render_with(index, &changed(message, part), rendering.generation_prompt)?;
             let at = common_prefix(text, &other);
             let is_trained = || all_spans.iter().any(|(_, span)| span.contains(&at) && span.start != at);
             match at == other.len() {

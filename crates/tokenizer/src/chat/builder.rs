@@ -7,7 +7,7 @@ use serde_json::Value;
 use tokenloom_base::{Result, ensure, error, files};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::habits::Habits;
+use super::profile::TemplateProfile;
 use super::template::Template;
 use super::{Chat, ChatSettings, Loss, Parts, chatglm3};
 use crate::{Special, Tokenizer};
@@ -102,7 +102,7 @@ impl ChatBuilder {
             Source::File(path) => (Some(read(path)?), Some(path.display().to_string())),
         };
         let is_stock = |text: &String| text.contains(chatglm3::PREFIX);
-        let habits = if tokenizer.is_chatglm3() && text.as_ref().is_none_or(is_stock) {
+        let profile = if tokenizer.is_chatglm3() && text.as_ref().is_none_or(is_stock) {
             settings.template = "chatglm3".into();
             None
         } else {
@@ -110,18 +110,20 @@ impl ChatBuilder {
             let text = text.ok_or_else(|| {
                 error!(Settings, "the tokenizer {name} has no chat template; name a model's with --tokenizer, or pass --chat-template FILE")
             })?;
-            let habits = Template::new(&text)
-                .and_then(|template| Habits::of(Arc::new(template), &tokenizer, &settings.variables));
-            let habits = habits.map_err(|error| place.into_iter().fold(error, tokenloom_base::Error::at))?;
-            settings.template = format!("{:032x}", xxh3_128(habits.template.source.as_bytes()));
-            Some(Arc::new(habits))
+            let profile = Template::new(&text).and_then(|template| {
+                TemplateProfile::of(Arc::new(template), &tokenizer, &settings.variables)
+            });
+            let profile =
+                profile.map_err(|error| place.into_iter().fold(error, tokenloom_base::Error::at))?;
+            settings.template = format!("{:032x}", xxh3_128(profile.template.source.as_bytes()));
+            Some(Arc::new(profile))
         };
         Ok(Chat(Arc::new(Parts {
             tokenizer,
             special,
             field,
             settings,
-            habits,
+            profile,
             variants: Default::default(),
         })))
     }

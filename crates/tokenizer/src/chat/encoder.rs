@@ -6,9 +6,9 @@ use std::sync::Arc;
 use tokenloom_base::pipeline::lock;
 use tokenloom_base::{Result, ensure};
 
-use super::habits::Habits;
+use super::profile::TemplateProfile;
 use super::quotes::Rendering;
-use super::script::Script;
+use super::render_input::RenderInput;
 use super::spans::Span;
 use super::{Chat, Conversation, EncodedChat, Loss, audit, chatglm3, spans};
 use crate::Special;
@@ -28,8 +28,8 @@ pub struct Marked<T> {
 impl Chat {
     pub(super) fn render_with(&self, conversation: &Conversation, generation_prompt: bool) -> Result<String> {
         let conversation = &*self.as_written(conversation)?;
-        match self.habits_for(conversation)? {
-            Some(habits) => Script::verbatim(&habits, conversation)?.render_all(generation_prompt),
+        match self.profile_for(conversation)? {
+            Some(profile) => RenderInput::verbatim(&profile, conversation)?.render_all(generation_prompt),
             None => Ok(chatglm3::render(conversation, generation_prompt)),
         }
     }
@@ -72,9 +72,9 @@ impl Chat {
     ) -> Result<()> {
         let (conversation, start) = (&*self.as_written(conversation)?, out.ids.len());
         let wanted = trained_answers(conversation, loss)?;
-        match self.habits_for(conversation)? {
-            Some(habits) => {
-                let (rendering, spans) = self.locate(&habits, conversation, loss, &wanted)?;
+        match self.profile_for(conversation)? {
+            Some(profile) => {
+                let (rendering, spans) = self.locate(&profile, conversation, loss, &wanted)?;
                 let (quotes, mut ends) =
                     (if special == Special::Text { &rendering.quotes[..] } else { &[] }, Vec::new());
                 encoder.encode_aligned(&rendering.text, quotes, &mut out.ids, &mut ends)?;
@@ -99,21 +99,21 @@ impl Chat {
 
     fn locate(
         &self,
-        habits: &Habits,
+        profile: &TemplateProfile,
         conversation: &Conversation,
         loss: Option<Loss>,
         wanted: &[usize],
     ) -> Result<(Rendering, Vec<Span>)> {
-        if let Some(fault) = habits.fault.as_ref().filter(|_| !wanted.is_empty()) {
+        if let Some(fault) = profile.fault.as_ref().filter(|_| !wanted.is_empty()) {
             return Err(fault.clone().at("its answers cannot be found for certain"));
         }
-        audit::check_calls_are_written(&conversation.messages, habits.writes_calls)?;
-        let (script, mut rendering) = Rendering::new(habits, conversation, loss.is_none())?;
+        audit::check_calls_are_written(&conversation.messages, profile.writes_calls)?;
+        let (input, mut rendering) = Rendering::new(profile, conversation, loss.is_none())?;
         if loss.is_some() {
-            spans::close(&script, &mut rendering);
+            spans::close(&input, &mut rendering);
         }
-        let spans = if wanted.is_empty() { Vec::new() } else { spans::find(&script, &rendering, wanted)? };
-        audit::check(&script, &rendering, &spans, self.needs_reasoning(loss, wanted))?;
+        let spans = if wanted.is_empty() { Vec::new() } else { spans::find(&input, &rendering, wanted)? };
+        audit::check(&input, &rendering, &spans, self.needs_reasoning(loss, wanted))?;
         Ok((rendering, spans))
     }
 
@@ -151,19 +151,22 @@ impl Chat {
         Ok(if inlines { Cow::Owned(conversation.with_tools_inline()) } else { Cow::Borrowed(conversation) })
     }
 
-    fn habits_for(&self, Conversation { variables, .. }: &Conversation) -> Result<Option<Arc<Habits>>> {
-        let Some(usual) = self.0.habits.as_ref().filter(|_| !variables.is_empty()) else {
-            return Ok(self.0.habits.clone());
+    fn profile_for(
+        &self,
+        Conversation { variables, .. }: &Conversation,
+    ) -> Result<Option<Arc<TemplateProfile>>> {
+        let Some(usual) = self.0.profile.as_ref().filter(|_| !variables.is_empty()) else {
+            return Ok(self.0.profile.clone());
         };
-        if let Some((_, habits)) = lock(&self.0.variants).iter().find(|(known, _)| known == variables) {
-            return Ok(Some(Arc::clone(habits)));
+        if let Some((_, profile)) = lock(&self.0.variants).iter().find(|(known, _)| known == variables) {
+            return Ok(Some(Arc::clone(profile)));
         }
         let all = self.0.settings.variables.clone().into_iter().chain(variables.clone()).collect();
-        let habits = Arc::new(Habits::of(Arc::clone(&usual.template), self.tokenizer(), &all)?);
+        let profile = Arc::new(TemplateProfile::of(Arc::clone(&usual.template), self.tokenizer(), &all)?);
         let mut variants = lock(&self.0.variants);
         variants.truncate(KEPT_VARIANTS - 1);
-        variants.insert(0, (variables.clone(), Arc::clone(&habits)));
-        Ok(Some(habits))
+        variants.insert(0, (variables.clone(), Arc::clone(&profile)));
+        Ok(Some(profile))
     }
 }
 

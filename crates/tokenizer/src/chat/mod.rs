@@ -9,10 +9,10 @@ mod builder;
 mod chatglm3;
 mod conversation;
 mod encoder;
-mod habits;
+mod profile;
 mod python;
 mod quotes;
-mod script;
+mod render_input;
 mod shapes;
 mod spans;
 mod template;
@@ -22,7 +22,7 @@ use std::sync::{Arc, Mutex};
 pub use builder::ChatBuilder;
 pub use conversation::Conversation;
 pub use encoder::Marked;
-use habits::Habits;
+use profile::TemplateProfile;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokenloom_base::{Error, Result, choice};
@@ -67,12 +67,12 @@ struct Parts {
     field: Option<String>,
     settings: ChatSettings,
     /// None for ChatGLM3, whose ids are built without a template.
-    habits: Option<Arc<Habits>>,
-    /// The template's habits under the variables that recent records brought along.
+    profile: Option<Arc<TemplateProfile>>,
+    /// The template's profile under the variables that recent records brought along.
     variants: Mutex<Vec<Variant>>,
 }
 
-type Variant = (Map<String, Value>, Arc<Habits>);
+type Variant = (Map<String, Value>, Arc<TemplateProfile>);
 
 /// How conversations became ids and loss marks. A store records it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -165,9 +165,9 @@ impl Chat {
     /// What the user may not have meant: a variable that the template never reads, or an end-of-turn
     /// marker that the tokenizer does not have.
     pub fn warnings(&self) -> Vec<String> {
-        let Some(habits) = &self.0.habits else { return Vec::new() };
-        let unread = self.0.settings.variables.keys().filter(|name| !habits.template.mentions(name));
-        let unknown = habits.stops.first().filter(|stop| self.tokenizer().token_id(stop).is_none());
+        let Some(profile) = &self.0.profile else { return Vec::new() };
+        let unread = self.0.settings.variables.keys().filter(|name| !profile.template.mentions(name));
+        let unknown = profile.stops.first().filter(|stop| self.tokenizer().token_id(stop).is_none());
         let unknown = unknown.map(|stop| {
             let name = self.tokenizer().name();
             format!("the chat template ends answers with `{stop}`, which is no token of {name}; is it another model's template?")
@@ -197,7 +197,7 @@ impl Chat {
     /// What shapes the ids besides the settings, so that work from another day is not taken for today's.
     #[doc(hidden)]
     pub fn identity(&self) -> Value {
-        serde_json::json!([self.0.field, self.0.habits.as_ref().map(|habits| &habits.sample)])
+        serde_json::json!([self.0.field, self.0.profile.as_ref().map(|profile| &profile.sample)])
     }
 }
 

@@ -9,8 +9,8 @@ use std::ops::Range;
 use tokenloom_base::{Result, error};
 
 use super::conversation::Conversation;
-use super::habits::Habits;
-use super::script::Script;
+use super::profile::TemplateProfile;
+use super::render_input::RenderInput;
 
 /// A conversation's text, and the sorted ranges in it that only spell a control token.
 pub(super) struct Rendering {
@@ -21,13 +21,13 @@ pub(super) struct Rendering {
 
 impl Rendering {
     pub fn new<'a>(
-        habits: &'a Habits,
+        profile: &'a TemplateProfile,
         conversation: &'a Conversation,
         generation_prompt: bool,
-    ) -> Result<(Script<'a>, Self)> {
+    ) -> Result<(RenderInput<'a>, Self)> {
         let mut spelt = Vec::<String>::new();
-        let script = Script::new(habits, conversation, &mut |text| {
-            for found in habits.spellings.find_iter(text).map(|found| &text[found.range()]) {
+        let input = RenderInput::new(profile, conversation, &mut |text| {
+            for found in profile.spellings.find_iter(text).map(|found| &text[found.range()]) {
                 if !spelt.iter().any(|known| known == found) {
                     spelt.push(found.to_owned());
                 }
@@ -35,25 +35,25 @@ impl Rendering {
             text.into()
         })?;
         let mut rendering =
-            Self { text: script.render_all(generation_prompt)?, quotes: Vec::new(), generation_prompt };
+            Self { text: input.render_all(generation_prompt)?, quotes: Vec::new(), generation_prompt };
         if !spelt.is_empty() {
-            rendering.quotes = rendering.find_quotes(&script, spelt)?;
+            rendering.quotes = rendering.find_quotes(&input, spelt)?;
         }
-        Ok((script, rendering))
+        Ok((input, rendering))
     }
 
-    fn find_quotes(&self, script: &Script, mut spelt: Vec<String>) -> Result<Vec<Range<usize>>> {
-        if let Some(quotes) = self.places_of(script, &spelt, &[]) {
+    fn find_quotes(&self, input: &RenderInput, mut spelt: Vec<String>) -> Result<Vec<Range<usize>>> {
+        if let Some(quotes) = self.places_of(input, &spelt, &[]) {
             return Ok(quotes);
         }
         // Templates look for `</think>` and the like in an answer, and write it out as their own.
-        script.afford(spelt.len() * script.conversation.messages.len())?;
+        input.afford(spelt.len() * input.conversation.messages.len())?;
         let read: Vec<_> = spelt
             .iter()
-            .filter(|&one| self.places_of(script, std::slice::from_ref(one), &[]).is_none())
+            .filter(|&one| self.places_of(input, std::slice::from_ref(one), &[]).is_none())
             .cloned()
             .collect();
-        self.places_of(script, &spelt, &read).ok_or_else(|| {
+        self.places_of(input, &spelt, &read).ok_or_else(|| {
             let spelling = read.into_iter().next().unwrap_or_else(|| spelt.swap_remove(0));
             error!(Input, "a message spells `{spelling}`, and the chat template acts on that, so it cannot be kept as text")
         })
@@ -62,19 +62,19 @@ impl Rendering {
     /// Where `spellings` stand in the text, leaving out the ones in answers that the template `reads`.
     fn places_of(
         &self,
-        script: &Script,
+        input: &RenderInput,
         spellings: &[String],
         reads: &[String],
     ) -> Option<Vec<Range<usize>>> {
-        let Script { habits, conversation, .. } = script;
+        let RenderInput { profile, conversation, .. } = input;
         // Digits come through any filter, and this one overlaps with no shift of itself.
         let mark =
             (0..).map(|number: u64| format!("9{number:012o}")).find(|mark| !self.text.contains(mark))?;
         let answers = conversation.messages.iter().filter(|message| message.is_answer());
         let answers: std::collections::HashSet<_> = answers.map(|answer| answer.text.as_ptr()).collect();
-        let disguised = Script::new(habits, conversation, &mut |text| {
+        let disguised = RenderInput::new(profile, conversation, &mut |text| {
             let mut disguised = String::new();
-            habits.spellings.replace_all_with(text, &mut disguised, |_, found, out| {
+            profile.spellings.replace_all_with(text, &mut disguised, |_, found, out| {
                 let stays = reads.iter().any(|read| read == found) && answers.contains(&text.as_ptr());
                 match spellings.iter().position(|spelling| spelling == found).filter(|_| !stays) {
                     Some(index) => *out += &format!("{mark}{index:08}"),

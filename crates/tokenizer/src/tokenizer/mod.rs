@@ -15,8 +15,8 @@ mod general;
 mod load;
 mod model;
 mod sentencepiece;
-mod spellings;
 mod split;
+mod token_bytes;
 
 use std::fmt;
 use std::path::Path;

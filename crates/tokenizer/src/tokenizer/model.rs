@@ -6,7 +6,7 @@ use super::added::AddedTokens;
 use super::bpe::Tables;
 use super::general::General;
 use super::sentencepiece::SentencePiece;
-use super::spellings::Spellings;
+use super::token_bytes::TokenBytes;
 use super::{Files, Pattern, TokenId};
 
 pub struct Model {
@@ -14,7 +14,7 @@ pub struct Model {
     pub files: Files,
     pub is_built_in: bool,
     pub core: Core,
-    pub spellings: Spellings,
+    pub spellings: TokenBytes,
     pub added: AddedTokens,
     pub roles: Roles,
     pub prefix: Vec<TokenId>,
@@ -64,7 +64,7 @@ impl Roles {
 }
 
 impl Model {
-    pub fn new(core: Core, spellings: Spellings, added: AddedTokens) -> Self {
+    pub fn new(core: Core, spellings: TokenBytes, added: AddedTokens) -> Self {
         Self {
             name: String::new(),
             files: Files::default(),

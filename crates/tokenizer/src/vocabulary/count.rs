@@ -2,14 +2,14 @@
 
 use std::sync::{Arc, Mutex};
 
-use tokenloom_base::pipeline::{Crew, Pipeline, lock};
+use tokenloom_base::pipeline::{Pipeline, WorkerOptions, lock};
 use tokenloom_base::{Result, ensure};
 use tokenloom_corpus::{Chunk, Corpus, ReadReport};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use super::settings::{Sampling, Settings};
 use super::split::{self, Splitter};
-use super::words::{Tally, Words};
+use super::words::{WordCounts, Words};
 use super::{TokenizerTrainer, TrainingProgress};
 
 /// What reading a corpus gave.
@@ -24,7 +24,7 @@ struct Done {
     read: ReadReport,
     sampled_bytes: u64,
     raw_bytes: u64,
-    /// How much the worker's tally grew.
+    /// How much the worker's table grew.
     added_bytes: u64,
 }
 
@@ -39,31 +39,31 @@ pub(super) fn count(corpus: &Corpus, settings: &Settings, trainer: &TokenizerTra
     let (split, sample, limit_bytes) = (settings.split, settings.sample, trainer.memory_limit());
     let chunks = corpus.chunks(corpus.whole(), Arc::new(move |text| split::last_cut(split, text)));
     let jobs = chunks.zip(0..).map(|(chunk, index)| Ok((index, chunk?)));
-    let mut tallies = Vec::new();
+    let mut tables = Vec::new();
     let new_worker = || {
         let (mut visitor, splitter) = (corpus.visitor(), Splitter::new(split));
-        let tally = Arc::new(Mutex::new(Tally::default()));
-        tallies.push(Arc::clone(&tally));
+        let table = Arc::new(Mutex::new(WordCounts::default()));
+        tables.push(Arc::clone(&table));
         move |(index, chunk): (u64, Chunk)| {
-            let (tally, mut sampled_bytes) = (&mut *lock(&tally), 0);
-            let held_bytes = tally.held_bytes();
+            let (table, mut sampled_bytes) = (&mut *lock(&table), 0);
+            let held_bytes = table.held_bytes();
             // A chunk is far too small to hold 2^32 words.
-            tally.place = index << 32;
+            table.place = index << 32;
             let read = visitor.visit(&chunk, |text, _| {
                 if sample.is_none_or(|sample| sample.keeps(text)) {
                     sampled_bytes += text.len() as u64;
-                    splitter.for_each_word(text, |word| tally.count(text, word));
+                    splitter.for_each_word(text, |word| table.count(text, word));
                 }
             })?;
-            let added_bytes = tally.held_bytes() - held_bytes;
+            let added_bytes = table.held_bytes() - held_bytes;
             Ok(Done { read, sampled_bytes, raw_bytes: chunk.raw_bytes, added_bytes })
         }
     };
     let may_block = corpus.size_bytes().is_none();
-    let crew = Crew { name: "count", workers: trainer.workers, prefetch: 4, may_block };
+    let worker_options = WorkerOptions { name: "count", workers: trainer.workers, prefetch: 4, may_block };
 
     let (mut read, mut sampled_bytes, mut bytes, mut held_bytes) = (ReadReport::default(), 0, 0, 0);
-    for done in Pipeline::start(crew, jobs, new_worker)? {
+    for done in Pipeline::start(worker_options, jobs, new_worker)? {
         let done = done?;
         read.add(done.read);
         sampled_bytes += done.sampled_bytes;
@@ -77,8 +77,8 @@ pub(super) fn count(corpus: &Corpus, settings: &Settings, trainer: &TokenizerTra
     }
     let name = corpus.name();
     ensure!(sampled_bytes > 0, Input, "the sample holds none of {name}; take a larger share, or all of it");
-    let tallies = tallies.iter().map(|tally| std::mem::take(&mut *lock(tally)));
-    let words = tallies.reduce(Tally::absorb).unwrap_or_default().into_words();
+    let tables = tables.iter().map(|table| std::mem::take(&mut *lock(table)));
+    let words = tables.reduce(WordCounts::absorb).unwrap_or_default().into_words();
     ensure!(words.len() > 0, Input, "there are no words in {name}, only white space");
     Ok(Counted { words, read, sampled_bytes })
 }

@@ -1,12 +1,12 @@
 //! Training tokenizers.
 //!
 //! Training has two phases. Workers [`count`] the distinct words of a corpus, and then one algorithm
-//! turns the counts into a vocabulary: [`bpe`], a plain [`listing`], or one that is [`borrowed`] from
+//! turns the counts into a vocabulary: [`bpe`], a plain [`listing`], or one of the [`hf_trainers`] of
 //! the `tokenizers` crate. Every result is a Hugging Face `tokenizer.json`.
 
-mod borrowed;
 mod bpe;
 mod count;
+mod hf_trainers;
 mod listing;
 mod merge;
 mod settings;

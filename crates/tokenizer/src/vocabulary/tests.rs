@@ -6,7 +6,7 @@ use tokenloom_corpus::ReadReport;
 
 use super::count::Counted;
 use super::merge::MergerBuilder;
-use super::words::{MAX_WORD_BYTES, Tally, Words};
+use super::words::{MAX_WORD_BYTES, WordCounts, Words};
 use super::{Algorithm, Alphabet, Ties, TokenizerTrainer, TrainedTokenizer};
 use crate::TokenId;
 
@@ -87,13 +87,13 @@ fn tallies_add_up_to_the_same_words_however_the_work_was_shared() {
     words.extend((0..30).map(|_| word(40 * MAX_WORD_BYTES)));
     words.extend_from_within(..);
     let count = |workers: usize| {
-        let mut tallies: Vec<_> = (0..workers).map(|_| Tally::default()).collect();
+        let mut tables: Vec<_> = (0..workers).map(|_| WordCounts::default()).collect();
         for (index, word) in words.iter().enumerate() {
-            let tally = &mut tallies[index * 31 / 7 % workers];
-            tally.place = (index as u64) << 32;
-            tally.count(word, word);
+            let table = &mut tables[index * 31 / 7 % workers];
+            table.place = (index as u64) << 32;
+            table.count(word, word);
         }
-        tallies.into_iter().reduce(Tally::absorb).unwrap().into_words()
+        tables.into_iter().reduce(WordCounts::absorb).unwrap().into_words()
     };
     let (alone, shared) = (count(1), count(5));
     assert!(alone.iter().eq(shared.iter()));

@@ -12,7 +12,7 @@ use tokenloom_corpus::{Corpus, ReadOptions};
 use super::count::{Counted, count};
 use super::settings::{Sampling, Settings};
 use super::split::Splitter;
-use super::{Algorithm, Alphabet, Ties, TrainedTokenizer, WordSplit, borrowed, bpe, listing};
+use super::{Algorithm, Alphabet, Ties, TrainedTokenizer, WordSplit, bpe, hf_trainers, listing};
 use crate::tokenizer::Pattern;
 
 /// Sixteen times the largest vocabularies in use. More is a typing mistake.
@@ -202,8 +202,10 @@ impl TokenizerTrainer {
         let words = &counted.words;
         let learned = match (self.algorithm, settings.split, size) {
             (Algorithm::Bpe, Some(split), Some(size)) => bpe::learn(words, settings, split, size, self)?,
-            (Algorithm::WordPiece, _, Some(size)) => borrowed::word_piece(words, settings, size)?,
-            (Algorithm::Unigram, Some(split), Some(size)) => borrowed::unigram(words, settings, split, size)?,
+            (Algorithm::WordPiece, _, Some(size)) => hf_trainers::word_piece(words, settings, size)?,
+            (Algorithm::Unigram, Some(split), Some(size)) => {
+                hf_trainers::unigram(words, settings, split, size)?
+            }
             _ => listing::learn(words, settings, size),
         };
         TrainedTokenizer::new(learned, counted, settings, size)

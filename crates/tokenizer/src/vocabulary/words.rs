@@ -1,4 +1,4 @@
-//! The distinct words of a text, with 64-bit counts. Each worker fills a [`Tally`], and together
+//! The distinct words of a text, with 64-bit counts. Each worker fills a [`WordCounts`], and together
 //! they become [`Words`], which do not depend on who counted what.
 
 use std::collections::BTreeMap;
@@ -45,7 +45,7 @@ impl Seen {
 }
 
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct WordCounts {
     hasher: RandomState,
     /// Short words that are not yet in the table, with their places.
     run: Vec<(Key, u64)>,
@@ -58,7 +58,7 @@ pub(super) struct Tally {
     pub place: u64,
 }
 
-impl Tally {
+impl WordCounts {
     /// Counts `word`, which is a slice of `text`.
     #[inline(always)]
     pub fn count(&mut self, text: &str, word: &str) {
@@ -123,7 +123,7 @@ impl Tally {
         }
     }
 
-    /// A piece that is among the smallest of all is so in every tally, so its count is exact.
+    /// A piece that is among the smallest of all is so in every table, so its count is exact.
     fn add_piece(&mut self, piece: (u64, String), seen: Seen) {
         self.pieces.entry(piece).and_modify(|known| known.add(seen)).or_insert(seen);
         if self.pieces.len() > MAX_PIECES {
@@ -192,9 +192,9 @@ pub(super) struct Words {
 impl Words {
     #[cfg(test)]
     pub fn from_counts<'a>(counts: impl IntoIterator<Item = (&'a str, u64)>) -> Self {
-        let mut tally = Tally::default();
-        (0..).zip(counts).for_each(|(first, (word, count))| tally.add_long(word, Seen { count, first }));
-        tally.into_words()
+        let mut table = WordCounts::default();
+        (0..).zip(counts).for_each(|(first, (word, count))| table.add_long(word, Seen { count, first }));
+        table.into_words()
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, u64)> {

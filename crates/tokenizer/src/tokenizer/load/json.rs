@@ -11,7 +11,7 @@ use crate::tokenizer::added::AddedToken;
 use crate::tokenizer::byte_level::{byte_of, fallback_byte};
 use crate::tokenizer::general::{General, guarded};
 use crate::tokenizer::model::{Core, Model};
-use crate::tokenizer::spellings::Spellings;
+use crate::tokenizer::token_bytes::TokenBytes;
 
 pub fn load(bytes: &[u8]) -> Result<Model> {
     let json = simdutf8::basic::from_utf8(bytes).map_err(|_| error!(Input, "it is not UTF-8"))?;
@@ -65,7 +65,7 @@ fn general(json: &str) -> Result<(Model, Option<PostProcessorWrapper>)> {
         ModelWrapper::Unigram(_) => file["model"]["unk_id"].as_u64().and_then(|id| id.try_into().ok()),
     };
     let (added, template) = (added.collect(), inner.get_post_processor().cloned());
-    let mut model = Model::new(Core::General(Box::new(General::new(inner))), Spellings::new(&tokens), added);
+    let mut model = Model::new(Core::General(Box::new(General::new(inner))), TokenBytes::new(&tokens), added);
     model.roles.unknown = unknown;
     Ok((model, template))
 }

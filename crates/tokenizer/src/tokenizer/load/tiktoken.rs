@@ -11,7 +11,7 @@ use tokenloom_base::{Result, ensure, error};
 use crate::tokenizer::added::AddedToken;
 use crate::tokenizer::bpe::{MAX_RANKS, Tables};
 use crate::tokenizer::model::{ByteLevel, Core, Model, Words};
-use crate::tokenizer::spellings::Spellings;
+use crate::tokenizer::token_bytes::TokenBytes;
 use crate::tokenizer::{Pattern, built};
 
 pub const NAMES: [&str; 4] = ["gpt2", "p50k", "cl100k", "o200k"];
@@ -35,7 +35,7 @@ pub fn built_in(name: &str) -> Result<Model> {
                 whole_words: Default::default(),
                 lacks_bytes: false,
             };
-            let spellings = Spellings { bytes: Borrowed(built!($name, ".bytes")), offsets: Borrowed(built!($name, ".offsets")) };
+            let spellings = TokenBytes { bytes: Borrowed(built!($name, ".bytes")), offsets: Borrowed(built!($name, ".offsets")) };
             let added = [$(AddedToken::special($spelling, $id)),+].into_iter().collect();
             Model::new(core(tables, Words::Known(Pattern::$pattern)), spellings, added)
         }};
@@ -94,7 +94,7 @@ pub fn load(bytes: &[u8], pattern: Option<&str>) -> Result<Model> {
         );
         tokens.push((rank, token));
     }
-    let spellings = Spellings::new(&tokens);
+    let spellings = TokenBytes::new(&tokens);
     let distinct: HashSet<&[u8]> = spellings.iter().map(|(_, token)| token).collect();
     ensure!(distinct.len() == tokens.len(), Input, "it is damaged: a token or a rank stands in it twice");
     let tables = Tables::ranked(spellings.iter().collect());

@@ -14,7 +14,7 @@ use crate::tokenizer::added::{AddedToken, AddedTokens};
 use crate::tokenizer::bpe::{MAX_RANKS, Tables};
 use crate::tokenizer::byte_level::byte_of;
 use crate::tokenizer::model::{ByteLevel, Core, Model, Words};
-use crate::tokenizer::spellings::Spellings;
+use crate::tokenizer::token_bytes::TokenBytes;
 use crate::tokenizer::{Pattern, TokenId};
 
 #[derive(Deserialize)]
@@ -80,7 +80,7 @@ pub fn load(json: &str) -> Option<(Model, Option<PostProcessorWrapper>)> {
         }
     }
     let spellings =
-        Spellings::new(&spans.iter().map(|(id, span)| (*id, &bytes[span.clone()])).collect::<Vec<_>>());
+        TokenBytes::new(&spans.iter().map(|(id, span)| (*id, &bytes[span.clone()])).collect::<Vec<_>>());
     (spellings.iter().count() == spans.len()).then_some(())?;
     let (tables, ids) = bpe.tables(&spellings)?;
     let id = |text: &str| ids.get(text).copied();
@@ -111,7 +111,7 @@ type Ranks = HashMap<(TokenId, TokenId), u32>;
 impl Bpe<'_> {
     /// Looking up the merges takes as long as building the tables. So those are built meanwhile, on the
     /// guess that ids follow ranks as they mostly do, and built again if any answer was wrong.
-    fn tables(&self, spellings: &Spellings) -> Option<(Tables, Ids<'_>)> {
+    fn tables(&self, spellings: &TokenBytes) -> Option<(Tables, Ids<'_>)> {
         let build = |rank_of: &mut dyn FnMut(u32, u32, u32) -> Option<u32>| {
             Tables::build(
                 spellings.iter().collect(),

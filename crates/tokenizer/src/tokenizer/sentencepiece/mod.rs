@@ -21,7 +21,7 @@ use super::bpe::LongWords;
 use super::byte_level::fallback_byte;
 use super::encoder::Output;
 use super::model::{Core, Model, Roles};
-use super::spellings::Spellings;
+use super::token_bytes::TokenBytes;
 use super::{Id, TokenId, cuts};
 
 pub struct SentencePiece {
@@ -100,7 +100,7 @@ pub fn load(bytes: &[u8]) -> Result<Model> {
             Some(byte) => (id, vec![byte]),
             None => (id, piece.text.replace(BLANK, " ").into_bytes()),
         };
-    let spellings = Spellings::new(&pieces().map(spell).collect::<Vec<_>>());
+    let spellings = TokenBytes::new(&pieces().map(spell).collect::<Vec<_>>());
     let added =
         of_kind(&[UNKNOWN, CONTROL]).map(|(piece, id)| AddedToken::special(&piece.text, id)).collect();
     let control = |text: &str| of_kind(&[CONTROL]).find(|(piece, _)| piece.text == text).map(|(_, id)| id);

@@ -9,7 +9,7 @@ use crate::store::Span;
 const DENSE_MARKS: u64 = 1 << 18;
 const MAX_STEP: u64 = 32;
 
-pub(super) struct Tally {
+pub(super) struct PrefixSums {
     marks: Vec<u64>,
     /// A power of two.
     step: u64,
@@ -17,7 +17,7 @@ pub(super) struct Tally {
     pub total: u64,
 }
 
-impl Tally {
+impl PrefixSums {
     pub fn for_documents(count: u64) -> Self {
         let step = count.div_ceil(DENSE_MARKS).next_power_of_two().min(MAX_STEP);
         Self { marks: Vec::new(), step, documents: 0, total: 0 }

@@ -15,7 +15,7 @@ use crate::store::{Bits, Ids, Store, in_own_width};
 const PREFETCH_TOKENS: u64 = 1024;
 
 /// A batch that is not written yet, so that a worker can write it straight into tensors.
-pub struct Draft<'a> {
+pub struct BatchPlan<'a> {
     pub(super) layout: &'a Layout,
     pub(super) rows: Rows,
     /// The store of each row.
@@ -123,7 +123,7 @@ fn prefetch_row(row: &[Piece], store: &Store) -> Result<()> {
     Ok(())
 }
 
-impl Fill for Draft<'_> {
+impl Fill for BatchPlan<'_> {
     fn rows(&self) -> usize {
         self.rows.len()
     }
@@ -149,7 +149,7 @@ impl Fill for Draft<'_> {
     }
 }
 
-impl Draft<'_> {
+impl BatchPlan<'_> {
     #[cfg(target_arch = "x86_64")]
     #[target_feature(enable = "avx2")]
     fn fill_avx2(&self, buffers: &mut Buffers, width: usize) -> Result<BatchInfo> {

@@ -12,7 +12,7 @@ use serde_json::{Map, json};
 use tokenloom_base::{Error, ErrorKind, Result, error};
 
 use super::conversation::{Call, Conversation, Message};
-use super::script::{self, Script};
+use super::render_input::{self, RenderInput};
 use super::spans;
 use super::template::Template;
 use crate::Tokenizer;
@@ -33,7 +33,7 @@ pub(super) enum Arguments {
     Either,
 }
 
-pub(super) struct Habits {
+pub(super) struct TemplateProfile {
     pub template: Arc<Template>,
     pub variables: Vec<(Value, Value)>,
     pub takes_parts: bool,
@@ -84,7 +84,7 @@ fn matcher<'a>(spellings: impl Iterator<Item = &'a str>) -> Result<AhoCorasick> 
     built.map_err(|cause| error!(Limit, "the special tokens are too many to search for: {cause}"))
 }
 
-impl Habits {
+impl TemplateProfile {
     /// It fails only for a template that does not end. Any other fault waits until answers are needed.
     pub fn of(
         template: Arc<Template>,
@@ -93,9 +93,10 @@ impl Habits {
     ) -> Result<Self> {
         let specials = || tokenizer.special_tokens().map(|(spelling, _)| spelling);
         let named = tokenizer.named_tokens().map(|(name, spelling)| (name.into(), spelling.into()));
-        let given =
-            variables.iter().map(|(name, json)| (name.into(), script::value(json, &mut |text| text.into())));
-        let mut habits = Self {
+        let given = variables
+            .iter()
+            .map(|(name, json)| (name.into(), render_input::value(json, &mut |text| text.into())));
+        let mut profile = Self {
             template,
             variables: named.chain(given).collect(),
             takes_parts: true,
@@ -111,16 +112,17 @@ impl Habits {
             sample: String::new(),
             needs_system: false,
         };
-        match habits.render(habits.asked().assistant(ANSWER), false) {
+        match profile.render(profile.asked().assistant(ANSWER), false) {
             Err(endless) if endless.kind() == ErrorKind::Limit => return Err(endless),
-            Err(_) => habits.needs_system = true,
+            Err(_) => profile.needs_system = true,
             Ok(_) => {}
         }
-        habits.learn_forms();
-        habits.fault = habits.learn_stops(tokenizer).and_then(|()| habits.learn_prompt()).err();
-        let header = habits.header.iter().map(|header| &header.text);
-        habits.spellings = matcher(specials().chain(habits.stops.iter().chain(header).map(String::as_str)))?;
-        Ok(habits)
+        profile.learn_forms();
+        profile.fault = profile.learn_stops(tokenizer).and_then(|()| profile.learn_prompt()).err();
+        let header = profile.header.iter().map(|header| &header.text);
+        profile.spellings =
+            matcher(specials().chain(profile.stops.iter().chain(header).map(String::as_str)))?;
+        Ok(profile)
     }
 
     fn asked(&self) -> Conversation {
@@ -129,7 +131,7 @@ impl Habits {
     }
 
     fn render(&self, conversation: Conversation, generation_prompt: bool) -> Result<String> {
-        Script::verbatim(self, &conversation)?.render_all(generation_prompt)
+        RenderInput::verbatim(self, &conversation)?.render_all(generation_prompt)
     }
 
     fn learn_forms(&mut self) {

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 
 use tokenloom_base::{Result, ensure};
 
-use super::{Corpus, Input, InputFormat, Portion};
+use super::{Corpus, Input, InputFormat, InputRange};
 
 const MAX_TASKS: u64 = 1 << 20;
 
@@ -37,30 +37,32 @@ impl Corpus {
 
     /// Tasks of about `limit` bytes as stored. Small files share one. A large file is divided evenly if
     /// it can be, and else has its own.
-    pub fn tasks(&self, limit: u64) -> Result<Vec<Vec<Portion>>> {
+    pub fn tasks(&self, limit: u64) -> Result<Vec<Vec<InputRange>>> {
         let total = self.size_bytes().unwrap_or(0);
         ensure!(
             limit > 0 && total / limit <= MAX_TASKS,
             Settings,
             "shards of {limit} bytes would make over {MAX_TASKS} tasks, which is the limit; raise --shard-size"
         );
-        let (mut tasks, mut room) = (Vec::<Vec<Portion>>::new(), None);
+        let (mut tasks, mut room) = (Vec::<Vec<InputRange>>::new(), None);
         for input in self.inputs() {
-            let (size, portion) =
-                (input.size_bytes.unwrap_or(u64::MAX), |range| Portion { input: Arc::clone(input), range });
+            let (size, input_range) = (input.size_bytes.unwrap_or(u64::MAX), |range| InputRange {
+                input: Arc::clone(input),
+                range,
+            });
             room = match (room.and_then(|room: u64| room.checked_sub(size)), tasks.last_mut()) {
                 (Some(left), Some(task)) => {
-                    task.push(portion(None));
+                    task.push(input_range(None));
                     Some(left)
                 }
                 _ if size > limit && self.divides(input)? => {
                     let step = size.div_ceil(size.div_ceil(limit));
                     let starts = (0..size).step_by(step as usize);
-                    tasks.extend(starts.map(|start| vec![portion(Some(start..size.min(start + step)))]));
+                    tasks.extend(starts.map(|start| vec![input_range(Some(start..size.min(start + step)))]));
                     None
                 }
                 _ => {
-                    tasks.push(vec![portion(None)]);
+                    tasks.push(vec![input_range(None)]);
                     limit.checked_sub(size)
                 }
             };

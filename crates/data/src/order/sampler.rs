@@ -1,4 +1,4 @@
-//! Deals an epoch's positions to ranks: at position p, rank r of W takes p + r + jW for j below B.
+//! Divides an epoch's positions among ranks: at position p, rank r of W takes p + r + jW for j below B.
 
 use tokenloom_base::choice;
 
@@ -17,7 +17,7 @@ choice! {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Dealer {
+pub(crate) struct RankSampler {
     pub rank: u64,
     pub world_size: u64,
     pub batch_size: u64,
@@ -27,41 +27,41 @@ pub(crate) struct Dealer {
 
 /// One step, which is the same size on every rank.
 #[derive(Clone, Copy)]
-pub(crate) struct Hand {
+pub(crate) struct StepIndices {
     position: u64,
     size: u64,
 }
 
-impl Dealer {
+impl RankSampler {
     /// The positions in a full step, over all ranks.
     pub fn stride(&self) -> u64 {
         self.world_size * self.batch_size
     }
 
     /// The step at `position` of an epoch that ends at `end`, if there is one.
-    pub fn deal(&self, position: u64, end: u64) -> Option<Hand> {
+    pub fn step_at(&self, position: u64, end: u64) -> Option<StepIndices> {
         let size = match end.saturating_sub(position) {
             left if left >= self.stride() => self.batch_size,
             _ if self.drop_last => 0,
             left if self.tail == Tail::Drop => left / self.world_size,
             left => left.div_ceil(self.world_size),
         };
-        (size > 0).then_some(Hand { position, size })
+        (size > 0).then_some(StepIndices { position, size })
     }
 
     /// This rank's positions. Those at or past the epoch's end are its tail.
-    pub fn positions(&self, hand: Hand) -> impl Iterator<Item = u64> + use<> {
-        let (first, step) = (hand.position + self.rank, self.world_size);
-        (0..hand.size).map(move |index| first + index * step)
+    pub fn positions(&self, indices: StepIndices) -> impl Iterator<Item = u64> + use<> {
+        let (first, step) = (indices.position + self.rank, self.world_size);
+        (0..indices.size).map(move |index| first + index * step)
     }
 
     pub fn steps(&self, end: u64) -> u64 {
-        end / self.stride() + u64::from(self.deal(end - end % self.stride(), end).is_some())
+        end / self.stride() + u64::from(self.step_at(end - end % self.stride(), end).is_some())
     }
 
     /// The positions that all ranks together take in an epoch, those of the tail included.
-    pub fn dealt(&self, end: u64) -> u64 {
+    pub fn positions_taken(&self, end: u64) -> u64 {
         let full = end - end % self.stride();
-        full + self.deal(full, end).map_or(0, |hand| hand.size * self.world_size)
+        full + self.step_at(full, end).map_or(0, |indices| indices.size * self.world_size)
     }
 }

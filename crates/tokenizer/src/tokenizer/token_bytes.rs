@@ -2,13 +2,13 @@
 
 use std::borrow::Cow;
 
-pub struct Spellings {
+pub struct TokenBytes {
     /// The bytes of all tokens, in id order, and where each starts in them. An unused id has none.
     pub bytes: Cow<'static, [u8]>,
     pub offsets: Cow<'static, [u32]>,
 }
 
-impl Spellings {
+impl TokenBytes {
     pub fn new<B: AsRef<[u8]>>(tokens: &[(u32, B)]) -> Self {
         let count = tokens.iter().map(|(id, _)| *id as usize + 1).max().unwrap_or(0);
         let mut by_id: Vec<&[u8]> = vec![&[]; count];

@@ -7,7 +7,7 @@ use serde_json::Value as Json;
 use tokenloom_base::{Result, ensure, error};
 
 use super::conversation::{Call, Conversation, Message};
-use super::habits::{Arguments, Habits};
+use super::profile::{Arguments, TemplateProfile};
 use super::python::dumps;
 
 /// The most messages that are rendered for one conversation, over all its renderings.
@@ -16,8 +16,8 @@ const MAX_RENDERED_MESSAGES: usize = 1 << 20;
 /// Every string of a record passes through this on its way to the template.
 pub(super) type Rewrite<'a> = &'a mut dyn FnMut(&str) -> Value;
 
-pub(super) struct Script<'a> {
-    pub habits: &'a Habits,
+pub(super) struct RenderInput<'a> {
+    pub profile: &'a TemplateProfile,
     pub conversation: &'a Conversation,
     messages: Vec<Value>,
     tools: Value,
@@ -25,20 +25,24 @@ pub(super) struct Script<'a> {
     rendered_messages: Cell<usize>,
 }
 
-impl<'a> Script<'a> {
-    pub fn new(habits: &'a Habits, conversation: &'a Conversation, rewrite: Rewrite) -> Result<Self> {
+impl<'a> RenderInput<'a> {
+    pub fn new(
+        profile: &'a TemplateProfile,
+        conversation: &'a Conversation,
+        rewrite: Rewrite,
+    ) -> Result<Self> {
         let messages = (1..).zip(&conversation.messages).map(|(number, message)| {
-            message_value(habits, message, rewrite)
+            message_value(profile, message, rewrite)
                 .map_err(|error| error.at(format_args!("message {number}")))
         });
         let messages = messages.collect::<Result<_>>()?;
         let [tools, documents] = [&conversation.tools, &conversation.documents]
             .map(|list| value(list.as_ref().unwrap_or(&Json::Null), rewrite));
-        Ok(Self { habits, conversation, messages, tools, documents, rendered_messages: Cell::new(0) })
+        Ok(Self { profile, conversation, messages, tools, documents, rendered_messages: Cell::new(0) })
     }
 
-    pub fn verbatim(habits: &'a Habits, conversation: &'a Conversation) -> Result<Self> {
-        Self::new(habits, conversation, &mut |text| text.into())
+    pub fn verbatim(profile: &'a TemplateProfile, conversation: &'a Conversation) -> Result<Self> {
+        Self::new(profile, conversation, &mut |text| text.into())
     }
 
     pub fn render_all(&self, generation_prompt: bool) -> Result<String> {
@@ -53,7 +57,7 @@ impl<'a> Script<'a> {
     /// Every message, with `other` in the place of message `index`.
     pub fn render_with(&self, index: usize, other: &Message, generation_prompt: bool) -> Result<String> {
         let mut messages = self.messages.clone();
-        messages[index] = message_value(self.habits, other, &mut |text| text.into())?;
+        messages[index] = message_value(self.profile, other, &mut |text| text.into())?;
         self.render_these(messages, generation_prompt)
     }
 
@@ -77,19 +81,19 @@ impl<'a> Script<'a> {
             ("documents", self.documents.clone()),
             ("add_generation_prompt", generation_prompt.into()),
         ];
-        let variables = self.habits.variables.iter().cloned();
-        self.habits
+        let variables = self.profile.variables.iter().cloned();
+        self.profile
             .template
             .render(Value::from_pairs(variables.chain(own.map(|(name, value)| (name.into(), value)))))
     }
 }
 
-fn message_value(habits: &Habits, message: &Message, rewrite: Rewrite) -> Result<Value> {
+fn message_value(profile: &TemplateProfile, message: &Message, rewrite: Rewrite) -> Result<Value> {
     // A spelling may lie across two parts, where it could not be set aside.
-    let keeps_parts = habits.takes_parts
+    let keeps_parts = profile.takes_parts
         && !message.parts.is_empty()
         && matches!(message.role, "user" | "assistant")
-        && !habits.spellings.is_match(&message.text);
+        && !profile.spellings.is_match(&message.text);
     let content = match keeps_parts {
         true => {
             let part = |text: &String| Value::from_pairs([("type", "text".into()), ("text", rewrite(text))]);
@@ -102,7 +106,7 @@ fn message_value(habits: &Habits, message: &Message, rewrite: Rewrite) -> Result
         pairs.extend([("thinking".into(), reasoning.clone()), ("reasoning_content".into(), reasoning)]);
     }
     if !message.calls.is_empty() {
-        let calls = message.calls.iter().map(|call| call_value(habits, call, rewrite));
+        let calls = message.calls.iter().map(|call| call_value(profile, call, rewrite));
         pairs.push(("tool_calls".into(), calls.collect::<Result<_>>()?));
     }
     pairs.extend(message.rest.iter().map(|(key, json)| (rewrite(key), value(json, rewrite))));
@@ -111,8 +115,8 @@ fn message_value(habits: &Habits, message: &Message, rewrite: Rewrite) -> Result
 
 /// Arguments go to a template in the form that it writes rightly. Text that is handed to one that
 /// expects an object comes out quoted twice.
-fn call_value(habits: &Habits, call: &Call, rewrite: Rewrite) -> Result<Value> {
-    let arguments = match (habits.arguments, &call.arguments) {
+fn call_value(profile: &TemplateProfile, call: &Call, rewrite: Rewrite) -> Result<Value> {
+    let arguments = match (profile.arguments, &call.arguments) {
         (Arguments::Object, Json::String(_)) => {
             let not_json = || error!(Input, "the arguments of the call to `{:.40}` are not JSON", call.name);
             value(&call.parsed_arguments().ok_or_else(not_json)?, rewrite)

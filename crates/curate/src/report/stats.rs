@@ -60,7 +60,7 @@ pub struct End {
 }
 
 #[derive(Default, Serialize, Deserialize)]
-pub struct Tally {
+pub struct Stats {
     pub ends: Counts<End>,
     pub notes: Counts<(Stage, Name)>,
     /// The text that each stage let through.
@@ -80,7 +80,7 @@ fn length_bits(text: &str) -> u32 {
     usize::BITS - text.chars().count().leading_zeros()
 }
 
-impl Tally {
+impl Stats {
     pub fn read(&mut self, text: &str) {
         self.read_lengths.add(length_bits(text), 1);
     }
