@@ -60,14 +60,15 @@ pub fn progress_bar(action: &'static str, total_bytes: Option<u64>) -> impl Fn(u
 /// The `tokenloom` program.
 pub fn main() -> ExitCode {
     let arguments: Vec<_> = std::env::args_os().collect();
-    main_with(&arguments, &|command| torch_program::hand_over(&command, handover::sibling(), &arguments))
+    main_with(&arguments, &|command| torch_program::hand_over(&command, torch_program::sibling(), &arguments))
 }
 
 /// The same program inside a Python process, whose own arguments and folder are the interpreter's.
 /// Returns the exit status.
 pub fn main_in_wheel(arguments: Vec<OsString>) -> u8 {
-    let status =
-        main_with(&arguments, &|command| torch_program::hand_over(&command, handover::on_path(), &arguments));
+    let status = main_with(&arguments, &|command| {
+        torch_program::hand_over(&command, torch_program::on_path(), &arguments)
+    });
     // Only a Rust program flushes this as it exits.
     let _ = std::io::stdout().flush();
     (0..=u8::MAX).find(|&number| status == number.into()).unwrap_or(1)

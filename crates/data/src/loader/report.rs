@@ -47,7 +47,7 @@ impl<T> Loader<T> {
             return *lock(&stream.coverage);
         }
         let mut coverage = Coverage::default();
-        self.all()?.sources.iter().for_each(|source| coverage.add(&source.coverage));
+        self.sources()?.all.iter().for_each(|source| coverage.add(&source.coverage));
         Some(coverage)
     }
 
