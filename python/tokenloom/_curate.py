@@ -20,6 +20,7 @@ Stage = Literal[
     "safety",
     "decontaminate",
 ]
+STARTER_STAGES = ["normalize", "quality", "exact-dedup", "fuzzy-dedup", "pii"]
 WARNINGS_SHOWN = 10
 
 
@@ -133,6 +134,8 @@ def job_of(inputs: Inputs | None, out: StrPath | None, config: StrPath | None, s
     for key in StageSettings.__annotations__:
         if key in given and key.replace("_", "-") not in job["stages"]:
             raise ValueError(f"`{key}` sets up a stage that does not run; add it to `stages`")
+    if not job["stages"]:
+        _notes.warn(f"no stage was named, so documents are only read; for web text, start with stages={STARTER_STAGES}")
 
     job["out"] = job["out"] and _settings.absolute(job["out"])
     safety, decontaminate = job["safety"], job["decontaminate"]

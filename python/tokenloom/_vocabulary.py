@@ -30,11 +30,17 @@ class TrainSettings(ReadSettings, VocabularySettings, total=False):
     memory_limit: Size
 
 
-def train_tokenizer(inputs: Inputs, out: StrPath, **settings: Unpack[TrainSettings]) -> Tokenizer:
-    """Trains a tokenizer on `inputs`, by default a byte-level BPE, writes its tokenizer.json to `out`, and loads it."""
+def train_tokenizer(
+    inputs: Inputs, out: StrPath, *, overwrite: bool = False, **settings: Unpack[TrainSettings]
+) -> Tokenizer:
+    """Trains a tokenizer on `inputs`, by default a byte-level BPE, writes its tokenizer.json to `out`, and loads it.
+
+    It replaces a file that is no tokenizer.json only with `overwrite`.
+    """
     _settings.check_keywords(settings, TrainSettings, "train_tokenizer()")
     reading = {key: value for key, value in settings.items() if value is not None}
     training = {key: reading.pop(key) for key in VocabularySettings.__annotations__ if key in reading}
+    training["overwrite"] = bool(overwrite)
     job, out = _settings.resolve(inputs, reading), _settings.absolute(out)
     report = json.loads(_native.train_tokenizer(json.dumps(job), _settings.to_json(training), out))
     _notes.of_reading(report["read"])

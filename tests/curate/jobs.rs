@@ -179,3 +179,15 @@ fn bad_settings_are_refused_before_anything_is_written() {
         .finish_with(jsonl(&[ENGLISH]).as_bytes())
         .exits(0);
 }
+
+#[test]
+fn a_job_with_no_stage_says_so_and_names_stages_that_run() {
+    let scratch = Scratch::new();
+    let input = scratch.write("a.jsonl", jsonl(&[ENGLISH]));
+    let warning = tokenloom(["curate", &input, "--out", &scratch.path("bare")]).finish().exits(0).stderr;
+    assert!(warning.contains("no stage"), "{warning}");
+    let stages = warning.split_once("--stages ").unwrap().1.trim();
+    let run =
+        tokenloom(["curate", &input, "--out", &scratch.path("out"), "--stages", stages]).finish().exits(0);
+    assert!(run.stderr.is_empty() && run.stdout.contains("1 kept"), "{run:?}");
+}

@@ -2,6 +2,8 @@
 
 mod commands;
 mod interrupted;
+#[cfg(target_os = "linux")]
+mod jobs;
 mod limits;
 mod megatron;
 mod parquet;

@@ -1,6 +1,8 @@
 //! Files that appear whole or not at all, and small text files read however they were saved.
 
-use std::fs::File;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::ErrorKind::NotFound;
 use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
@@ -21,25 +23,12 @@ pub struct PendingFile {
 impl PendingFile {
     /// Starts the file, in the folder of `path`.
     pub fn create(path: &Path) -> Result<Self> {
-        ensure!(
-            path.is_file() || !path.exists(),
-            Io,
-            "cannot write {}: it is not a regular file",
-            path.display()
-        );
-        let folder = folder_of(path);
-        ensure!(
-            folder.is_dir(),
-            Io,
-            "cannot write {}: there is no folder {}",
-            path.display(),
-            folder.display()
-        );
+        check_writable(path)?;
         let prefix = format!(".{}.", path.file_name().unwrap_or_default().to_string_lossy());
         let file = tempfile::Builder::new()
             .prefix(&prefix)
             .suffix(".tmp")
-            .make_in(folder, |path| File::create_new(path));
+            .make_in(folder_of(path), |path| File::create_new(path));
         // tempfile's own errors name the temporary file, which means nothing to a user.
         let file = file.map_err(|cause| io::Error::from(cause.kind())).on("write", path)?;
         Ok(Self { file: BufWriter::with_capacity(64 << 10, file), path: path.to_owned() })
@@ -65,9 +54,55 @@ impl PendingFile {
     }
 }
 
+/// Refuses a path that no file can take.
+pub fn check_writable(path: &Path) -> Result<()> {
+    let (shown, folder) = (path.display(), folder_of(path));
+    let names_a_file =
+        path.is_file() || !path.exists() && !path.as_os_str().as_encoded_bytes().ends_with(b"/");
+    ensure!(names_a_file, Io, "cannot write {shown}: it is not a regular file");
+    ensure!(folder.is_dir(), Io, "cannot write {shown}: there is no folder {}", folder.display());
+    Ok(())
+}
+
+/// The same, and a folder that takes no new file. It tries one with no name, which no kill leaves behind.
+pub fn probe(path: &Path) -> Result<()> {
+    check_writable(path)?;
+    tempfile::tempfile_in(folder_of(path))
+        .map(drop)
+        .map_err(|cause| io::Error::from(cause.kind()))
+        .on("write", path)
+}
+
 /// The folder that holds `path`, which for a bare name is `.`.
 pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// `prefix` with more to its last part.
+pub fn with_suffix(prefix: &Path, suffix: impl AsRef<OsStr>) -> PathBuf {
+    let mut path = prefix.as_os_str().to_owned();
+    path.push(suffix);
+    path.into()
+}
+
+/// The names in a folder, of which there are none if it is missing.
+pub fn names_in(folder: &Path) -> Result<Vec<String>> {
+    match fs::read_dir(folder) {
+        Err(cause) if cause.kind() == NotFound => Ok(Vec::new()),
+        entries => entries
+            .and_then(|entries| {
+                entries.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned())).collect()
+            })
+            .on("read", folder),
+    }
+}
+
+/// Removes a file if it is there.
+pub fn remove(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(cause) if cause.kind() == NotFound => Ok(()),
+        outcome => outcome.on("remove", path),
+    }
 }
 
 /// Makes renames in `folder` last. Some file systems cannot, which is no reason to fail.

@@ -6,14 +6,14 @@ pub mod choice;
 pub mod error;
 pub mod files;
 pub mod html;
+pub mod job;
 pub mod machine;
 pub mod pipeline;
 mod size;
-pub mod work;
 
 pub use error::{Error, ErrorKind, Result};
+pub use job::TaskReport;
 pub use size::ByteSize;
-pub use work::TaskReport;
 
 /// The seed of a job that names none.
 pub const DEFAULT_SEED: u64 = 123;

@@ -177,9 +177,10 @@ impl Input {
         };
         let (start, end) = (line_from(range.start)?, line_from(range.end)?);
         file.seek(SeekFrom::Start(start))?;
-        let raw_bytes = Arc::new(AtomicU64::new(0));
-        let buffer =
-            Buffer::new(Box::new(Counted(Box::new(file.take(end - start)), Arc::clone(&raw_bytes))), false);
+        // The end comes before the start if the file was cut in between.
+        let (lines, raw_bytes) =
+            (Box::new(file.take(end.saturating_sub(start))), Arc::new(AtomicU64::new(0)));
+        let buffer = Buffer::new(Box::new(Counted(lines, Arc::clone(&raw_bytes))), false);
         Ok((Opened { buffer, raw_bytes, ..Opened::default() }, start))
     }
 }

@@ -5,6 +5,8 @@
 
 mod buffer;
 mod chunk;
+#[doc(hidden)]
+pub mod curated;
 mod cut_json;
 mod cut_table;
 mod cut_text;
@@ -34,6 +36,7 @@ pub(crate) use reader::LastCut;
 pub use reader::{Chunks, InputRange};
 pub use record::{position, with_finite_numbers};
 use tokenloom_base::Result;
+use tokenloom_base::job::Stamps;
 pub use whole::{Found, parse_record};
 
 /// A few pages of prose, for trying things with no file at hand.
@@ -46,6 +49,7 @@ pub struct Corpus {
     rules: Arc<options::Rules>,
     /// The user named one file or pipe, and no folder or glob.
     sole_argument: bool,
+    curated: Vec<PathBuf>,
 }
 
 impl Corpus {
@@ -55,7 +59,10 @@ impl Corpus {
         let rules = Arc::new(options.compile()?);
         let inputs = paths::expand(&paths)?;
         let sole_argument = matches!((&paths[..], &inputs[..]), ([path], [input]) if input.is_named_by(path));
-        Ok(Self { inputs: inputs.into_iter().map(Arc::new).collect(), rules, sole_argument })
+        let curated =
+            paths.iter().filter(|path| curated::is_at(path)).map(|path| path.join(curated::KEPT_FOLDER));
+        let (inputs, curated) = (inputs.into_iter().map(Arc::new).collect(), curated.collect());
+        Ok(Self { inputs, rules, sole_argument, curated })
     }
 
     /// Text that is already in memory, read as one plain-text file would be.
@@ -65,12 +72,30 @@ impl Corpus {
             inputs: [Arc::new(Input::memory(text))].into(),
             rules: Arc::new(rules),
             sole_argument: true,
+            curated: Vec::new(),
         })
     }
 
     /// The size of the inputs as stored, unless one is a pipe.
     pub fn size_bytes(&self) -> Option<u64> {
         self.inputs.iter().map(|input| input.size_bytes).sum()
+    }
+
+    /// The `kept` folders that are read in place of the curated folders that were named.
+    pub fn kept_folders(&self) -> &[PathBuf] {
+        &self.curated
+    }
+
+    /// Adds the inputs to those that a job watches for changes.
+    #[doc(hidden)]
+    pub fn stamp(&self, stamps: &mut Stamps) {
+        for input in self.inputs() {
+            match (input.path(), input.size_bytes) {
+                (Some(path), size_bytes) => stamps.add(path, size_bytes),
+                (None, None) => stamps.add_pipe(),
+                (None, Some(_)) => {}
+            }
+        }
     }
 
     /// Each file's path and format, if all are uncompressed UTF-8 that is read without filters.

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use tokenloom_base::error::OnFile;
 use tokenloom_base::{Error, Result, ensure, error};
 
+use super::curated;
 use super::input::Input;
 
 pub(super) fn expand(paths: &[PathBuf]) -> Result<Vec<Input>> {
@@ -21,7 +22,10 @@ pub(super) fn expand(paths: &[PathBuf]) -> Result<Vec<Input>> {
             inputs.push(Input::stdin());
             continue;
         }
+        curated::settle(path)?;
+        let kept = path.join(curated::KEPT_FOLDER);
         let (root, mut files) = match path.metadata() {
+            Ok(_) if curated::is_at(path) => (kept.as_path(), files_under(&kept)?),
             Ok(found) if found.is_dir() => (path.as_path(), files_under(path)?),
             Ok(_) => (path.parent().unwrap_or(path), vec![path.clone()]),
             Err(_) if is_glob(path) => matches_of(path)?,
@@ -31,6 +35,7 @@ pub(super) fn expand(paths: &[PathBuf]) -> Result<Vec<Input>> {
         files.sort_by(|a, b| a.as_os_str().as_encoded_bytes().cmp(b.as_os_str().as_encoded_bytes()));
         files.dedup();
         for file in files {
+            curated::check_listed(&file)?;
             let relative = file.strip_prefix(root).unwrap_or(&file).to_string_lossy().into_owned();
             inputs.push(Input::file(&file, relative).on("read", &file)?);
         }
@@ -43,9 +48,11 @@ fn is_glob(path: &Path) -> bool {
 }
 
 /// The files at any depth, through links. What a dot hides is left out: `.git`, `.DS_Store`.
+/// So are the rejects and the reports of a curation job.
 fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
     let visible = |entry: &walkdir::DirEntry| {
-        entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
+        let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
+        entry.depth() == 0 || !is_hidden && !curated::is_by_product(entry.path())
     };
     let mut files = Vec::new();
     for entry in walkdir::WalkDir::new(folder).follow_links(true).into_iter().filter_entry(visible) {

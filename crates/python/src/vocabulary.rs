@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use serde::Deserialize;
 use tokenloom_base::Result;
-use tokenloom_data::{Algorithm, Alphabet, Config, Ties, TokenizerTrainer, WordSplit};
+use tokenloom_data::{Algorithm, Alphabet, Config, Ties, TokenizerTrainer, TrainedTokenizer, WordSplit};
 
 use crate::settings::{from_json, to_json};
 use crate::wait::interruptibly;
@@ -23,6 +23,7 @@ struct Training {
     special_tokens: Vec<String>,
     unknown_token: Option<String>,
     sample: Option<f64>,
+    overwrite: bool,
 }
 
 impl Training {
@@ -58,10 +59,14 @@ pub fn train_tokenizer(py: Python, config: &str, training: &str, out: PathBuf) -
     let trained = interruptibly(py, move |stop| {
         let (corpus, watched) = (config.corpus()?, stop.clone());
         TokenizerTrainer::check_output(&corpus, &out)?;
+        let overwrite = training.overwrite;
+        if !overwrite {
+            TrainedTokenizer::check_replaceable(&out)?;
+        }
         let trained = training.trainer(&config)?.progress(move |_| watched.check()).train(&corpus)?;
         // Some algorithms report no progress, and so finish long after an interruption.
         stop.check();
-        trained.save(&out)?;
+        if overwrite { trained.save_over(&out) } else { trained.save(&out) }?;
         Ok(trained)
     })?;
     to_json(trained.report())

@@ -126,6 +126,14 @@ fn watched(job: Curate) -> Curate {
 pub fn run(args: &Args) -> Outcome {
     let (started, config) = (Instant::now(), args.config()?);
     let job = watched(Curate::new(&config)?.overwrite(args.overwrite));
+    tell_kept(job.kept_folders());
+    if job.has_no_stage() {
+        let stages: Vec<_> = Curate::STARTER_STAGES.iter().map(|stage| stage.name()).collect();
+        notes::warn(format_args!(
+            "no stage was named, so documents are only read; for web text, start with --stages {}",
+            stages.join(",")
+        ));
+    }
     let phases = job.phases();
     if args.plan {
         let line = |(number, phase): (usize, &tokenloom_curate::Phase)| {
@@ -158,6 +166,13 @@ pub fn run(args: &Args) -> Outcome {
     lines.push(("report", config.out.unwrap_or_default().join("report.html").display().to_string()));
     lines.push(("time", format!("{:.3} s", started.elapsed().as_secs_f64())));
     output::summary(args.json, &json!(report), &lines)
+}
+
+/// Tells which curated folders were taken to mean their kept documents.
+pub fn tell_kept(folders: &[PathBuf]) {
+    for folder in folders {
+        notes::note(format_args!("reading {}/, and not the rejects and reports beside it", folder.display()));
+    }
 }
 
 fn tell(report: &Report) {

@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::json;
 use tokenloom_data::ByteSize;
 
-use super::inspect;
+use super::{curate::tell_kept, inspect};
 use crate::flags::{self, InputFlags};
 use crate::shares::{share, tasks_line};
 use crate::{Outcome, notes, output};
@@ -46,6 +46,7 @@ pub fn run(args: &Args) -> Outcome {
     let started = Instant::now();
     let config = flags::require_input(args.input.config()?.overlaid(&args.output)?)?;
     let corpus = config.corpus()?;
+    tell_kept(corpus.kept_folders());
     let prepare = config
         .prepare(&corpus, &notes::watch(&corpus, config.tokenize_options()?))?
         .overwrite(args.overwrite);

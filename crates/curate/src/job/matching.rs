@@ -114,7 +114,7 @@ pub fn resolve(plan: &Arc<Plan>, task: Task, pass: usize, advance: &dyn Fn(u64))
         plan.tasks(task.phase - 1).map(|task| sort::read_range(&plan.path(task, "entries"), &(0..=u64::MAX)));
     let matches = files.flat_map(|file| file.unwrap_or_else(|error| Box::new(std::iter::once(Err(error)))));
     let mut firsts = plan.sorter();
-    let verdicts = fuzzy::resolve(watched(matches, advance), rank, &plan.work)?;
+    let verdicts = fuzzy::resolve(watched(matches, advance), rank, plan.output.work())?;
     let counted =
         verdicts.map(|verdict| verdict.and_then(|verdict| firsts.push([verdict[2], 0, 0]).map(|()| verdict)));
     sort::write(&plan.path(task, "entries"), counted)?;

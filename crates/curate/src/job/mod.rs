@@ -4,10 +4,10 @@
 //! read only what earlier phases wrote, and leave a receipt. So one thread, many threads and many machines
 //! write the same bytes.
 
-mod commit;
 mod matching;
 mod pass;
 mod plan;
+mod run;
 mod spool;
 mod worker;
 
@@ -15,11 +15,11 @@ use std::sync::Arc;
 
 use serde::Serialize;
 pub(crate) use spool::Spools;
-use tokenloom_base::work::lock_task;
-use tokenloom_base::{Result, TaskReport, ensure};
+use tokenloom_base::job::Runner;
+use tokenloom_base::{Result, TaskReport};
 
-use self::plan::{Plan, Task, Work};
-use crate::{CurateConfig, Report};
+use self::plan::Plan;
+use crate::{CurateConfig, Report, Stage};
 
 type Progress = Arc<dyn Fn(&Phase, u64, Option<u64>) + Send + Sync>;
 
@@ -53,6 +53,10 @@ pub struct Phase {
 }
 
 impl Curate {
+    /// A pipeline for web text that needs no settings.
+    pub const STARTER_STAGES: &[Stage] =
+        &[Stage::Normalize, Stage::Quality, Stage::ExactDedup, Stage::FuzzyDedup, Stage::Pii];
+
     /// Checks the settings, finds the inputs and plans the job. Nothing is written yet.
     pub fn new(config: &CurateConfig) -> Result<Self> {
         Ok(Self { plan: Arc::new(Plan::new(config)?), overwrite: false, progress: None })
@@ -73,85 +77,42 @@ impl Curate {
         self.plan.phases.iter().map(|(phase, _)| phase.clone()).collect()
     }
 
+    /// The `kept` folders that are read in place of the curated folders that were named as inputs.
+    pub fn kept_folders(&self) -> &[std::path::PathBuf] {
+        self.plan.corpus.kept_folders()
+    }
+
+    /// Whether the job has no stage, and so only reads. [`STARTER_STAGES`](Self::STARTER_STAGES) are a start.
+    pub fn has_no_stage(&self) -> bool {
+        self.plan.config.stages.iter().all(|&stage| stage == Stage::Reading)
+    }
+
     /// Runs every task that is not finished, and commits.
     pub fn run(&self) -> Result<Report> {
-        match self.plan.finish_tidying(self.overwrite)? {
-            Some(report) => Ok(report),
-            None => self.run_from(0),
-        }
+        self.runner().run().and_then(|_| self.plan.report())
     }
 
     /// Runs share `index` of `shares` of a phase, all counted from 0. Any number of processes that see the
     /// same folder may run shares at once, and running one twice is harmless.
     pub fn run_share(&self, phase: usize, index: u64, shares: u64) -> Result<TaskReport> {
-        let (plan, phases) = (&self.plan, self.plan.phases.len());
-        ensure!(phase < phases, Settings, "there is no phase {phase}; this job has {phases}, counted from 0");
-        ensure!(index < shares, Settings, "there is no share {index} of {shares}; shares are counted from 0");
-        ensure!(
-            plan.corpus.size_bytes().is_some(),
-            Settings,
-            "a pipe cannot be shared between tasks; save it to a file"
-        );
-        let mut report = TaskReport::default();
-        report.planned = plan.phases[phase].0.tasks;
-        let mine: Vec<_> = plan.tasks(phase).filter(|task| task.index as u64 % shares == index).collect();
-        if !self.overwrite && plan.committed().is_some() {
-            report.kept = mine.len() as u64;
-            return Ok(report);
-        }
-        phase.checked_sub(1).map_or(Ok(()), |before| plan.check_finished(before))?;
-        plan.begin(self.overwrite)?;
-        report.ran = self.run_tasks(phase, &mine)?;
-        report.kept = mine.len() as u64 - report.ran;
-        Ok(report)
+        self.runner().run_share(phase, index, shares)
     }
 
     /// Commits the work of the shares. The first phase must be finished. What is left of later ones runs here.
     pub fn commit(&self) -> Result<Report> {
-        self.plan.finish_tidying(false)?;
-        match self.plan.committed().filter(|_| !self.plan.work.exists()) {
-            Some(report) => Ok(report),
-            None => self.plan.check_finished(0).and_then(|()| self.run_from(1)),
-        }
+        self.runner().commit().and_then(|_| self.plan.report())
     }
 
-    fn run_from(&self, first: usize) -> Result<Report> {
-        let plan = &self.plan;
-        plan.begin(self.overwrite)?;
-        for phase in first..plan.phases.len() {
-            self.run_tasks(phase, &plan.tasks(phase).collect::<Vec<_>>())
-                .inspect_err(|_| plan.release_if_unused())?;
-        }
-        plan.commit()
-    }
-
-    /// Returns how many of `tasks` had to be run.
-    fn run_tasks(&self, phase: usize, tasks: &[Task]) -> Result<u64> {
-        let (plan, mut ran) = (&self.plan, 0);
-        let (described, work) = &plan.phases[phase];
-        let total = plan.bytes_of(phase);
-        let advance = |bytes| self.progress.iter().for_each(|progress| progress(described, bytes, total));
-        for &task in tasks {
-            let _lock = lock_task(&plan.work, &task.name())?;
-            if plan.is_finished(task) {
-                advance(total.unwrap_or(0) / described.tasks);
-                continue;
-            }
-            let stats = match *work {
-                Work::Pass(pass) => pass::run(plan, task, pass, &advance)?,
-                Work::Match(pass) => matching::match_keys(plan, task, pass, &advance)?,
-                Work::Verify(pass) => matching::verify(plan, task, pass, &advance)?,
-                Work::Resolve(pass) => matching::resolve(plan, task, pass, &advance)?,
-            };
-            plan.write_receipt(task, &stats)?;
-            ran += 1;
-        }
-        Ok(ran)
+    fn runner(&self) -> Runner<run::Run<'_>> {
+        Runner { job: run::Run::new(self), overwrite: self.overwrite }
     }
 }
 
 impl std::fmt::Debug for Curate {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Curate").field("out", &self.plan.out).field("phases", &self.phases()).finish()
+        f.debug_struct("Curate")
+            .field("out", &self.plan.output.folder())
+            .field("phases", &self.phases())
+            .finish()
     }
 }

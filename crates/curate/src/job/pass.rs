@@ -6,9 +6,8 @@ use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
 use std::path::Path;
 use std::sync::Arc;
 
-use tokenloom_base::files::{PendingFile, read_text, write_atomically};
+use tokenloom_base::files::{PendingFile, read_text, remove, write_atomically};
 use tokenloom_base::pipeline::Pipeline;
-use tokenloom_base::work::remove;
 use tokenloom_base::{Error, Result};
 use tokenloom_corpus::InputRange;
 

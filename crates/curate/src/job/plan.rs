@@ -8,24 +8,25 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use serde_json::json;
-use tokenloom_base::files::{read_text, write_atomically};
+use tokenloom_base::files::read_text;
+pub use tokenloom_base::job::Task;
+use tokenloom_base::job::{Output, Stamps};
 use tokenloom_base::machine::available_workers;
 use tokenloom_base::pipeline::WorkerOptions;
 use tokenloom_base::{Result, ensure, error};
-use tokenloom_corpus::{Corpus, InputRange, ReadOptions};
+use tokenloom_corpus::{Corpus, InputRange, ReadOptions, curated};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::Phase;
 use crate::dedup::sort::Sorter;
 use crate::report::{Scrubber, Stats};
 use crate::stages::Step;
-use crate::{CurateConfig, Stage};
+use crate::{CurateConfig, Report, Stage};
 
 const DEFAULT_SHARD_BYTES: u64 = 256 << 20;
 const DEFAULT_MEMORY_BYTES: u64 = 1_000_000_000;
 /// Each of these tasks reads a slice of every pass's keys, so more would mostly seek.
 const MAX_MATCH_TASKS: usize = 256;
-const WORK_FOLDER: &str = ".curating";
 
 /// What a phase does, for the pass with this number.
 #[derive(Clone, Copy)]
@@ -43,18 +44,6 @@ pub struct Pass {
     pub ends_in: Option<Stage>,
 }
 
-#[derive(Clone, Copy)]
-pub struct Task {
-    pub phase: usize,
-    pub index: usize,
-}
-
-impl Task {
-    pub fn name(self) -> String {
-        format!("{}-{:05}", self.phase, self.index)
-    }
-}
-
 pub struct Plan {
     pub config: CurateConfig,
     pub corpus: Corpus,
@@ -64,12 +53,10 @@ pub struct Plan {
     pub passes: Vec<Pass>,
     pub phases: Vec<(Phase, Work)>,
     pub scrubber: Scrubber,
-    pub out: PathBuf,
-    pub work: PathBuf,
+    pub inputs: Stamps,
+    pub output: Output,
     /// Of the settings, and of the inputs' names and sizes. It goes into the report.
     pub hash: String,
-    /// The same with when each file was last changed, so that work on an older version is never resumed.
-    pub claim: String,
 }
 
 impl Plan {
@@ -81,6 +68,8 @@ impl Plan {
         let stages = config.checked_stages()?;
         config.fuzzy_dedup.check()?;
         let corpus = open_outside(config, &out)?;
+        let mut inputs = Stamps::default();
+        let (hash, claim) = identity(config, &corpus, &mut inputs)?;
         let input_ranges = corpus.tasks(config.shard_size.map_or(DEFAULT_SHARD_BYTES, |size| size.0))?;
 
         let (mut passes, mut phases, tasks) = (Vec::new(), Vec::new(), input_ranges.len());
@@ -108,19 +97,17 @@ impl Plan {
                 add("fuzzy-dedup: resolve".into(), 1, Work::Resolve(pass));
             }
         }
-        let (hash, claim) = identity(config, &corpus)?;
         Ok(Self {
             scrubber: Scrubber::new(config)?,
             file_names: file_names(&corpus),
-            work: out.join(WORK_FOLDER),
+            output: curated::output(&out, claim),
             config: config.clone(),
             corpus,
             input_ranges,
             passes,
             phases,
-            out,
+            inputs,
             hash,
-            claim,
         })
     }
 
@@ -130,7 +117,7 @@ impl Plan {
 
     /// A file that `task` writes.
     pub fn path(&self, task: Task, kind: &str) -> PathBuf {
-        self.work.join(task.name()).with_extension(kind)
+        self.output.work().join(task.to_string()).with_extension(kind)
     }
 
     /// How much a phase has to read.
@@ -145,7 +132,10 @@ impl Plan {
 
     /// At most two sorters are full at once. The other half of the memory is for documents and dictionaries.
     pub fn sorter(&self) -> Sorter {
-        Sorter::new(&self.work, self.config.memory_limit.map_or(DEFAULT_MEMORY_BYTES, |limit| limit.0) / 4)
+        Sorter::new(
+            self.output.work(),
+            self.config.memory_limit.map_or(DEFAULT_MEMORY_BYTES, |limit| limit.0) / 4,
+        )
     }
 
     pub fn worker_options(&self) -> WorkerOptions {
@@ -153,12 +143,8 @@ impl Plan {
         WorkerOptions { name: "curate", workers, prefetch: 4, may_block: self.corpus.size_bytes().is_none() }
     }
 
-    pub fn is_finished(&self, task: Task) -> bool {
-        self.path(task, "receipt").exists()
-    }
-
-    pub fn write_receipt(&self, task: Task, stats: &Stats) -> Result<()> {
-        write_atomically(&self.path(task, "receipt"), json!(stats).to_string().as_bytes())
+    pub fn report(&self) -> Result<Report> {
+        Report::load(self.output.path(curated::REPORT_FILE))
     }
 
     pub fn receipt(&self, task: Task) -> Result<Stats> {
@@ -171,7 +157,7 @@ impl Plan {
             Store,
             "{} is damaged ({cause}); remove {} and run the job again",
             path.display(),
-            self.work.display()
+            self.output.work().display()
         )
     }
 }
@@ -206,7 +192,9 @@ fn file_names(corpus: &Corpus) -> HashMap<String, String> {
     names
 }
 
-fn identity(config: &CurateConfig, corpus: &Corpus) -> Result<(String, String)> {
+/// The plan's hash, and the claim on its work. That also covers when each file was last changed, so that work
+/// on an older version is never resumed.
+fn identity(config: &CurateConfig, corpus: &Corpus, inputs: &mut Stamps) -> Result<(String, String)> {
     let mut settings =
         CurateConfig { inputs: Vec::new(), out: None, workers: None, memory_limit: None, ..config.clone() };
     let CurateConfig { safety, decontaminate, .. } = &mut settings;
@@ -221,6 +209,7 @@ fn identity(config: &CurateConfig, corpus: &Corpus) -> Result<(String, String)> 
             corpora.push(Corpus::open(paths, &ReadOptions::default())?);
         }
     }
+    corpora.iter().for_each(|corpus| corpus.stamp(inputs));
     let files = || corpora.iter().flat_map(Corpus::inputs);
     let sizes: Vec<_> = files().map(|input| (&input.relative_name, input.size_bytes)).collect();
     let changed = |path: Option<&Path>| {

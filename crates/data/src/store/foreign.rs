@@ -4,6 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokenloom_base::error::OnFile;
+use tokenloom_base::files::with_suffix;
+use tokenloom_base::job::Output;
 use tokenloom_base::{Result, ensure, error};
 use tokenloom_tokenizer::Tokenizer;
 use xxhash_rust::xxh3::Xxh3Default;
@@ -23,12 +25,6 @@ pub(super) fn llmc_magic_and_version(dtype: Dtype) -> [u32; 2] {
     }
 }
 
-pub(super) fn with_suffix(prefix: &Path, suffix: &str) -> PathBuf {
-    let mut path = prefix.as_os_str().to_owned();
-    path.push(suffix);
-    path.into()
-}
-
 /// The `.bin` file that `path` stands for: itself, its `.idx`, or the prefix of both.
 pub(crate) fn token_file(path: &Path) -> Option<PathBuf> {
     match path.extension().map(|extension| extension.to_ascii_lowercase()) {
@@ -36,6 +32,21 @@ pub(crate) fn token_file(path: &Path) -> Option<PathBuf> {
         Some(extension) if extension == "idx" && path.is_file() => Some(path.with_extension("bin")),
         _ => (!path.exists() && with_suffix(path, ".idx").is_file()).then(|| with_suffix(path, ".bin")),
     }
+}
+
+/// Refuses a file that was named in the middle of an export's commit, since others may have been missed.
+fn check_export(path: &Path) -> Result<()> {
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    for prefix in [&*stem].into_iter().chain(stem.rsplit_once('_').map(|(prefix, _)| prefix)) {
+        let prefix = path.with_file_name(prefix);
+        ensure!(
+            !Output::at_prefix(&prefix, String::new()).settle()?,
+            Store,
+            "the export to {} was incomplete when its files were named, and is whole now; run this again",
+            prefix.display()
+        );
+    }
+    Ok(())
 }
 
 fn map_whole(path: &Path) -> Result<memmap2::Mmap> {
@@ -48,6 +59,7 @@ impl Store {
     /// wide, by default 16 bits.
     pub fn open_foreign(path: impl AsRef<Path>, raw_dtype: Option<Dtype>) -> Result<Self> {
         let path = token_file(path.as_ref()).unwrap_or_else(|| path.as_ref().to_owned());
+        check_export(&path)?;
         let (ids, name, index_path) =
             (map_whole(&path)?, path.display().to_string(), path.with_extension("idx"));
         let files = |header_bytes, index| Files { ids: path.clone(), header_bytes, index };

@@ -4,6 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
+use tokenloom_base::job::{Job, Output, Runner, Stamps};
 use tokenloom_base::{Result, ensure};
 use tokenloom_corpus::ReadReport;
 use tokenloom_tokenizer::TokenId;
@@ -11,7 +12,7 @@ use tokenloom_tokenizer::TokenId;
 use super::ids::Part;
 use super::manifest::{self, Added, Description, Manifest, ShardEntry, TokenizerEntry};
 use super::prepare::DEFAULT_SHARD_BYTES;
-use super::{Store, staging::Staging, writer::ShardWriter};
+use super::{Store, writer::ShardWriter};
 
 /// The id that marks documents in a bare stream of tokens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,26 +78,10 @@ impl Import {
             self.boundary,
             self.shard_bytes
         );
-        let plan = format!("{:032x}", xxhash_rust::xxh3::xxh3_128(plan.as_bytes()));
-        let staging = Staging::new(&self.out, plan.clone());
-        if !staging.resume_commit(self.overwrite)? {
-            staging.begin(self.overwrite)?;
-            let shards = self.write_shards(source, &staging.work).inspect_err(|_| staging.discard())?;
-            let description = Description {
-                tokenizer: source.tokenizer().map(TokenizerEntry::of),
-                dtype: source.dtype(),
-                added: self.added(source)?,
-                special: source.special().unwrap_or_default(),
-                chat: source.chat().cloned(),
-                inputs: Vec::new(),
-            };
-            let documents = shards.iter().map(|shard| shard.documents).sum();
-            // Megatron's files may hold documents with no tokens.
-            let empty = if self.boundary.is_none() { source.document_count() - documents } else { 0 };
-            let mut report = ReadReport::default();
-            (report.documents, report.empty) = (documents, empty);
-            staging.commit(&Manifest::new(description, plan, shards, report))?;
-        }
+        let hash = format!("{:032x}", xxhash_rust::xxh3::xxh3_128(plan.as_bytes()));
+        let output = manifest::output(&self.out, hash.clone());
+        let job = Plan { import: self, source, hash, inputs: source.stamps(), output };
+        Runner { job, overwrite: self.overwrite }.run()?;
         Store::open(&self.out)
     }
 
@@ -114,7 +99,7 @@ impl Import {
         }
     }
 
-    fn write_shards(&self, source: &Store, folder: &Path) -> Result<Vec<ShardEntry>> {
+    fn write_shards(&self, source: &Store, inputs: &Stamps, folder: &Path) -> Result<Vec<ShardEntry>> {
         let (dtype, tokens) = (source.dtype(), source.token_count());
         let (mut shards, mut writer) = (Vec::new(), None);
         let mut write = |part: Part| {
@@ -136,7 +121,7 @@ impl Import {
         };
 
         let (mut cursor, mut document, mut widened, mut found) = (source.cursor(), 0, Vec::new(), false);
-        source.for_each_block(0..tokens, dtype, |start, ids| {
+        source.for_each_block(inputs, 0..tokens, dtype, |start, ids| {
             let end = start + ids.len() as u64;
             let mut cuts = Vec::new();
             if let Some(boundary @ (Boundary::After(id) | Boundary::Before(id))) = self.boundary {
@@ -170,5 +155,58 @@ impl Import {
         })?;
         shards.extend(writer.map(ShardWriter::finish).transpose()?);
         Ok(shards)
+    }
+}
+
+struct Plan<'a> {
+    import: &'a Import,
+    source: &'a Store,
+    hash: String,
+    inputs: Stamps,
+    output: Output,
+}
+
+/// Where a shard ends is known only once it is written, so there are no tasks to keep.
+impl Job for Plan<'_> {
+    const RESULT: &'static str = "a store";
+    const MANIFEST: &'static str = manifest::FILE_NAME;
+
+    fn output(&self) -> &Output {
+        &self.output
+    }
+
+    fn inputs(&self) -> &Stamps {
+        &self.inputs
+    }
+
+    fn holds_a_result(&self) -> bool {
+        Manifest::is_at(&self.output.path(Self::MANIFEST))
+    }
+
+    fn is_committed(&self) -> bool {
+        Manifest::of(&self.output).is_some_and(|manifest| manifest.plan == self.hash)
+    }
+
+    fn listed(&self) -> Result<Option<Vec<String>>> {
+        Ok(Manifest::of(&self.output).map(|manifest| manifest.files()))
+    }
+
+    fn stage(&self) -> Result<Vec<(String, String)>> {
+        let Self { import, source, .. } = self;
+        let description = Description {
+            tokenizer: source.tokenizer().map(TokenizerEntry::of),
+            dtype: source.dtype(),
+            added: import.added(source)?,
+            special: source.special().unwrap_or_default(),
+            chat: source.chat().cloned(),
+            inputs: Vec::new(),
+        };
+        let shards = import.write_shards(source, &self.inputs, self.output.work())?;
+        let documents = shards.iter().map(|shard| shard.documents).sum();
+        // Megatron's files may hold documents with no tokens.
+        let empty = if import.boundary.is_none() { source.document_count() - documents } else { 0 };
+        let mut report = ReadReport::default();
+        (report.documents, report.empty) = (documents, empty);
+        Manifest::new(description, self.hash.clone(), shards, report).stage(&self.output)
     }
 }

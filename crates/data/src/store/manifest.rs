@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use tokenloom_base::error::OnFile;
+use tokenloom_base::job::Output;
 use tokenloom_base::{Result, ensure, error};
 use tokenloom_corpus::ReadReport;
 use tokenloom_tokenizer::{ChatSettings, Files, Special, TokenId, Tokenizer};
@@ -14,6 +15,7 @@ use super::ids::Dtype;
 use super::loss;
 
 pub(super) const FILE_NAME: &str = "manifest.json";
+const WORK_FOLDER: &str = ".unfinished";
 const FORMAT: &str = "tokenloom-store";
 const VERSION: u64 = 1;
 /// The entries of `requires` that this release understands.
@@ -111,7 +113,7 @@ impl FileHashes {
 }
 
 impl ShardEntry {
-    pub const EXTENSIONS: [&str; 4] = ["bin", "idx", "keys", "loss"];
+    const EXTENSIONS: [&str; 4] = ["bin", "idx", "keys", "loss"];
 
     /// The extension and the size of each file that the shard has.
     pub fn files(&self) -> impl Iterator<Item = (&'static str, u64)> {
@@ -137,10 +139,6 @@ impl TokenizerEntry {
             files: tokenizer.files().map(file_hashes).unwrap_or_default(),
             source: Some(tokenizer.clone()),
         }
-    }
-
-    pub fn write_files(&self, folder: &Path) -> Result<()> {
-        self.source.as_ref().and_then(Tokenizer::files).map_or(Ok(()), |files| files.write(folder))
     }
 
     /// The tokenizer of the store in `folder`.
@@ -184,13 +182,28 @@ fn file_hashes(files: &Files) -> BTreeMap<String, String> {
 }
 
 impl Manifest {
-    /// The names of the tokenizer's files.
-    pub fn tokenizer_files(&self) -> impl Iterator<Item = &String> {
-        self.description
-            .tokenizer
-            .iter()
-            .flat_map(|entry| entry.files.keys())
-            .filter(|name| Files::knows(name))
+    /// The store in `output`, if its manifest can be read.
+    pub fn of(output: &Output) -> Option<Self> {
+        Self::read(&output.path(FILE_NAME)).ok()
+    }
+
+    /// The names of the store's other files.
+    pub fn files(&self) -> Vec<String> {
+        let shards = self.shards.iter().flat_map(|shard| {
+            shard.xxh3_128.by_extension().map(move |(extension, _)| format!("{}.{extension}", shard.name))
+        });
+        let tokenizer = self.description.tokenizer.iter().flat_map(|entry| entry.files.keys());
+        shards.chain(tokenizer.filter(|name| Files::knows(name)).cloned()).collect()
+    }
+
+    /// Writes it and the tokenizer's files into the work folder, and returns what a commit has to move.
+    pub fn stage(&self, output: &Output) -> Result<Vec<(String, String)>> {
+        let tokenizer = self.description.tokenizer.as_ref().and_then(|entry| entry.source.as_ref());
+        tokenizer.and_then(Tokenizer::files).map_or(Ok(()), |files| files.write(output.work()))?;
+        let path = output.work().join(FILE_NAME);
+        let text = serde_json::to_string_pretty(self).map_err(std::io::Error::from).on("write", &path)?;
+        tokenloom_base::files::write_atomically(&path, format!("{text}\n").as_bytes())?;
+        Ok(self.files().into_iter().map(|name| (name.clone(), name)).collect())
     }
 
     /// Shards with no tokens are left out.
@@ -260,17 +273,17 @@ impl Manifest {
         }
         Ok(manifest)
     }
+}
 
-    pub fn write(&self, path: &Path) -> Result<()> {
-        let text = serde_json::to_string_pretty(self).map_err(std::io::Error::from).on("write", path)?;
-        tokenloom_base::files::write_atomically(path, format!("{text}\n").as_bytes())
-    }
+/// A store's folder as the output of the plan with this hash.
+pub(super) fn output(folder: &Path, plan: String) -> Output {
+    Output::in_folder(folder, WORK_FOLDER, plan)
 }
 
 pub(super) fn shard_name(index: usize) -> String {
     format!("{index:05}")
 }
 
-pub(super) fn is_shard_name(name: &str) -> bool {
+fn is_shard_name(name: &str) -> bool {
     !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_digit())
 }

@@ -16,7 +16,6 @@ mod memory;
 mod prepare;
 mod shard;
 mod split;
-mod staging;
 mod tokenize;
 mod view;
 mod writer;
@@ -44,6 +43,7 @@ use shard::{Files, IndexFile, Shard};
 pub use split::Split;
 pub use tokenize::TokenizeOptions;
 pub(crate) use tokenize::{Runs, Tokenizing};
+use tokenloom_base::job::{Stamp, Stamps};
 use tokenloom_base::{Result, ensure, error};
 use tokenloom_corpus::ReadReport;
 use tokenloom_tokenizer::{ChatSettings, Special, TokenId, Tokenizer};
@@ -89,9 +89,11 @@ impl Store {
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         let (folder, name) = (folder.as_ref(), folder.as_ref().display().to_string());
         let path = folder.join(manifest::FILE_NAME);
-        if !path.exists() {
+        let output = manifest::output(folder, String::new());
+        output.settle()?;
+        let Some(stamp) = Stamp::at(&path) else {
             folder.metadata().map_err(|cause| tokenloom_base::Error::io("read", folder, &cause))?;
-            let unfinished = folder.join(staging::WORK_FOLDER).exists();
+            let unfinished = output.work().exists();
             ensure!(
                 !unfinished,
                 Store,
@@ -102,7 +104,7 @@ impl Store {
                 "{name} is no store, since it has no {}; make one with `tokenloom prepare`",
                 manifest::FILE_NAME
             ));
-        }
+        };
         let Manifest { description, shards: entries, report, .. } = Manifest::read(&path)?;
         let tokenizer = description
             .tokenizer
@@ -114,7 +116,13 @@ impl Store {
             let files = Files { ids, header_bytes: 0, index: IndexFile::Native(entry.xxh3_128) };
             Shard::on_disk(files, description.dtype, entry.tokens, entry.documents).map(Arc::new)
         });
-        let shards = shards.collect::<Result<_>>()?;
+        let shards = shards.collect::<Result<_>>();
+        ensure!(
+            Stamp::at(&path) == Some(stamp),
+            Store,
+            "{name} was replaced as it was opened; open it again"
+        );
+        let shards = shards?;
         Ok(Self::new(
             shards,
             About {
@@ -133,7 +141,8 @@ impl Store {
 
     /// Whether `path` is a store's folder, finished or not, and so no folder of text.
     pub(crate) fn is_at(path: &Path) -> bool {
-        Manifest::is_at(&path.join(manifest::FILE_NAME)) || path.join(staging::WORK_FOLDER).is_dir()
+        Manifest::is_at(&path.join(manifest::FILE_NAME))
+            || manifest::output(path, String::new()).work().is_dir()
     }
 
     /// The documents of `stores`, one store after another. No token is copied.
@@ -249,9 +258,17 @@ impl Store {
         self.tokens(self.document_range(index)?)
     }
 
+    /// The files under it, for a job to watch.
+    fn stamps(&self) -> Stamps {
+        let mut stamps = Stamps::default();
+        self.shards.list.iter().flat_map(|shard| shard.paths()).for_each(|path| stamps.add(path, None));
+        stamps
+    }
+
     /// Calls `visit` with these tokens in the given width, a block at a time, and where each starts.
     fn for_each_block(
         &self,
+        stamps: &Stamps,
         tokens: Range<u64>,
         dtype: Dtype,
         mut visit: impl FnMut(u64, Ids) -> Result<()>,
@@ -261,6 +278,8 @@ impl Store {
         for start in tokens.clone().step_by(BLOCK_TOKENS as usize) {
             let mut largest = 0;
             block.clear();
+            // To read a mapping past the end of a file that was cut is a fault, and no error.
+            stamps.check_only(cursor.shard().into_iter().flat_map(Shard::paths))?;
             cursor.read(start, BLOCK_TOKENS.min(tokens.end - start), |ids| {
                 largest = largest.max(ids.max().unwrap_or(0));
                 block.extend(ids);

@@ -8,12 +8,12 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use tokenloom_base::job::{Job, Output, Runner, Stamps, Task};
 use tokenloom_base::{Result, TaskReport, ensure, error, files};
 use tokenloom_corpus::{Corpus, InputRange, ReadReport};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::manifest::{self, Description, InputEntry, Manifest, ShardEntry, TokenizerEntry};
-use super::staging::Staging;
 use super::tokenize::{TokenizeOptions, Tokenizing};
 use super::{Store, shard::check_size, writer::ShardWriter};
 
@@ -77,63 +77,20 @@ impl Prepare {
 
     /// [`run`](Self::run), and how many tasks an earlier run had finished.
     pub fn run_reporting(&self) -> Result<(Store, TaskReport)> {
-        let plan = self.plan()?;
-        let mut report = TaskReport::new(plan.tasks.len(), 0);
-        if plan.resume_commit(self.overwrite)? {
-            return Ok((Store::open(&self.out)?, TaskReport::new(plan.tasks.len(), plan.tasks.len())));
-        }
-        plan.staging.begin(self.overwrite)?;
-        let receipts: Result<_> =
-            (0..plan.tasks.len()).map(|task| plan.run_task(task, &mut report)).collect();
-        Ok((plan.commit(receipts.inspect_err(|_| plan.staging.release_if_unused())?)?, report))
+        let report = Runner { job: self.plan()?, overwrite: self.overwrite }.run()?;
+        Ok((Store::open(&self.out)?, report))
     }
 
     /// Runs share `index` of `shares`, counted from 0, and does not commit. Any number of processes
     /// that see the same folder may run shares at once, and running one twice is harmless.
     pub fn run_share(&self, index: u64, shares: u64) -> Result<TaskReport> {
-        ensure!(index < shares, Settings, "there is no share {index} of {shares}; shares are counted from 0");
-        ensure!(
-            self.corpus.size_bytes().is_some(),
-            Settings,
-            "a pipe cannot be shared between tasks; save it to a file"
-        );
-        let plan = self.plan()?;
-        let mut report = TaskReport::new(plan.tasks.len(), 0);
-        let mine = (0..plan.tasks.len()).filter(|&task| task as u64 % shares == index);
-        if !self.overwrite && plan.staging.is_committed() {
-            return Ok(TaskReport::new(plan.tasks.len(), mine.count()));
-        }
-        plan.staging.begin(self.overwrite)?;
-        for task in mine {
-            plan.run_task(task, &mut report)?;
-        }
-        Ok(report)
+        Runner { job: self.plan()?, overwrite: self.overwrite }.run_share(0, index, shares)
     }
 
     /// Commits the work of the shares. It runs no task, and says which are missing.
     pub fn commit(&self) -> Result<Store> {
-        let plan = self.plan()?;
-        if plan.resume_commit(self.overwrite)? || !plan.staging.work.exists() && plan.staging.is_committed() {
-            return Store::open(&self.out);
-        }
-        plan.staging.check_room(self.overwrite)?;
-        ensure!(
-            !plan.staging.is_claimed_by_another(),
-            Settings,
-            "{} holds unfinished work from other inputs or settings; give --commit the same ones as the tasks",
-            self.out.display()
-        );
-        let receipts: Vec<_> = (0..plan.tasks.len()).map(|task| plan.receipt(task)).collect();
-        let missing: Vec<_> = (0..receipts.len()).filter(|&task| receipts[task].is_none()).collect();
-        ensure!(
-            missing.is_empty(),
-            Store,
-            "{} of {} tasks are not finished, first {:?}; task t belongs to share t mod N, so run those shares, or leave out --commit",
-            missing.len(),
-            receipts.len(),
-            &missing[..missing.len().min(10)]
-        );
-        plan.commit(receipts.into_iter().flatten().collect())
+        Runner { job: self.plan()?, overwrite: self.overwrite }.commit()?;
+        Store::open(&self.out)
     }
 
     fn plan(&self) -> Result<Plan> {
@@ -143,6 +100,8 @@ impl Prepare {
             "every input lies inside {}; choose another folder",
             self.out.display()
         );
+        let mut stamps = Stamps::default();
+        self.corpus.stamp(&mut stamps);
         let job = self.options.settle(&self.corpus)?;
         let inputs = self.corpus.inputs().iter();
         let description = Description {
@@ -159,7 +118,8 @@ impl Prepare {
         identity.extend(job.chat().map(|chat| chat.identity().to_string()));
         let hash = format!("{:032x}", xxh3_128(identity.as_bytes()));
         Ok(Plan {
-            staging: Staging::new(&self.out, hash.clone()),
+            output: manifest::output(&self.out, hash.clone()),
+            inputs: stamps,
             hash,
             tasks: job.corpus.tasks(self.shard_bytes)?,
             job,
@@ -173,12 +133,13 @@ struct Plan {
     description: Description,
     hash: String,
     tasks: Vec<Vec<InputRange>>,
-    staging: Staging,
+    inputs: Stamps,
+    output: Output,
 }
 
 impl Plan {
     fn path(&self, task: usize, extension: &str) -> PathBuf {
-        self.staging.work.join(manifest::shard_name(task)).with_extension(extension)
+        self.output.work().join(manifest::shard_name(task)).with_extension(extension)
     }
 
     fn modified(&self, task: usize) -> Vec<Option<SystemTime>> {
@@ -188,70 +149,105 @@ impl Plan {
             .collect()
     }
 
+    fn receipt(&self, task: usize) -> Result<Receipt> {
+        let path = self.path(task, "receipt");
+        serde_json::from_str(&files::read_text(&path)?)
+            .map_err(|cause| error!(Store, "{} is damaged ({cause}); run the job again", path.display()))
+    }
+
     /// The receipt that this plan's task left, if its inputs have not changed since.
     fn current_receipt(&self, task: usize) -> Option<Receipt> {
-        let receipt: Receipt =
-            serde_json::from_str(&files::read_text(&self.path(task, "receipt")).ok()?).ok()?;
+        let receipt = self.receipt(task).ok()?;
         let unchanged = receipt.modified == self.modified(task) && !receipt.modified.contains(&None);
         (receipt.plan == self.hash && unchanged).then_some(receipt)
     }
+}
 
-    /// The same, if its shard is whole too.
-    fn receipt(&self, task: usize) -> Option<Receipt> {
-        let receipt = self.current_receipt(task)?;
-        let whole = receipt
-            .shard
-            .files()
-            .all(|(extension, size)| check_size(&self.path(task, extension), size).is_ok());
-        whole.then_some(receipt)
+/// A change to an input makes only its own tasks stale, unless it changes the input's size and so the plan.
+impl Job for Plan {
+    const RESULT: &'static str = "a store";
+    const MANIFEST: &'static str = manifest::FILE_NAME;
+
+    fn output(&self) -> &Output {
+        &self.output
     }
 
-    fn resume_commit(&self, overwrite: bool) -> Result<bool> {
-        self.staging
-            .review_commit(|| (0..self.tasks.len()).all(|task| self.current_receipt(task).is_some()))?;
-        self.staging.resume_commit(overwrite)
+    fn inputs(&self) -> &Stamps {
+        &self.inputs
     }
 
-    fn run_task(&self, task: usize, report: &mut TaskReport) -> Result<Receipt> {
-        let (name, input_ranges) = (manifest::shard_name(task), &self.tasks[task]);
-        let _lock = self.staging.lock_shard(&name)?;
-        if let Some(receipt) = self.receipt(task) {
-            let size = |input_range: &InputRange| {
-                input_range
-                    .range
-                    .as_ref()
-                    .map(|range| range.end - range.start)
-                    .or(input_range.input.size_bytes)
-            };
-            self.job.advance_progress(input_ranges.iter().filter_map(size).sum());
-            report.kept += 1;
-            return Ok(receipt);
-        }
-        let modified = self.modified(task);
+    fn holds_a_result(&self) -> bool {
+        Manifest::is_at(&self.output.path(Self::MANIFEST))
+    }
+
+    fn is_committed(&self) -> bool {
+        Manifest::of(&self.output).is_some_and(|manifest| manifest.plan == self.hash)
+    }
+
+    fn listed(&self) -> Result<Option<Vec<String>>> {
+        Ok(Manifest::of(&self.output).map(|manifest| manifest.files()))
+    }
+
+    fn phases(&self) -> Vec<usize> {
+        vec![self.tasks.len()]
+    }
+
+    fn task_name(&self, task: Task) -> String {
+        manifest::shard_name(task.index)
+    }
+
+    fn is_finished(&self, Task { index, .. }: Task) -> bool {
+        // A commit without a journal, which is 0.1.0's, may have moved the shard up already.
+        let is_moving = || self.output.work().join(Self::MANIFEST).exists() && !self.holds_a_result();
+        self.current_receipt(index).is_some_and(|Receipt { shard, .. }| {
+            shard.files().all(|(extension, size)| {
+                let has =
+                    |folder: &Path| check_size(&folder.join(&shard.name).with_extension(extension), size);
+                has(self.output.work()).is_ok()
+                    || is_moving()
+                        && !self.path(index, extension).exists()
+                        && has(self.output.folder()).is_ok()
+            })
+        })
+    }
+
+    fn is_current(&self) -> bool {
+        (0..self.tasks.len()).all(|task| self.current_receipt(task).is_some())
+    }
+
+    fn passed(&self, task: Option<Task>) {
+        let size = |InputRange { input, range }: &InputRange| {
+            range.as_ref().map(|range| range.end - range.start).or(input.size_bytes)
+        };
+        self.job
+            .advance_progress(task.iter().flat_map(|task| &self.tasks[task.index]).filter_map(size).sum());
+    }
+
+    fn run_task(&self, task: Task) -> Result<()> {
+        let (name, task) = (self.task_name(task), task.index);
+        let (input_ranges, modified) = (&self.tasks[task], self.modified(task));
         let mut runs = self.job.start(input_ranges.clone())?;
         let mut writer =
-            ShardWriter::create(&self.staging.work, name, self.job.dtype, self.job.chat().is_some())?;
+            ShardWriter::create(self.output.work(), name, self.job.dtype, self.job.chat().is_some())?;
         runs.try_for_each(|run| run.and_then(|run| writer.write(run.tokens(), &run.ends)))?;
+        self.inputs.check_only(input_ranges.iter().filter_map(|input_range| input_range.input.path()))?;
         let receipt =
             Receipt { plan: self.hash.clone(), shard: writer.finish()?, report: runs.report, modified };
         let text =
             serde_json::to_vec(&receipt).map_err(|cause| error!(Io, "cannot record task {task}: {cause}"))?;
-        files::write_atomically(&self.path(task, "receipt"), &text)?;
-        report.ran += 1;
-        Ok(receipt)
+        files::write_atomically(&self.path(task, "receipt"), &text)
     }
 
-    fn commit(&self, receipts: Vec<Receipt>) -> Result<Store> {
+    fn stage(&self) -> Result<Vec<(String, String)>> {
         let (mut shards, mut report) = (Vec::new(), ReadReport::default());
-        for receipt in receipts {
+        for task in 0..self.tasks.len() {
+            let receipt = self.receipt(task)?;
             shards.push(receipt.shard);
             report.add(receipt.report);
         }
         if report.documents == 0 {
-            self.staging.discard();
             return Err(self.job.corpus.nothing_found(&report));
         }
-        self.staging.commit(&Manifest::new(self.description.clone(), self.hash.clone(), shards, report))?;
-        Store::open(&self.staging.out)
+        Manifest::new(self.description.clone(), self.hash.clone(), shards, report).stage(&self.output)
     }
 }

@@ -9,7 +9,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use memmap2::Mmap;
 use tokenloom_base::error::OnFile;
+use tokenloom_base::job::Stamp;
 use tokenloom_base::{Error, Result, ensure, error};
+use xxhash_rust::xxh3::xxh3_128;
 
 use super::ids::{Dtype, IdBuffer, Ids};
 use super::{index, loss, manifest::FileHashes, megatron};
@@ -25,6 +27,8 @@ pub(super) struct Shard {
     pub documents: u64,
     pub dtype: Dtype,
     pub files: Option<Files>,
+    /// Each file as it was on opening. It is mapped later, when its name may stand for another.
+    opened: Vec<(PathBuf, Stamp)>,
     kept: OnceLock<Contents>,
 }
 
@@ -51,20 +55,57 @@ impl Shard {
     /// `offsets` has one entry more than there are documents.
     pub fn in_memory(ids: IdBuffer, dtype: Dtype, offsets: Vec<u64>, loss: Vec<u8>) -> Self {
         let (tokens, documents) = (ids.ids().len() as u64, offsets.len() as u64 - 1);
-        Self { tokens, documents, dtype, files: None, kept: Contents::Memory { ids, offsets, loss }.into() }
+        let kept = Contents::Memory { ids, offsets, loss }.into();
+        Self { tokens, documents, dtype, files: None, opened: Vec::new(), kept }
     }
 
     /// Checks the files' sizes and headers, and maps nothing yet.
     pub fn on_disk(files: Files, dtype: Dtype, tokens: u64, documents: u64) -> Result<Self> {
-        let shard = Self { tokens, documents, dtype, files: Some(files), kept: OnceLock::new() };
-        let files = shard.files.as_ref().expect("it was just set");
-        check_size(&files.ids, shard.ids_file_bytes(files))?;
-        if let IndexFile::Native(_) = files.index {
-            index::check(&files.ids.with_extension("idx"), dtype, documents, tokens)?;
-            check_size(&files.ids.with_extension("keys"), documents.saturating_mul(4))?;
+        let mut shard =
+            Self { tokens, documents, dtype, files: None, opened: Vec::new(), kept: OnceLock::new() };
+        let index = files.ids.with_extension("idx");
+        let mut sizes = vec![(files.ids.clone(), shard.ids_file_bytes(&files))];
+        match files.index {
+            IndexFile::None => {}
+            IndexFile::Megatron(header) => sizes.push((index.clone(), header.file_bytes)),
+            IndexFile::Native(_) => sizes.extend([
+                (index.clone(), index::file_bytes(documents)),
+                (files.ids.with_extension("keys"), documents.saturating_mul(4)),
+            ]),
         }
-        files.loss().map_or(Ok(()), |path| check_size(&path, loss::file_bytes(tokens)))?;
+        sizes.extend(files.loss().map(|path| (path, loss::file_bytes(tokens))));
+        for (path, size_bytes) in sizes {
+            if path == index && matches!(files.index, IndexFile::Native(_)) {
+                index::check(&index, dtype, documents, tokens)?;
+            }
+            let stamp = check_size(&path, size_bytes)?;
+            shard.opened.push((path, stamp));
+        }
+        shard.files = Some(files);
         Ok(shard)
+    }
+
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        self.opened.iter().map(|(path, _)| path.as_path())
+    }
+
+    /// Maps a file if it is the one that was opened, or has the same bytes: it may only have been touched.
+    fn map(&self, files: &Files, path: &Path) -> Result<Mmap> {
+        let (contents, stamp) = map_stamped(path)?;
+        let has_its_hash = || match &files.index {
+            IndexFile::Native(hashes) => hashes.by_extension().any(|(extension, hash)| {
+                path.extension() == Some(extension.as_ref())
+                    && *hash == format!("{:032x}", xxh3_128(&contents))
+            }),
+            _ => false,
+        };
+        ensure!(
+            self.opened.iter().any(|opened| opened.0 == path && opened.1 == stamp) || has_its_hash(),
+            Store,
+            "{} was cut or replaced while it was in use; open it again, and write a new store to another folder",
+            path.display()
+        );
+        Ok(contents)
     }
 
     fn ids_file_bytes(&self, files: &Files) -> u64 {
@@ -85,11 +126,11 @@ impl Shard {
         let index_path = files.ids.with_extension("idx");
         let offsets = match files.index {
             IndexFile::None => Offsets::None,
-            IndexFile::Native(_) => Offsets::Native(map(&index_path, index::file_bytes(self.documents))?),
-            IndexFile::Megatron(header) => Offsets::Megatron(map(&index_path, header.file_bytes)?, header),
+            IndexFile::Native(_) => Offsets::Native(self.map(files, &index_path)?),
+            IndexFile::Megatron(header) => Offsets::Megatron(self.map(files, &index_path)?, header),
         };
-        let ids = map(&files.ids, self.ids_file_bytes(files))?;
-        let loss = files.loss().map(|path| map(&path, loss::file_bytes(self.tokens))).transpose()?;
+        let ids = self.map(files, &files.ids)?;
+        let loss = files.loss().map(|path| self.map(files, &path)).transpose()?;
         let contents = Contents::Mapped {
             ids,
             header_bytes: files.header_bytes as usize,
@@ -109,7 +150,7 @@ impl Shard {
     /// The stored key of each document, as little-endian `u32`s, where the format has them.
     pub fn keys(&self) -> Result<Option<Mmap>> {
         let native = self.files.as_ref().filter(|files| matches!(files.index, IndexFile::Native(_)));
-        native.map(|files| map(&files.ids.with_extension("keys"), self.documents * 4)).transpose()
+        native.map(|files| self.map(files, &files.ids.with_extension("keys"))).transpose()
     }
 
     pub fn bad_offsets(&self, document: u64) -> Error {
@@ -130,22 +171,29 @@ impl Drop for Shard {
     }
 }
 
-pub(super) fn check_size(path: &Path, expected_bytes: u64) -> Result<()> {
-    let found_bytes = path.metadata().on("read", path)?.len();
+pub(super) fn check_size(path: &Path, expected_bytes: u64) -> Result<Stamp> {
+    let found = path.metadata().on("read", path)?;
+    let found_bytes = found.len();
     ensure!(
         found_bytes == expected_bytes,
         Store,
         "{} should have {expected_bytes} bytes and has {found_bytes}; it was cut or altered, so copy or make it again",
         path.display()
     );
-    Ok(())
+    Ok(Stamp::new(&found))
 }
 
 pub(crate) fn map(path: &Path, expected_bytes: u64) -> Result<Mmap> {
     check_size(path, expected_bytes)?;
+    map_stamped(path).map(|(contents, _)| contents)
+}
+
+fn map_stamped(path: &Path) -> Result<(Mmap, Stamp)> {
+    let file = File::open(path).on("read", path)?;
     // SAFETY: the mapping is only read as plain integers. tokenloom replaces files by renaming and
     // never writes into one, and the docs ask that nothing else does while they are in use.
-    File::open(path).and_then(|file| unsafe { Mmap::map(&file) }).on("map", path)
+    let contents = unsafe { Mmap::map(&file) }.on("map", path)?;
+    Ok((contents, Stamp::new(&file.metadata().on("read", path)?)))
 }
 
 pub(super) enum Contents {

@@ -89,6 +89,11 @@ impl<'a> Cursor<'a> {
         Self { shards, selection, current: None }
     }
 
+    /// The shard that it read last.
+    pub(super) fn shard(&self) -> Option<&'a Shard> {
+        self.current.as_ref().map(|current| current.shard)
+    }
+
     /// The shard that holds `place`, by the given `count`.
     #[inline(always)]
     fn seek(&mut self, place: u64, count: impl Fn(&Mark) -> u64) -> Result<&Current<'a>> {

@@ -3,9 +3,10 @@
 use std::cmp::Ordering;
 use std::path::Path;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use tokenloom_base::files::write_atomically;
+use tokenloom_base::files::{check_writable, write_atomically};
+use tokenloom_base::job::{Commit, Output};
 use tokenloom_base::{Result, ensure};
 use tokenloom_corpus::ReadReport;
 
@@ -174,9 +175,44 @@ impl TrainedTokenizer {
         &self.json
     }
 
-    /// Writes its `tokenizer.json` to the file `path`, whole or not at all.
+    /// Writes its `tokenizer.json` to the file `path`, whole or not at all. It replaces another
+    /// `tokenizer.json` or an empty file, and refuses any other.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        write_atomically(path.as_ref(), self.json.as_bytes())
+        Self::check_replaceable(path.as_ref()).and_then(|()| self.save_over(path))
+    }
+
+    /// The same, whatever file is there.
+    pub fn save_over(&self, path: impl AsRef<Path>) -> Result<()> {
+        check_writable(path.as_ref())?;
+        let (output, name) = (Output::at_prefix(path.as_ref(), String::new()), "tokenizer.json");
+        output.write(true, || {
+            write_atomically(&output.work().join(name), self.json.as_bytes())?;
+            Ok(Commit { old: Vec::new(), new: vec![(name.into(), String::new())], folders: Vec::new() })
+        })
+    }
+
+    /// Refuses what [`save`](Self::save) would, for callers who want to know before the training.
+    #[doc(hidden)]
+    pub fn check_replaceable(path: &Path) -> Result<()> {
+        #[derive(Deserialize)]
+        struct File {
+            #[serde(rename = "model")]
+            _model: Model,
+        }
+        #[derive(Deserialize)]
+        struct Model {
+            #[serde(rename = "vocab")]
+            _vocab: serde::de::IgnoredAny,
+        }
+        let holds_data = path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0);
+        let is_tokenizer = |file| serde_json::from_reader::<_, File>(std::io::BufReader::new(file)).is_ok();
+        ensure!(
+            !holds_data || std::fs::File::open(path).is_ok_and(is_tokenizer),
+            Settings,
+            "{} exists and is no tokenizer.json; choose another file, or pass --overwrite",
+            path.display()
+        );
+        Ok(())
     }
 
     /// The merges, in the order that they were learned. Only BPE has any.

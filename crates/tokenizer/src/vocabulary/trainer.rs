@@ -4,7 +4,8 @@ use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 
-use tokenloom_base::files::PendingFile;
+use tokenloom_base::files::probe;
+use tokenloom_base::job::Stamps;
 use tokenloom_base::machine::{available_workers, free_memory_bytes};
 use tokenloom_base::{DEFAULT_SEED, Result, ensure, error};
 use tokenloom_corpus::{Corpus, ReadOptions};
@@ -171,7 +172,7 @@ impl TokenizerTrainer {
         let mut inputs = corpus.inputs().iter().filter_map(|input| input.path()?.canonicalize().ok());
         let is_input = path.canonicalize().is_ok_and(|path| inputs.any(|input| input == path));
         ensure!(!is_input, Settings, "{} is among the inputs; write to another place", path.display());
-        PendingFile::create(path).map(drop)
+        probe(path)
     }
 
     fn train_each(&self, corpus: &Corpus, sizes: &[Option<u64>]) -> Result<Vec<TrainedTokenizer>> {
@@ -188,7 +189,9 @@ impl TokenizerTrainer {
                 }
             }
         }
-        let counted = count(corpus, &settings, self)?;
+        let mut inputs = Stamps::default();
+        corpus.inputs().iter().filter_map(|input| input.path()).for_each(|path| inputs.add(path, None));
+        let counted = inputs.guard(|| count(corpus, &settings, self))?;
         sizes.iter().map(|&size| self.learn(&counted, &settings, size)).collect()
     }
 

@@ -6,9 +6,10 @@ use std::time::Instant;
 
 use serde_json::json;
 use tokenloom_base::error;
-use tokenloom_data::{Algorithm, Merge, TokenizerTrainer, TrainingReport};
+use tokenloom_data::{Algorithm, Merge, TokenizerTrainer, TrainedTokenizer, TrainingReport};
 
 use super::training::{self, CorpusFlags, TrainingFlags};
+use crate::commands::curate::tell_kept;
 use crate::output::{self, grouped, inert};
 use crate::{Failure, Outcome, flags, notes};
 
@@ -23,6 +24,9 @@ pub struct Args {
     /// The tokenizer.json to write
     #[arg(long, short, value_name = "FILE")]
     out: PathBuf,
+    /// Replace a file that is no tokenizer.json
+    #[arg(long)]
+    overwrite: bool,
     /// bpe: print each merge with its count
     #[arg(long)]
     trace: bool,
@@ -44,9 +48,13 @@ pub fn run(args: &Args) -> Outcome {
     let config = flags::require_input(args.corpus.config(&args.inputs)?)?;
     let corpus = config.corpus()?;
     TokenizerTrainer::check_output(&corpus, &args.out)?;
+    if !args.overwrite {
+        TrainedTokenizer::check_replaceable(&args.out)?;
+    }
+    tell_kept(corpus.kept_folders());
     let trainer = args.training.trainer(&config, &corpus);
     let trained = training::with(trainer, args.vocab_size, TokenizerTrainer::vocab_size).train(&corpus)?;
-    trained.save(&args.out)?;
+    if args.overwrite { trained.save_over(&args.out) } else { trained.save(&args.out) }?;
 
     let (report, seconds) = (trained.report(), started.elapsed().as_secs_f64());
     notes::reading(&report.read);

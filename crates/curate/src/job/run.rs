@@ -1,0 +1,179 @@
+//! A plan as the job runner sees it: what runs each task, and which files make the result.
+
+use std::cell::Cell;
+
+use tokenloom_base::files::{names_in, write_atomically};
+use tokenloom_base::job::{Job, Output, Stamps, Task};
+use tokenloom_base::{Result, ensure};
+use tokenloom_corpus::curated::{KEPT_FOLDER, PAGE_FILE, REJECTED_FOLDER, REPORT_FILE};
+
+use super::plan::{Plan, Work};
+use super::{Curate, matching, pass};
+use crate::Report;
+use crate::report::Stats;
+
+pub struct Run<'a> {
+    curate: &'a Curate,
+    plan: &'a Plan,
+    /// A phase, and how much it has to read.
+    total: Cell<Option<(usize, Option<u64>)>>,
+}
+
+impl<'a> Run<'a> {
+    pub fn new(curate: &'a Curate) -> Self {
+        Self { curate, plan: &curate.plan, total: Cell::new(None) }
+    }
+
+    fn total_bytes(&self, phase: usize) -> Option<u64> {
+        let known = self.total.get().filter(|known| known.0 == phase);
+        self.total.set(known.or_else(|| Some((phase, self.plan.bytes_of(phase)))));
+        self.total.get()?.1
+    }
+
+    fn advance(&self, phase: usize, bytes: u64) {
+        if let Some(progress) = &self.curate.progress {
+            progress(&self.plan.phases[phase].0, bytes, self.total_bytes(phase));
+        }
+    }
+}
+
+/// Deduplication ties every task to every input, so a change to one makes all the work stale.
+impl Job for Run<'_> {
+    const RESULT: &'static str = "curated documents";
+    const MANIFEST: &'static str = REPORT_FILE;
+    const FOLDERS: &'static [&'static str] = &[KEPT_FOLDER, REJECTED_FOLDER];
+    const OVERWRITE_LASTS: bool = true;
+
+    fn output(&self) -> &Output {
+        &self.plan.output
+    }
+
+    fn inputs(&self) -> &Stamps {
+        &self.plan.inputs
+    }
+
+    fn holds_a_result(&self) -> bool {
+        self.plan.report().is_ok()
+    }
+
+    fn is_committed(&self) -> bool {
+        self.plan.report().is_ok_and(|report| report.plan == self.plan.hash)
+    }
+
+    /// A report names no files, but each task keeps one, so they are numbered from 0 without a gap.
+    fn listed(&self) -> Result<Option<Vec<String>>> {
+        let (output, is_whole) = (self.output(), self.holds_a_result());
+        let tasks = (0..).take_while(|&task| output.path(&kept_name(task)).exists()).count();
+        let mut listed = vec![PAGE_FILE.to_owned()];
+        for folder in [REJECTED_FOLDER, KEPT_FOLDER] {
+            for name in names_in(&output.path(folder))? {
+                let numbers = name.trim_end_matches(".jsonl").split('-').map_while(|part| part.parse().ok());
+                let (task, ours) = match numbers.collect::<Vec<_>>()[..] {
+                    [task] => (task, kept_name(task)),
+                    [task, pass @ 0..=3] => (task, rejected_name(task, pass)),
+                    _ => continue,
+                };
+                if ours != format!("{folder}/{name}") || task >= tasks.max(100_000) {
+                    continue;
+                }
+                ensure!(
+                    task < tasks || !is_whole,
+                    Settings,
+                    "{} may or may not be part of the result, since {} is missing; move it or remove it",
+                    output.path(&ours).display(),
+                    kept_name(tasks)
+                );
+                listed.push(ours);
+            }
+        }
+        Ok(Some(listed))
+    }
+
+    fn phases(&self) -> Vec<usize> {
+        self.plan.phases.iter().map(|(phase, _)| phase.tasks as usize).collect()
+    }
+
+    fn is_finished(&self, task: Task) -> bool {
+        self.plan.path(task, "receipt").exists()
+    }
+
+    fn is_resumable(&self) -> bool {
+        !self.inputs().has_pipe() && self.inputs().check().is_ok()
+    }
+
+    fn passed(&self, task: Option<Task>) {
+        let share = |phase: usize| self.total_bytes(phase).unwrap_or(0) / self.plan.phases[phase].0.tasks;
+        let (phase, bytes) = task.map_or((0, 0), |task| (task.phase, share(task.phase)));
+        self.advance(phase, bytes);
+    }
+
+    fn run_task(&self, task: Task) -> Result<()> {
+        let (plan, advance) = (&self.curate.plan, |bytes| self.advance(task.phase, bytes));
+        let stats = match plan.phases[task.phase].1 {
+            Work::Pass(pass) => pass::run(plan, task, pass, &advance)?,
+            Work::Match(pass) => matching::match_keys(plan, task, pass, &advance)?,
+            Work::Verify(pass) => matching::verify(plan, task, pass, &advance)?,
+            Work::Resolve(pass) => matching::resolve(plan, task, pass, &advance)?,
+        };
+        if task.phase == 0 {
+            plan.inputs
+                .check_only(plan.input_ranges[task.index].iter().filter_map(|range| range.input.path()))?;
+        }
+        write_atomically(&plan.path(task, "receipt"), serde_json::json!(stats).to_string().as_bytes())
+    }
+
+    fn stage(&self) -> Result<Vec<(String, String)>> {
+        let (plan, mut stats, mut files) = (self.plan, Stats::default(), Vec::new());
+        for (phase, (_, work)) in plan.phases.iter().enumerate() {
+            for task in plan.tasks(phase) {
+                let receipt = plan.receipt(task)?;
+                if let Work::Pass(pass) = *work {
+                    if plan.passes[pass].ends_in.is_none() {
+                        files.push((task, "kept", kept_name(task.index), receipt.alive_bytes));
+                    }
+                    if receipt.rejected_bytes > 0 {
+                        files.push((
+                            task,
+                            "rejected",
+                            rejected_name(task.index, pass),
+                            receipt.rejected_bytes,
+                        ));
+                    }
+                }
+                stats.add(receipt);
+            }
+        }
+        let warnings =
+            plan.passes.iter().flat_map(|pass| &pass.steps).filter_map(|step| step.warning.clone());
+        let stages = plan.config.checked_stages()?;
+        let report = Report::new(stats, &plan.hash, &stages, &plan.scrubber, warnings.collect());
+        ensure!(report.input > 0, Input, "there are no documents in the inputs");
+        write_atomically(&plan.output.work().join(PAGE_FILE), report.to_html().as_bytes())?;
+        let json = format!("{:#}\n", serde_json::json!(report));
+        write_atomically(&plan.output.work().join(REPORT_FILE), json.as_bytes())?;
+
+        // Kept files come first, since a reader knows a stopped commit by them.
+        files.sort_by_key(|file| file.1);
+        let moves = files.into_iter().map(|(task, kind, name, size)| {
+            // A commit without a journal, which is 0.1.0's, may have moved the file up already.
+            let from = plan.path(task, kind);
+            match from
+                .metadata()
+                .or_else(|_| plan.output.path(&name).metadata())
+                .map_or(0, |found| found.len())
+            {
+                found if found == size => Ok((format!("{task}.{kind}"), name)),
+                found => Err(plan.damaged(&from, &format!("it should have {size} bytes, and has {found}"))),
+            }
+        });
+        moves.chain([Ok((PAGE_FILE.into(), PAGE_FILE.into()))]).collect()
+    }
+}
+
+fn kept_name(task: usize) -> String {
+    format!("{KEPT_FOLDER}/{task:05}.jsonl")
+}
+
+fn rejected_name(task: usize, pass: usize) -> String {
+    format!("{REJECTED_FOLDER}/{task:05}-{pass}.jsonl")
+}
