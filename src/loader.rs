@@ -133,7 +133,8 @@ impl<T: Send + 'static> Loader<T> {
         self.resume_until(state, state.epoch().saturating_add(1))
     }
 
-    /// The batches from `state` up to the start of epoch `end_epoch`.
+    /// The batches from `state` up to the start of epoch `end_epoch`. Epochs from the global generator have no
+    /// numbers, so for those the one that `state` came from counts as epoch 0.
     pub fn resume_until(&self, state: &State, end_epoch: u64) -> Result<Batches<T>> {
         match state.follows_global_rng() {
             true => self.0.resume_from(state, end_epoch, GLOBAL_RNG),

@@ -6,6 +6,7 @@ mod folder;
 mod meter;
 mod model;
 mod plot;
+mod pretrained;
 mod settings;
 mod trainer;
 

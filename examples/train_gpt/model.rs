@@ -4,25 +4,11 @@ use std::collections::BTreeMap;
 use std::f64::consts::PI;
 
 use tokenloom::tch::{Kind, Tensor, nn};
-use tokenloom::train::{LayerNorm, Linear, RMSNorm, StateDict, normal_};
+use tokenloom::train::{LayerNorm, Linear, RMSNorm, normal_};
 use tokenloom::{InputEmbedding, TensorBatch};
 
 use crate::Result;
 use crate::settings::{Activation, Model, NormKind};
-
-/// From the names of transformers' GPT-2 to ours.
-const GPT2_NAMES: [(&str, &str); 10] = [
-    (r"^wte\.", "embedding.token_embedding."),
-    (r"^wpe\.", "embedding.position_embedding."),
-    (r"^h\.(\d+)\.ln_1\.", "blocks.$1.attention_norm."),
-    (r"^h\.(\d+)\.attn\.c_attn\.", "blocks.$1.qkv."),
-    (r"^h\.(\d+)\.attn\.c_proj\.", "blocks.$1.mix."),
-    (r"^h\.(\d+)\.ln_2\.", "blocks.$1.mlp_norm."),
-    (r"^h\.(\d+)\.mlp\.c_fc\.", "blocks.$1.up."),
-    (r"^h\.(\d+)\.mlp\.c_proj\.", "blocks.$1.down."),
-    (r"^ln_f\.", "norm."),
-    (r"^lm_head\.", "head."),
-];
 
 pub struct Gpt {
     embedding: InputEmbedding,
@@ -87,21 +73,6 @@ pub fn initialize(variables: &nn::VarStore, Model { init_std, layers, .. }: &Mod
         }
     }
     Ok(())
-}
-
-/// Loads weights in the layout of transformers' GPT-2, or those of one of this program's own checkpoints.
-pub fn load_pretrained(variables: &nn::VarStore, settings: &Model) -> Result<()> {
-    let mut weights = StateDict::open(&settings.pretrained)?
-        .rename(r"^transformer\.", "")?
-        .ignore(r"\.attn\.(masked_)?bias$|^optimizer\.")?
-        .transpose(r"\.c_(attn|proj|fc)\.weight$")?;
-    for (theirs, ours) in GPT2_NAMES {
-        weights = weights.rename(theirs, ours)?;
-    }
-    if settings.tie_weights || weights.names().all(|name| name != "head.weight") {
-        weights = weights.tie("head.weight", "embedding.token_embedding.weight");
-    }
-    Ok(weights.load_into(variables)?)
 }
 
 /// From queries, keys and values to what each slot attends to.

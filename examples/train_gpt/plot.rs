@@ -14,6 +14,9 @@ pub struct History {
     pub losses: Vec<f64>,
     /// Pairs of a step and the loss after it.
     pub validation_losses: Vec<(u64, f64)>,
+    /// A run of the first release had no generator in its checkpoints, and goes on as it began.
+    #[serde(default)]
+    pub seeds_each_step: bool,
 }
 
 impl History {

@@ -96,7 +96,7 @@ table!(Validation { every: u64 = 20, batches: usize = 4, inputs: Vec<PathBuf> = 
 table!(Saving { every: u64 = 50 });
 table!(Sample { prompt: String = "The".into(), tokens: u32 = 40, temperature: f64 = 0.8, top_k: u64 = 0 });
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum NormKind {
     Layer,
@@ -211,7 +211,7 @@ fn fault(job: &Config, Tables { model, optimizer, validation, sample, .. }: &Tab
             format!("dropout is {}, and must be from 0 to below 1", model.dropout),
         ),
         (
-            sample.temperature >= 1e-3 || sample.temperature == 0.0,
+            (1e-3..f64::INFINITY).contains(&sample.temperature) || sample.temperature == 0.0,
             format!("temperature is {}, and must be 0 or at least 0.001", sample.temperature),
         ),
         (

@@ -14,6 +14,7 @@ use crate::folder::Folder;
 use crate::meter::{Meter, finite};
 use crate::model::{self, Gpt};
 use crate::plot::History;
+use crate::pretrained;
 use crate::settings::{Settings, Tables};
 
 pub struct Trainer<'a> {
@@ -51,7 +52,7 @@ impl<'a> Trainer<'a> {
             model::initialize(&variables, shape)?;
         }
         if !shape.pretrained.is_empty() && !settings.flags.resume {
-            model::load_pretrained(&variables, shape)?;
+            pretrained::load(&variables, shape)?;
         }
         let schedule = rates.schedule(settings.steps);
         Ok(Self { device, settings, training, validation, variables, model, optimizer, schedule, scaler })
@@ -81,6 +82,9 @@ impl<'a> Trainer<'a> {
             let micro_batches = MicroBatches::take(&mut batches, tables.optimizer.micro_batches)?
                 .ok_or("the inputs make no batch; give more text, or a smaller batch_size")?;
             let fed = Event::record(device)?;
+            if meter.history.seeds_each_step {
+                tch::manual_seed(self.settings.job.seed().wrapping_add(step.wrapping_mul(0x9e37_79b9)) as i64);
+            }
             let loss = self.step(step, &micro_batches)?;
             let tokens = micro_batches.batches().iter().map(|batch| batch.inputs().numel() as u64).sum();
             meter.add(&loss, tokens, [began, fed])?;

@@ -43,7 +43,7 @@ for folder, index, save in [
     ("bins", "pytorch_model.bin.index.json", torch.save),
 ]:
     Path(folder).mkdir()
-    shards = {name: f"shard-{number % 2}" for number, name in enumerate(dense)}
+    shards = {name: f"./shard-{number % 2}" for number, name in enumerate(dense)}
     for shard in set(shards.values()):
         save({name: dense[name] for name in dense if shards[name] == shard}, f"{folder}/{shard}")
     Path(folder, index).write_text(json.dumps({"metadata": {}, "weight_map": shards}))
@@ -59,6 +59,8 @@ cycle["again"] = cycle
 torch.save({"plain": base, "code": MakesAFolder()}, "code.pt")
 torch.save(torch.nn.Linear(2, 2), "module.pt")
 torch.save(base, "tensor.pt")
+torch.save({"plain": torch._neg_view(base)}, "negated.pt")
+torch.save(weights, "protocol1.pt", pickle_protocol=1)
 torch.save(cycle, "cycle.pt")
 torch.serialization.set_crc32_options(False)
 torch.save(weights, "no_checksums.pt")

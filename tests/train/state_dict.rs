@@ -63,6 +63,8 @@ fn pickled_code_and_damage_are_refused() {
         ("code.pt", "`posix.mkdir`, and no pickled code is run"),
         ("module.pt", "torch.nn.modules.linear.Linear"),
         ("tensor.pt", "no dictionary"),
+        ("negated.pt", "negated or conjugated"),
+        ("protocol1.pt", "protocol below 2"),
         ("cycle.pt", "too deep"),
         ("bins", "shard-1"),
         ("outside", "outside the model's folder"),

@@ -15,11 +15,12 @@ const NAMES: [&str; 4] = [
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 ];
+const CONFIG: &str = "config.json";
 
 /// One file, or the shards that an index lists.
 pub(super) fn files(model: &Path) -> Result<Vec<PathBuf>> {
     let wanted = || format!("{}, {} or an index of shards", NAMES[0], NAMES[2]);
-    if let Some(id) = model.to_str().and_then(|model| model.strip_prefix("hf:")).filter(|_| !model.exists()) {
+    if let Some(id) = hub_id(model) {
         let repository = Repository::new(id)?;
         let first = NAMES.iter().find_map(|name| repository.file_if_there(name).transpose());
         return shards(first.ok_or_else(|| repository.not_found(&wanted()))??, |name| repository.file(name));
@@ -30,6 +31,18 @@ pub(super) fn files(model: &Path) -> Result<Vec<PathBuf>> {
     };
     let first = first.ok_or_else(|| error!(Io, "{} has no {}; name the file", model.display(), wanted()))?;
     shards(first.clone(), |name| Ok(first.with_file_name(name)))
+}
+
+/// The `config.json` of a folder, or of a model on the hub.
+pub(super) fn config(model: &Path) -> Result<Option<PathBuf>> {
+    match hub_id(model) {
+        Some(id) => Repository::new(id)?.file_if_there(CONFIG),
+        None => Ok(Some(model.join(CONFIG)).filter(|path| path.exists())),
+    }
+}
+
+fn hub_id(model: &Path) -> Option<&str> {
+    model.to_str()?.strip_prefix("hf:").filter(|_| !model.exists())
 }
 
 fn shards(first: PathBuf, beside: impl Fn(&str) -> Result<PathBuf>) -> Result<Vec<PathBuf>> {
@@ -44,7 +57,9 @@ fn shards(first: PathBuf, beside: impl Fn(&str) -> Result<PathBuf>) -> Result<Ve
     let Index { weight_map } = serde_json::from_str(&read_text(&first)?)
         .map_err(|cause| error!(Input, "{place}: this is no index of shards: {cause}"))?;
     let shard = |name: String| {
-        let is_inside = Path::new(&name).components().all(|part| matches!(part, Component::Normal(_)));
+        let is_inside = Path::new(&name)
+            .components()
+            .all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         ensure!(is_inside, Input, "{place}: the shard {name:?} lies outside the model's folder");
         beside(&name)
     };

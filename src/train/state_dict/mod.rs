@@ -10,6 +10,7 @@ use std::sync::Arc;
 
 use regex::Regex;
 use tch::{Tensor, nn};
+use tokenloom_base::files::read_text;
 use tokenloom_base::{Result, ensure, error};
 use tokenloom_data::{TensorFile, TensorSpec};
 
@@ -113,6 +114,12 @@ impl StateDict {
         }
         self.entries.insert(name, entry);
         Ok(())
+    }
+
+    /// The `config.json` of a folder or of a model on the hub, which has what no shape shows, such as the heads.
+    pub fn config(&self) -> Result<Option<serde_json::Value>> {
+        let Some(path) = locate::config(Path::new(&self.place))? else { return Ok(None) };
+        serde_json::from_str(&read_text(&path)?).map_err(|cause| error!(Input, "{}: {cause}", path.display()))
     }
 
     /// The names that its tensors have now, in order.

@@ -82,6 +82,12 @@ pub(super) fn damaged() -> Error {
 
 impl<'a> Pickle<'a> {
     pub fn read(bytes: &'a [u8]) -> Result<Self> {
+        let is_older = bytes.first().is_some_and(|&first| first != 0x80);
+        ensure!(
+            !is_older,
+            Input,
+            "it is damaged, or has a pickle protocol below 2; save it with the default one"
+        );
         let mut pickle = Self { rest: bytes, ..Self::default() };
         loop {
             match pickle.take(1)?[0] {
@@ -237,6 +243,13 @@ impl<'a> Pickle<'a> {
                 Function::RebuildTensor,
                 &[Value::Storage(key, kind), Value::Int(offset), size, stride, ref rest @ ..],
             ) => {
+                // A last dictionary, after that of the hooks, says that the values are negated or conjugated.
+                let has_flags = rest.len() > 2 && matches!(rest.last(), Some(Value::Dict(_)));
+                ensure!(
+                    !has_flags,
+                    Input,
+                    "a tensor is a negated or conjugated view; resolve it before saving"
+                );
                 // Version 3 has an untyped storage, and the type among its later arguments.
                 let kind = if let Some(&Value::Kind(own)) = rest.get(2) { own } else { kind };
                 self.views.push(View {
