@@ -60,8 +60,6 @@ mod mask;
 #[cfg(feature = "torch")]
 mod parity;
 #[cfg(feature = "torch")]
-mod pool;
-#[cfg(feature = "torch")]
 mod preload;
 #[cfg(feature = "torch")]
 mod rotary;
@@ -81,7 +79,7 @@ pub use tokenloom_data::{
     StoreInfo, StoredTensor, Tail, TailReport, TaskReport, TensorComparison, TensorDiff, TensorFile,
     TensorSpec, TensorVerdict, Ties, TokenId, TokenizeOptions, Tokenizer, TokenizerBuilder,
     TokenizerComparison, TokenizerTrainer, Tolerance, TrainedTokenizer, TrainingProgress, TrainingReport,
-    ValueErrors, ValueMismatch, WordSplit,
+    ValueErrors, ValueMismatch, Warning, WarningKind, WordSplit,
 };
 #[cfg(not(feature = "torch"))]
 pub use tokenloom_data::{Loader, LoaderBuilder};

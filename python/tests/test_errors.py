@@ -1,5 +1,6 @@
 """Bad input raises an ordinary exception with the library's message."""
 
+import errno
 import pickle
 
 import pytest
@@ -80,3 +81,21 @@ def test_a_pickle_whose_input_has_changed_is_refused(tmp_path):
     write_records(source, [{"text": "one two four"}])
     with pytest.raises(ValueError, match="`data` was"):
         pickle.loads(pickled)
+
+
+def test_the_systems_error_has_its_errno(tmp_path):
+    with pytest.raises(FileNotFoundError, match=r"gone \(os error 13\)") as raised:
+        Loader(tmp_path / "gone (os error 13)")
+    assert raised.value.errno == errno.ENOENT
+
+
+def test_advice_is_in_keywords_and_a_users_text_stays_as_it_is(corpus, tmp_path):
+    (short := tmp_path / "--seed.txt").write_text("Hi there")
+    with pytest.raises(ValueError, match=r"--seed\.txt has 2 tokens.*lower `max_length`$"):
+        Loader(short)
+    with pytest.raises(ValueError, match="pass chat=True too"):
+        Loader(corpus, loss="last")
+    with pytest.raises(ValueError, match='pass split="train" or split="validation"'):
+        Loader(corpus, validation_share=0.2)
+    with pytest.warns(UserWarning, match='overlong="drop" loses'):
+        Loader(corpus, layout="padded", max_length=16, overlong="drop")

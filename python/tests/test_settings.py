@@ -1,5 +1,6 @@
 """The typed keywords stay in step with Rust's settings, and the stubs with the native module."""
 
+import inspect
 import json
 import re
 import sys
@@ -8,10 +9,11 @@ from typing import Literal, get_args, get_origin
 import pytest
 from support import run, rust
 
-from tokenloom import _native, train_tokenizer
+from tokenloom import Loader, _native, train_tokenizer
 from tokenloom._curate import CurateSettings, Stage, StageSettings
 from tokenloom._settings import LoaderSettings, PrepareSettings, Source
 from tokenloom._vocabulary import VocabularySettings
+from tools.shell import ROOT
 
 JOB_SETTINGS = LoaderSettings.__annotations__ | PrepareSettings.__annotations__
 #: Arguments of their own, and what in Python is the business of the training loop and of the model.
@@ -24,6 +26,24 @@ def choices_in(refusal):
 
 def test_every_key_of_a_config_is_a_keyword():
     assert json.loads(_native.resolve("{}", None)).keys() == JOB_SETTINGS.keys() | NO_KEYWORDS
+
+
+def test_every_key_of_a_config_is_a_flag():
+    text = rust("run", "--help") + rust("prepare", "--help")
+    flags = {flag.replace("-", "_").removeprefix("no_") for flag in re.findall(r"^ +(?:-\w, )?--([a-z-]+)", text, re.M)}
+    # Inputs are arguments, sources are tables, and a flag that is repeated is singular.
+    others = {"inputs", "sources", "special_tokens", "chat_variables"}
+    assert json.loads(_native.resolve("{}", None)).keys() - flags == others
+
+
+def test_the_manuals_table_has_every_key_of_a_config_and_no_other():
+    table = (ROOT / "docs/cli.md").read_text().partition("| key | default | meaning |")[2].partition("\n\n")[0]
+    listed = [key for cell in re.findall(r"^\| (`[^|]*)", table, re.M) for key in re.findall(r"`(\w+)`", cell)]
+    assert sorted(listed) == sorted(json.loads(_native.resolve("{}", None)))
+
+
+def test_help_lists_every_keyword():
+    assert inspect.signature(Loader).parameters.keys() >= LoaderSettings.__annotations__.keys()
 
 
 @pytest.mark.parametrize(("key", "kind"), JOB_SETTINGS.items())

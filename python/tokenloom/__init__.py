@@ -7,7 +7,7 @@
 Importing it loads neither PyTorch nor numpy. `tokenloom.hf` and `tokenloom.ray` are imported by name.
 """
 
-from tokenloom import _native
+from tokenloom import _native, _settings
 from tokenloom._batch import Batch
 from tokenloom._curate import curate
 from tokenloom._loader import Loader
@@ -29,6 +29,9 @@ __all__ = [
     "prepare",
     "train_tokenizer",
 ]
+
+_settings.spell_out_keywords(Loader.__init__)
+_settings.spell_out_keywords(Store.__init__)
 
 __version__: str = _native.VERSION
 #: A few pages of prose, to try things on.

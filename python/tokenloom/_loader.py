@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Loader(Passes[Batch[T]]):
-    """Batches, made by threads and handed over in order. Each `for` loop over it is the next epoch.
+    """Batches, made by threads and delivered in order. Each `for` loop over it is the next epoch.
 
     A batch depends only on the data, the settings, the seed, the position and the rank.
 

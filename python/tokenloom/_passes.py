@@ -62,13 +62,9 @@ class Passes(IterableDataset[Item]):
         self._progress: _Progress | None = None
         self._loaded_skip: int | None = None
         self._build()
-        report = self.report()
         if not stores:
-            _notes.of_reading(report["read"])
-        if report["coverage"]:
-            _notes.of_coverage(report["coverage"])
-        if job["chat"] or self._native.has_chat():
-            _notes.of_chat_layout(report["layout"], job["packing"])
+            _notes.of_reading(self.report()["read"])
+        _notes.warn(*self._native.warnings(json.dumps(job)))
 
     def _build(self) -> None:
         self._native = _native.Loader(json.dumps(self._job), [store._native for store in self._stores])
@@ -155,7 +151,7 @@ class Passes(IterableDataset[Item]):
             yield batch
         progress.in_loop = False
         if self._job["stream"]:
-            _notes.of_reading(self.report()["read"])
+            _notes.warn(*self._native.stream_warnings())
 
     def _share_of(self, worker: Worker) -> Iterator[Batch[Any]]:
         """Every nth batch, so that a `DataLoader` that asks its n workers in turn gets them all in order."""

@@ -1,12 +1,13 @@
 """Keyword arguments. They are the keys of a config file, and have the same meanings and defaults."""
 
 import difflib
+import inspect
 import json
 import operator
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict
+from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict, get_args
 
 from tokenloom import _native
 
@@ -123,6 +124,15 @@ class LoaderSettings(StoreSettings, BatchSettings, total=False):
 
     sources: Sequence[Source]
     stream: bool
+
+
+def spell_out_keywords(function: Callable[..., object]) -> None:
+    """Makes `help` list the keywords that `**settings: Unpack[…]` stands for. None is each one's default."""
+    signature = inspect.signature(function)
+    *named, settings = signature.parameters.values()
+    for key, kind in get_args(settings.annotation)[0].__annotations__.items():
+        named.append(inspect.Parameter(key, settings.KEYWORD_ONLY, default=None, annotation=kind))
+    function.__signature__ = signature.replace(parameters=named)  # type: ignore[attr-defined]
 
 
 def check_keywords(keywords: Mapping[str, object], allowed: type, function: str) -> None:

@@ -37,6 +37,29 @@ fn changing_a_kept_batch_in_place_changes_no_other() {
 }
 
 #[test]
+fn a_batchs_memory_comes_back_only_when_its_last_view_is_gone_and_outlives_its_loader() {
+    let loader =
+        Loader::builder(Layout::blocks(3)).batch_size(2).shuffle(false).workers(0).build(counting(0..99));
+    let loader = loader.unwrap().tensors();
+    let addresses = || {
+        loader
+            .epoch(0)
+            .map(|batch| batch.unwrap().into_pair())
+            .flat_map(|(a, b)| [a.data_ptr(), b.data_ptr()])
+    };
+    let row = loader.epoch(0).next().unwrap().unwrap().inputs().get(1);
+    let address = row.data_ptr().wrapping_byte_sub(3 * 8);
+    assert!(addresses().all(|other| other != address));
+    assert_eq!(flat(&row), [3, 4, 5]);
+    drop(row);
+    assert!(addresses().any(|other| other == address));
+
+    let (mut inputs, _) = loader.epoch(0).next().unwrap().unwrap().into_pair();
+    drop(loader);
+    assert_eq!(inputs.resize_([100, 3]).int64_value(&[1, 2]), 5);
+}
+
+#[test]
 fn two_loaders_keep_their_order_while_a_third_thread_draws() {
     let _generator = global_generator();
     let settings = Loader::builder(Layout::blocks(2)).seed(9).workers(2);

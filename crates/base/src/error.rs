@@ -2,6 +2,8 @@
 
 use std::{fmt, io, path::Path};
 
+use crate::Message;
+
 /// The result of anything in tokenloom that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -33,18 +35,26 @@ pub enum ErrorKind {
 #[derive(Clone, PartialEq, Eq)]
 pub struct Error {
     kind: ErrorKind,
-    message: String,
+    message: Message,
+    /// The system's reason, and its number for that.
+    cause: Option<(io::ErrorKind, Option<i32>)>,
 }
 
 impl Error {
     /// An error of your own, for instance from a closure that runs on the loader's workers.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self::of(kind, Message::new(message))
+    }
+
+    #[doc(hidden)]
+    pub fn of(kind: ErrorKind, message: Message) -> Self {
+        Self { kind, message, cause: None }
     }
 
     /// A failed attempt to `verb` (read, write, …) the file at `path`.
     pub fn io(verb: &str, path: &Path, cause: &io::Error) -> Self {
-        Self::new(ErrorKind::Io, format!("cannot {verb} {}: {cause}", path.display()))
+        let error = Self::new(ErrorKind::Io, format!("cannot {verb} {}: {cause}", path.display()));
+        Self { cause: Some((cause.kind(), cause.raw_os_error())), ..error }
     }
 
     /// What kind of thing went wrong.
@@ -52,15 +62,40 @@ impl Error {
         self.kind
     }
 
+    /// Why the system refused, if it did.
+    pub fn io_kind(&self) -> Option<io::ErrorKind> {
+        self.cause.map(|cause| cause.0)
+    }
+
+    /// The system's number for that, `errno`.
+    pub fn raw_os_error(&self) -> Option<i32> {
+        self.cause?.1
+    }
+
+    /// The settings that its advice names, as config keys.
+    pub fn settings(&self) -> impl Iterator<Item = &str> {
+        self.message.settings()
+    }
+
     /// The same error, with `place` before its message.
     pub fn at(self, place: impl fmt::Display) -> Self {
-        Self::new(self.kind, format!("{place}: {}", self.message))
+        self.reworded(|message| message.at(place))
+    }
+
+    #[doc(hidden)]
+    pub fn message(&self) -> &Message {
+        &self.message
+    }
+
+    #[doc(hidden)]
+    pub fn reworded(self, change: impl FnOnce(Message) -> Message) -> Self {
+        Self { message: change(self.message), ..self }
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        self.message.fmt(f)
     }
 }
 
@@ -77,7 +112,7 @@ impl std::error::Error for Error {}
 #[macro_export]
 macro_rules! error {
     ($kind:ident, $($message:tt)+) => {
-        $crate::Error::new($crate::ErrorKind::$kind, format!($($message)+))
+        $crate::Error::of($crate::ErrorKind::$kind, $crate::message!($($message)+))
     };
 }
 

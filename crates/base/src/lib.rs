@@ -7,11 +7,14 @@ pub mod error;
 pub mod files;
 pub mod html;
 pub mod machine;
+mod message;
 pub mod pipeline;
+pub mod settings;
 mod size;
 pub mod work;
 
 pub use error::{Error, ErrorKind, Result};
+pub use message::Message;
 pub use size::ByteSize;
 pub use work::TaskReport;
 

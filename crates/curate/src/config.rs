@@ -3,9 +3,9 @@
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tokenloom_base::choice::unknown_name;
-use tokenloom_base::files::read_text;
+use tokenloom_base::settings::{self, Keys, Settings, from_keys, keys_of, nested};
 use tokenloom_base::{ByteSize, Result, ensure, error};
 use tokenloom_corpus::{Documents, InputFormat, OnError, ReadOptions};
 
@@ -78,34 +78,18 @@ impl CurateConfig {
 
     /// Reads a TOML file's `[curate]` table, or the whole file if it has none. Paths are relative to it.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let (path, folder) = (path.as_ref(), path.as_ref().parent().unwrap_or(Path::new("")));
-        let mut config = Self::from_toml(&read_text(path)?).map_err(|error| error.at(path.display()))?;
-        ensure!(
-            config != Self::default(),
-            Settings,
-            "{} sets nothing; it may have been saved empty",
-            path.display()
-        );
-        let Self { inputs, out, safety, decontaminate, .. } = &mut config;
-        let lists = [inputs, &mut safety.word_files, &mut safety.domain_files, &mut decontaminate.benchmarks];
-        for path in lists.into_iter().flatten().chain(out).filter(|path| path.as_os_str() != "-") {
-            *path = folder.join(&*path);
-        }
-        Ok(config)
+        settings::load(path.as_ref(), Self::from_toml)
     }
 
     /// Parses TOML as [`load`](Self::load) does. Without `stages`, the stages that have a table run.
     pub fn from_toml(text: &str) -> Result<Self> {
-        let mut keys: Map<String, Value> = toml::from_str(text).map_err(|cause| {
-            let before = text.bytes().take(cause.span().map_or(0, |span| span.start));
-            let line = 1 + before.filter(|&byte| byte == b'\n').count();
-            error!(Settings, "line {line} is not valid TOML ({})", cause.message().trim_end())
-        })?;
+        let mut keys: Keys = settings::parse_toml(text)?;
         if let Some(Value::Object(table)) = keys.remove("curate") {
             keys = table;
         }
         if !keys.contains_key("stages") {
-            let has_table = |name: &&&str| keys.keys().any(|key| spelling(key) == spelling(name));
+            let has_table =
+                |name: &&&str| keys.keys().any(|key| Self::field_name(key) == Self::field_name(name));
             keys.insert("stages".into(), Stage::NAMES.iter().filter(has_table).copied().collect());
         }
         Self::default().overlaid(&keys)
@@ -113,7 +97,7 @@ impl CurateConfig {
 
     /// Parses a JSON object of the same keys. One that is null takes its default.
     pub fn from_json(text: &str) -> Result<Self> {
-        let mut keys: Map<String, Value> = serde_json::from_str(text)
+        let mut keys: Keys = serde_json::from_str(text)
             .map_err(|cause| error!(Settings, "the settings are no JSON object: {cause}"))?;
         keys.retain(|_, value| !value.is_null());
         Self::default().overlaid(&keys)
@@ -121,10 +105,11 @@ impl CurateConfig {
 
     /// These settings, with each key of `later` in its place. An unknown key is an error.
     pub fn overlaid(&self, later: &impl Serialize) -> Result<Self> {
-        let not_utf8 = |_| error!(Settings, "paths must be UTF-8");
-        let mut keys = serde_json::to_value(self).map_err(not_utf8)?;
-        lay(&mut keys, serde_json::to_value(later).map_err(not_utf8)?, "")?;
-        serde_json::from_value(keys).map_err(|cause| error!(Settings, "{cause}"))
+        let (mut keys, mut later) = (keys_of(self)?, keys_of(later)?);
+        // That stage has no settings, but its table can name it.
+        later.retain(|key, table| Self::field_name(key) != "exact_dedup" || *table != json!({}));
+        settings::overlay::<Self>(&mut keys, later)?;
+        from_keys(keys.into())
     }
 
     /// These settings with one changed, which is written as `length.min_chars=200`. The value is TOML, or
@@ -133,8 +118,10 @@ impl CurateConfig {
         let (path, text) = setting.split_once('=').ok_or_else(|| {
             error!(Settings, "`{setting}` should be KEY=VALUE, such as length.min_chars=200")
         })?;
-        let (path, text) = (spelling(path.trim()), text.trim());
-        let is_list = json!(Self::default()).pointer(&pointer(&path)).is_some_and(Value::is_array);
+        let (path, text) = (Self::field_name(path.trim()), text.trim());
+        let is_list = json!(Self::default())
+            .pointer(&format!("/{}", path.replace('.', "/")))
+            .is_some_and(Value::is_array);
         let value = match toml::from_str::<Value>(&format!("value = {text}")) {
             Ok(mut table) if !is_list || table["value"].is_array() => table["value"].take(),
             _ if is_list => text.split(',').map(str::trim).collect(),
@@ -168,45 +155,15 @@ impl CurateConfig {
     }
 }
 
-fn spelling(key: &str) -> String {
-    key.replace('-', "_").replace("license", "licence")
-}
+impl Settings for CurateConfig {
+    fn field_name(key: &str) -> String {
+        key.replace('-', "_").replace("license", "licence")
+    }
 
-fn pointer(path: &str) -> String {
-    format!("/{}", path.replace('.', "/"))
-}
-
-fn nested(path: &str, value: Value) -> Value {
-    path.rsplit('.').fold(value, |value, key| json!({ key: value }))
-}
-
-/// Lays `later` over the value at `path`, and checks each key alone so that an error can name it.
-fn lay(value: &mut Value, later: Value, path: &str) -> Result<()> {
-    let place = format!("in `{}`", path.trim_end_matches('.'));
-    match (value, later) {
-        (Value::Object(keys), Value::Object(later)) => later.into_iter().try_for_each(|(key, later)| {
-            let key = spelling(&key);
-            if key == "exact_dedup" && later == json!({}) {
-                return Ok(());
-            }
-            let names: Vec<_> = keys.keys().map(String::as_str).collect();
-            let unknown = error!(Settings, "there is no key `{path}{key}`: {}", unknown_name(&key, &names));
-            lay(keys.get_mut(&key).ok_or(unknown)?, later, &format!("{path}{key}."))
-        }),
-        (Value::Object(_), _) => Err(error!(Settings, "{place}: expected a table of settings")),
-        (value, later) => {
-            *value = if value.is_array() && !later.is_array() { json!([later]) } else { later };
-            let alone =
-                serde_json::from_value::<CurateConfig>(nested(path.trim_end_matches('.'), value.clone()));
-            alone.map(drop).map_err(|cause| {
-                let message = cause.to_string().replace("f64", "a number");
-                error!(
-                    Settings,
-                    "{place}: {}",
-                    message.replace("usize", "u64").replace("u64", "a whole number from 0")
-                )
-            })
-        }
+    fn paths(&mut self, _: &Path) -> Vec<&mut PathBuf> {
+        let Self { inputs, out, safety, decontaminate, .. } = self;
+        let lists = [inputs, &mut safety.word_files, &mut safety.domain_files, &mut decontaminate.benchmarks];
+        lists.into_iter().flatten().chain(out).collect()
     }
 }
 

@@ -20,6 +20,7 @@ mod permute;
 mod rows;
 mod store;
 mod tensors;
+mod warnings;
 
 pub use compare::{ComparedTokenizer, ComparisonReport, EncodedSample, TokenizerComparison};
 pub use config::{Config, Positions, SourceConfig};
@@ -43,9 +44,10 @@ pub use tokenloom_tokenizer::{
     Engine, Loss, Merge, Padding, Pattern, Special, Ties, TokenId, Tokenizer, TokenizerBuilder,
     TokenizerTrainer, TrainedTokenizer, TrainingProgress, TrainingReport, WordSplit,
 };
+pub use warnings::{Warning, WarningKind};
 
 /// What the libtorch binding and the wheel need, to have workers write batches into their own memory.
 #[doc(hidden)]
 pub mod fill {
-    pub use crate::loader::{BatchInBlock, Buffers, Fill, GlobalRng};
+    pub use crate::loader::{BatchInBlock, Block, Buffers, Fill, GlobalRng, Pool};
 }

@@ -35,7 +35,7 @@ mod _native {
         curate::{Curate, resolve_curation},
         loader::Loader,
         prepare::Prepare,
-        settings::{chat_warnings, resolve},
+        settings::{chat_warnings, reading_warnings, resolve},
         store::Store,
         tokenizer::Tokenizer,
         vocabulary::train_tokenizer,

@@ -5,13 +5,14 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use serde_json::json;
-use tokenloom_data::{self as data, Config, Result, State};
+use tokenloom_data::fill::Pool;
+use tokenloom_data::{self as data, Config, Result, State, Warning};
 
-use crate::arrays::{Filled, Pool};
+use crate::arrays::Filled;
 use crate::batches::{Batches, Item, RELAYED_BATCHES};
 use crate::errors::Raise;
 use crate::pinned::{Blocks, Pinned};
-use crate::settings::{from_json, to_json};
+use crate::settings::{from_json, shown, to_json};
 use crate::store::Store;
 use crate::tokenizer::Tokenizer;
 use crate::wait::interruptibly;
@@ -61,8 +62,14 @@ impl Loader {
         self.0.tokenizer().cloned().map(Tokenizer)
     }
 
-    fn has_chat(&self) -> bool {
-        self.0.stores().any(|store| store.chat().is_some())
+    /// Of its rows.
+    fn warnings(&self, config: &str) -> PyResult<Vec<String>> {
+        Ok(shown(Warning::of_loader(&from_json(config)?, &self.0)))
+    }
+
+    /// Of a stream that has been read.
+    fn stream_warnings(&self) -> Vec<String> {
+        shown(Warning::of_stream(&self.0))
     }
 
     fn initial_state(&self) -> String {

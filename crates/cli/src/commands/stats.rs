@@ -3,10 +3,10 @@
 use std::time::Instant;
 
 use serde_json::json;
-use tokenloom_data::{BatchInfo, Config, Loader, SourceReport, State, TailReport};
+use tokenloom_data::{BatchInfo, Config, Loader, SourceReport, State, TailReport, Warning};
 
+use crate::Outcome;
 use crate::output::{self, grouped, percent};
-use crate::{Outcome, notes};
 
 /// What this rank has been given.
 pub struct Stats {
@@ -110,8 +110,8 @@ impl Stats {
                 ),
             ));
             if let Some(loss) = epoch.loss.filter(|loss| loss.lost_by_drop > 0) {
-                lines.push(("overlong", notes::overlong_cost(&loader.layout(), &epoch, &loss)));
-                lines.push(("", notes::overlong_choices(&loss)));
+                let texts = Warning::overlong_conversations(&loader.layout(), &epoch, &loss);
+                lines.extend(["overlong", ""].into_iter().zip(texts));
             }
         }
         if tail != TailReport::default() {

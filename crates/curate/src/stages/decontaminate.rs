@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokenloom_base::{Error, Result, ensure, error};
+use tokenloom_base::{Error, Result, ensure};
 use tokenloom_corpus::{Corpus, Documents, InputFormat, InputRange, ReadOptions, parse_record};
 
 use crate::config::check_share;
@@ -177,10 +177,9 @@ impl Benchmarks {
 /// Reading advises `--field`, which is for the inputs and not for a benchmark.
 fn with_advice(cause: Error) -> Error {
     const ADVICE: &str = "name some in `decontaminate.fields`, or call a table with no header .txt";
-    match cause.to_string().split_once("choose one with --field") {
-        Some((before, _)) => error!(Input, "{before}{ADVICE}"),
-        None => cause,
-    }
+    let cause = cause.reworded(|message| message.naming("--field"));
+    let advises_field = cause.settings().any(|setting| setting == "field");
+    if advises_field { cause.reworded(|message| message.with_advice(ADVICE)) } else { cause }
 }
 
 /// Every string in `value`, with its path.

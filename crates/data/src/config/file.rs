@@ -1,12 +1,14 @@
 //! Reads a [`Config`] from TOML, and lays one over another.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 use tokenloom_base::error::suggestion;
-use tokenloom_base::{Result, ensure, error, files};
+use tokenloom_base::settings::{self, Keys, Settings, check_known, from_keys, keys_of, line_at};
+use tokenloom_base::{Result, ensure};
+use tokenloom_tokenizer::Tokenizer;
 use toml::Spanned;
 use toml::de::DeTable;
 
@@ -15,35 +17,17 @@ use super::{Config, SourceConfig};
 /// Curation reads this table itself, so that one file can serve it and the job that follows.
 const CURATE_TABLE: &str = "curate";
 
-pub(super) fn keys_of(settings: &impl Serialize) -> Result<Map<String, Value>> {
-    match serde_json::to_value(settings) {
-        Ok(Value::Object(keys)) => Ok(keys),
-        _ => Err(error!(Settings, "settings must be a table of keys, and paths in them must be UTF-8")),
+impl Settings for Config {
+    fn paths(&mut self, folder: &Path) -> Vec<&mut PathBuf> {
+        let Self { inputs, sources, resume, save_state, out, chat_template, tokenizer, .. } = self;
+        if let Some(name) =
+            tokenizer.as_mut().filter(|name| !name.starts_with("hf:") && !Tokenizer::is_built_in(name))
+        {
+            *name = folder.join(&*name).display().to_string();
+        }
+        let listed = inputs.iter_mut().chain(sources.iter_mut().flat_map(|source| &mut source.inputs));
+        listed.chain([resume, save_state, out, chat_template].into_iter().flatten()).collect()
     }
-}
-
-fn from_keys(keys: Value) -> Result<Config> {
-    serde_json::from_value(keys).map_err(|cause| {
-        let message = cause
-            .to_string()
-            .replace("expected u64", "expected a whole number from 0")
-            .replace("expected usize", "expected a whole number from 0");
-        error!(Settings, "{message}")
-    })
-}
-
-pub(super) fn check_known(key: &str, known: &Map<String, Value>) -> Result<()> {
-    ensure!(
-        known.contains_key(key),
-        Settings,
-        "there is no key `{key}`{}",
-        suggestion(key, known.keys().map(String::as_str))
-    );
-    Ok(())
-}
-
-pub(super) fn line_at(text: &str, at: usize) -> String {
-    format!("line {}", 1 + text.bytes().take(at).filter(|&byte| byte == b'\n').count())
 }
 
 /// Checks each `[[sources]]` table on its own, so that a fault names its own line. A lone string
@@ -67,7 +51,7 @@ fn check_sources(text: &str, sources: &mut Value) -> Result<()> {
             }
         }
         let place = format!("{}: in `sources`", line_at(text, place.span().start));
-        from_keys(json!({"sources": [table]})).map_err(|error| error.at(place))?;
+        from_keys::<Config>(json!({"sources": [table]})).map_err(|error| error.at(place))?;
     }
     Ok(())
 }
@@ -75,82 +59,40 @@ fn check_sources(text: &str, sources: &mut Value) -> Result<()> {
 impl Config {
     /// Reads a TOML file. Paths in it are relative to it.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let config = Self::from_toml(&files::read_text(path)?)
-            .map_err(|error| error!(Settings, "{}, {error}", path.display()))?;
-        ensure!(
-            config != Self::default(),
-            Settings,
-            "{} sets nothing; it may have been saved empty",
-            path.display()
-        );
-        Ok(config.relative_to(path))
-    }
-
-    pub(super) fn relative_to(self, file: &Path) -> Self {
-        let (mut config, folder) = (self, file.parent().unwrap_or(Path::new("")));
-        let Self { inputs, sources, resume, save_state, out, chat_template, .. } = &mut config;
-        let listed = inputs.iter_mut().chain(sources.iter_mut().flat_map(|source| &mut source.inputs));
-        for path in listed
-            .chain([resume, save_state, out, chat_template].into_iter().flatten())
-            .filter(|path| path.as_os_str() != "-")
-        {
-            *path = folder.join(&*path);
-        }
-        let is_path = |name: &&mut String| {
-            !name.starts_with("hf:") && !tokenloom_tokenizer::Tokenizer::is_built_in(name)
-        };
-        if let Some(name) = config.tokenizer.as_mut().filter(is_path) {
-            *name = folder.join(&*name).display().to_string();
-        }
-        config
+        settings::load(path.as_ref(), Self::from_toml)
     }
 
     /// Parses TOML. Keys may be written with `_` or `-`. An unknown one is an error.
     pub fn from_toml(text: &str) -> Result<Self> {
-        Self::beside(text, &Map::new())
+        Self::beside(text, &Keys::new())
     }
 
     /// Parses the job's part of `text`, and passes over the tables that `others` names.
-    pub(super) fn beside(text: &str, others: &Map<String, Value>) -> Result<Self> {
-        let line_of = |at| line_at(text, at);
-        let table: BTreeMap<Spanned<String>, Value> = toml::from_str(text).map_err(|cause| {
-            let at = text.floor_char_boundary(cause.span().map_or(0, |span| span.start));
-            let line =
-                text[text[..at].rfind('\n').map_or(0, |end| end + 1)..].lines().next().unwrap_or_default();
-            // Escaped, the line shows what an editor hides, such as a no-break space.
-            let shown = format!("{line:?}");
-            error!(Settings, "this is not valid TOML ({}): {shown:.80}", cause.message().trim_end())
-                .at(line_of(at))
-        })?;
-        let (known, mut keys) = (keys_of(&Self::default())?, Map::new());
+    pub(super) fn beside(text: &str, others: &Keys) -> Result<Self> {
+        let table: BTreeMap<Spanned<String>, Value> = settings::parse_toml(text)?;
+        let (known, mut keys) = (keys_of(&Self::default())?, Keys::new());
         let is_own = |key: &String| key != CURATE_TABLE && !others.contains_key(key);
         for (spanned, mut value) in table.into_iter().filter(|(key, _)| is_own(key.get_ref())) {
-            let key = spanned.get_ref().replace('-', "_");
+            let key = Self::field_name(spanned.get_ref());
             if key == "sources" {
                 check_sources(text, &mut value)?;
             }
-            let mut check = || {
-                check_known(&key, &known).map_err(|error| match value.is_object() {
-                    true if !others.is_empty() => {
-                        let nearest = suggestion(&key, others.keys().map(String::as_str));
-                        error!(Settings, "there is no table `[{key}]`{nearest}")
-                    }
-                    true => {
-                        error!(Settings, "there is no table `[{key}]`; keys stand at the top of the file")
-                    }
-                    false => error,
-                })?;
+            let set = || {
+                let advice = match others.is_empty() {
+                    true => "; keys stand at the top of the file".into(),
+                    false => suggestion(&key, others.keys().map(String::as_str)),
+                };
+                ensure!(
+                    known.contains_key(&key) || !value.is_object(),
+                    Settings,
+                    "there is no table `[{key}]`{advice}"
+                );
                 ensure!(!keys.contains_key(&key), Settings, "`{key}` is given twice");
                 // TOML's nan and inf arrive as null, which would pass for a key that is not set.
                 ensure!(!value.is_null(), Settings, "`{key}` must be a finite number");
-                if known[&key].is_array() && !value.is_array() {
-                    value = json!([value]);
-                }
-                from_keys(json!({&key: value})).map_err(|error| error.at(format_args!("in `{key}`")))
+                settings::overlay::<Self>(&mut keys, Keys::from_iter([(key, value)]))
             };
-            check().map_err(|error| error.at(line_of(spanned.span().start)))?;
-            keys.insert(key, value);
+            set().map_err(|error| error.at(line_at(text, spanned.span().start)))?;
         }
         from_keys(keys.into())
     }
@@ -161,7 +103,6 @@ impl Config {
     pub fn overlaid(&self, later: &impl Serialize) -> Result<Self> {
         let (mut keys, mut later) = (keys_of(self)?, keys_of(later)?);
         later.retain(|_, value| !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty()));
-        later.keys().try_for_each(|key| check_known(key, &keys))?;
         for (key, replaced) in [
             ("inputs", "weights"),
             ("inputs", "sources"),
@@ -172,15 +113,12 @@ impl Config {
                 keys.remove(replaced);
             }
         }
-        if let Some(Value::Object(variables)) = later.get_mut("chat_variables") {
-            *variables = self.chat_variables.clone().into_iter().chain(std::mem::take(variables)).collect();
-        }
         if later.get("layout").is_some_and(|layout| *layout != json!(self.layout().kind())) {
             keys.retain(|key, _| {
                 !["stride", "packing", "attend_across", "position_ids", "max_tokens"].contains(&key.as_str())
             });
         }
-        keys.extend(later);
+        settings::overlay::<Self>(&mut keys, later)?;
         from_keys(keys.into())
     }
 }

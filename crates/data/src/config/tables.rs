@@ -4,18 +4,18 @@ use std::path::Path;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokenloom_base::settings::{check_known, keys_of, line_at, relative_to};
 use tokenloom_base::{Error, Result, error, files};
 use toml::de::DeTable;
 
 use super::Config;
-use super::file::{check_known, keys_of, line_at};
 
 impl Config {
     /// Reads a TOML file that has a job's keys at its top, and then the tables that are `T`'s fields.
     /// `T` and its tables should be `#[serde(default)]`. An unknown key in any of them is an error.
     pub fn load_with<T: Default + Serialize + DeserializeOwned>(path: impl AsRef<Path>) -> Result<(Self, T)> {
         let (path, text) = (path.as_ref(), files::read_text(path.as_ref())?);
-        let read = || Ok((Self::beside(&text, &keys_of(&T::default())?)?.relative_to(path), tables(&text)?));
+        let read = || Ok((relative_to(Self::beside(&text, &keys_of(&T::default())?)?, path), tables(&text)?));
         read().map_err(|error: Error| error!(Settings, "{}, {error}", path.display()))
     }
 }

@@ -4,10 +4,8 @@ use std::mem::MaybeUninit;
 
 use tokenloom_base::{Result, ensure};
 
+use super::pool::LINE_SLOTS;
 use super::{Batch, BatchInfo, Buffers, IGNORE_INDEX};
-
-/// Each array of a block starts on a cache line, as PyTorch's own tensors do.
-const LINE_SLOTS: usize = 8;
 
 /// A batch that can be written into [`Buffers`].
 pub trait Fill {

@@ -1,4 +1,4 @@
-//! Batches, made by worker threads and handed over in order on a bounded channel.
+//! Batches, made by worker threads and delivered in order on a bounded channel.
 //!
 //! A batch is a function of the data, the settings, the seed, the position and the rank. Workers,
 //! prefetch and timing never change it.
@@ -11,6 +11,7 @@ mod dataset;
 mod fill;
 mod global_rng;
 mod overlong;
+mod pool;
 mod report;
 mod source;
 mod state;
@@ -29,6 +30,7 @@ pub use dataset::Dataset;
 use fill::Mapped;
 pub use fill::{BatchInBlock, Fill};
 pub use global_rng::GlobalRng;
+pub use pool::{Block, Pool};
 pub use report::{SourceReport, TailReport};
 use source::Shuffling;
 pub use state::State;

@@ -18,9 +18,7 @@ pub(super) fn survey(store: &Store, layout: &Layout) -> Result<(LossCoverage, Ve
             // A row's last slot predicts the token after it.
             let reach = span.start + layout.length + 1;
             outcome = bits.count_loss(span.start..reach).and_then(|kept| {
-                let beyond = bits.count_loss(reach..span.end())?;
-                account.lost_by_drop += kept + beyond;
-                account.lost_by_truncate += beyond;
+                account.add_overlong(layout.overlong_policy(), kept, bits.count_loss(reach..span.end())?);
                 emptied.extend(
                     (kept == 0 && layout.overlong_policy() == Overlong::Truncate).then_some((document, span)),
                 );
@@ -30,11 +28,5 @@ pub(super) fn survey(store: &Store, layout: &Layout) -> Result<(LossCoverage, Ve
         document += 1;
         outcome.is_ok()
     })?;
-    account.lost_loss_tokens = match layout.overlong_policy() {
-        Overlong::Drop => account.lost_by_drop,
-        Overlong::Truncate => account.lost_by_truncate,
-        Overlong::Split | Overlong::Error => 0,
-    };
-    account.emptied_documents = emptied.len() as u64;
     outcome.map(|()| (account, emptied))
 }

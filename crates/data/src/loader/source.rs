@@ -94,12 +94,9 @@ impl Source {
         let (mut coverage, mut kept) = (Coverage::default(), store.clone());
         if store.chat().is_some() {
             let (loss, emptied) = overlong::survey(&store, &layout)?;
-            let (documents, tokens) =
-                (loss.emptied_documents, emptied.iter().map(|(_, span)| span.length).sum());
-            (coverage.loss, coverage.overlong_documents) = (Some(loss), documents);
-            (coverage.tokens, coverage.lost_tokens) = (tokens, tokens);
-            (coverage.pairs, coverage.untrained_pairs) = (tokens - documents, tokens - documents);
-            if documents > 0 {
+            coverage.loss = Some(loss);
+            emptied.iter().for_each(|(_, span)| coverage.add_document(&layout, 0, span.length, 0));
+            if !emptied.is_empty() {
                 kept = store.without(&emptied);
             }
         }

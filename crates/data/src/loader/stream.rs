@@ -69,28 +69,22 @@ impl Account {
             let count = |from: u64| marks.iter().skip(from as usize).filter(|&&counts| counts).count() as u64;
             let (loss, all) = (coverage.loss.get_or_insert_default(), count(0));
             loss.loss_tokens += all;
-            loss.lost_loss_tokens += if dropped { all } else { 0 };
-            loss.lost_by_drop += if overlong { all } else { 0 };
-            loss.lost_by_truncate += if overlong { count(layout.length + 1) } else { 0 };
+            if overlong {
+                let beyond = count(layout.length + 1);
+                loss.add_overlong(layout.overlong_policy(), all - beyond, beyond);
+            }
         }
         if part.ends {
-            let (pairs, untrained_end) =
-                (length.saturating_sub(1), if layout.special_loss { 0 } else { added_after });
-            coverage.tokens += length;
-            coverage.lost_tokens += if dropped { length } else { 0 };
-            coverage.pairs += pairs;
-            coverage.untrained_pairs += if dropped { pairs } else { pairs.min(untrained_end) };
-            coverage.overlong_documents += u64::from(overlong);
+            coverage.add_document(layout, added_after, length, if dropped { 0 } else { length });
             self.length = 0;
         }
         !dropped
     }
 
     fn finish(&self, layout: &Layout) -> Coverage {
-        let Coverage { rows, tokens, lost_tokens, loss, .. } = self.coverage;
-        let slots = rows * layout.length;
+        let Coverage { rows, tokens, loss, .. } = self.coverage;
         match layout.has_segments() {
-            true => Coverage { slots, padding: slots - (tokens - lost_tokens), ..self.coverage },
+            true => self.coverage.in_rows(rows, rows * layout.length),
             false => Coverage { loss, ..Coverage::of_windows(tokens, rows, layout.length, layout.stride) },
         }
     }

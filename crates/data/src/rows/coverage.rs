@@ -2,6 +2,8 @@
 
 use serde::Serialize;
 
+use super::{Layout, Overlong};
+
 /// What one epoch of a layout makes of a store, before any rows are dropped to even out batches.
 ///
 /// A pair is two neighbouring tokens, of which the first predicts the second. In `padded` and
@@ -53,6 +55,18 @@ pub struct LossCoverage {
 }
 
 impl LossCoverage {
+    /// Counts a conversation that is longer than a row, by its loss tokens within a row's reach and beyond.
+    pub(crate) fn add_overlong(&mut self, policy: Overlong, within: u64, beyond: u64) {
+        self.lost_by_drop += within + beyond;
+        self.lost_by_truncate += beyond;
+        self.emptied_documents += u64::from(within == 0 && policy == Overlong::Truncate);
+        self.lost_loss_tokens += match policy {
+            Overlong::Drop => within + beyond,
+            Overlong::Truncate => beyond,
+            Overlong::Split | Overlong::Error => 0,
+        };
+    }
+
     /// The share of loss tokens that the layout's policy loses.
     pub fn lost_share(&self) -> f64 {
         self.lost_loss_tokens as f64 / self.loss_tokens.max(1) as f64
@@ -75,6 +89,24 @@ impl Coverage {
             skipped_pairs: gaps * stride.saturating_sub(length),
             ..Self::default()
         }
+    }
+
+    /// Counts a document of `padded` or `packed` rows, which hold `kept` of its tokens. The last `added_after` were
+    /// put after its text.
+    #[inline]
+    pub(crate) fn add_document(&mut self, layout: &Layout, added_after: u64, length: u64, kept: u64) {
+        let (pairs, untrained_end) =
+            (length.saturating_sub(1), if layout.special_loss { 0 } else { added_after });
+        self.tokens += length;
+        self.lost_tokens += length - kept;
+        self.pairs += pairs;
+        self.untrained_pairs += pairs - pairs.saturating_sub(untrained_end).min(kept);
+        self.overlong_documents += u64::from(length > layout.length);
+    }
+
+    /// The account of those documents, once they are in rows.
+    pub(crate) fn in_rows(self, rows: u64, slots: u64) -> Self {
+        Self { rows, slots, padding: slots - (self.tokens - self.lost_tokens), ..self }
     }
 
     pub(crate) fn add(&mut self, other: &Self) {

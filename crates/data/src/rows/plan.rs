@@ -138,13 +138,8 @@ impl Plan {
         let (mut sums, mut histogram, mut coverage, mut longest) =
             (PrefixSums::for_documents(documents.count()), Histogram::default(), Coverage::default(), 0);
         documents.for_each(|Span { length, .. }| {
-            let (kept, (full_rows, left_over), pairs) =
-                (sizes.kept(length), sizes.divide(length), length.saturating_sub(1));
-            coverage.tokens += length;
-            coverage.lost_tokens += length - kept;
-            coverage.pairs += pairs;
-            coverage.untrained_pairs += pairs - pairs.saturating_sub(sizes.untrained_end).min(kept);
-            coverage.overlong_documents += u64::from(length > sizes.row);
+            let (kept, (full_rows, left_over)) = (sizes.kept(length), sizes.divide(length));
+            coverage.add_document(layout, sizes.untrained_end, length, kept);
             longest = longest.max(length);
             sums.add(match layout.kind {
                 _ if sorts => {
@@ -180,11 +175,10 @@ impl Plan {
             (_, LayoutKind::Padded) => (sums.total, Method::Padded),
             _ => (sums.total.div_ceil(sizes.row), Method::Cut),
         };
-        (coverage.rows, coverage.slots) = match &method {
-            Method::Budget { bundles, .. } => (bundles.rows, bundles.slots),
-            _ => (units, units * sizes.row),
+        let coverage = match &method {
+            Method::Budget { bundles, .. } => coverage.in_rows(bundles.rows, bundles.slots),
+            _ => coverage.in_rows(units, units * sizes.row),
         };
-        coverage.padding = coverage.slots - (coverage.tokens - coverage.lost_tokens);
         Ok(Self { sizes, method, sums, units, coverage })
     }
 

@@ -1,4 +1,6 @@
 //! Opens a safetensors file, and checks its whole layout before any tensor is read.
+//!
+//! The header is read here, since the `safetensors` crate's errors for a cut file or a wrong size name no tensor.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;

@@ -67,6 +67,7 @@ fn lost(index: usize, message: &Message, part: Part) -> Error {
         }
     };
     error!(Input, "the chat template would lose {what} message {} ({}){advice}", index + 1, message.role)
+        .reworded(|text| text.naming(advice))
 }
 
 /// Refuses calls for a template that never writes one, before it can trip over them.

@@ -41,8 +41,11 @@ impl<'a> Keys<'a> {
 
 /// Appends the ids of the words that are in a line. Each of the others goes in `absent`, as its index and
 /// the place of its ids, and their number is returned. `starts` ends with [`AHEAD`] empty words.
+///
+/// # Safety
+/// `starts` must never fall, and each entry of `lines` must hold no more ids than its word has bytes.
 #[inline(never)]
-pub fn copy_cached<T: Id>(
+pub unsafe fn copy_cached<T: Id>(
     keys: &Keys,
     starts: &[usize],
     lines: &mut Lines,

@@ -176,7 +176,10 @@ impl<T: Id> Bpe<T> {
         let end = self.starts[words];
         self.starts[words + 1..][..AHEAD].fill(end);
         let (keys, starts) = (Keys::new(text), &self.starts[..=words + AHEAD]);
-        let count = lookup::copy_cached(&keys, starts, self.short.lines(), ids, &mut self.passed_over);
+        // SAFETY: the starts are the splitter's, in order, and an entry holds the ids that its word was merged into.
+        #[allow(unsafe_code)]
+        let count =
+            unsafe { lookup::copy_cached(&keys, starts, self.short.lines(), ids, &mut self.passed_over) };
         self.absent.extend(self.passed_over[..count].iter().map(|&(index, place)| {
             let word = starts[index]..starts[index + 1];
             Absent { key: keys.of(word.start, word.end), word, place, ids: 0..0 }
