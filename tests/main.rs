@@ -5,6 +5,7 @@ mod cli;
 mod curate;
 #[cfg(feature = "torch")]
 mod manual;
+mod released;
 mod stores;
 mod support;
 mod tokenizers;

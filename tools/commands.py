@@ -74,7 +74,9 @@ def lint(arguments: list[str]) -> int:
     set_up("test")
     run("cargo", "fmt", "--all", "--check")
     run("cargo", "clippy", "--workspace", "--all-targets", "--features=doc-only,programs", "--", "-Dwarnings")
-    run("cargo", "clippy", "--workspace", "--no-default-features", "--", "-Dwarnings")
+    # Without libtorch there must still be the command, and every other path that tests/released/api.rs names.
+    targets = ("--lib", "--bin=tokenloom", "--test=integration")
+    run("cargo", "clippy", "--workspace", "--no-default-features", *targets, "--", "-Dwarnings")
     run(packages.python(), "-m", "ruff", "check")
     run(packages.python(), "-m", "ruff", "format", "--check")
     run(packages.python(), "-m", "mypy")
