@@ -1,4 +1,4 @@
-"""The speed-ups of one run as an SVG picture: a bar for each, on a logarithmic axis, with a mark at its target."""
+"""The speed-ups of one run as an SVG picture: a bar for each, on a logarithmic axis."""
 
 import math
 from html import escape
@@ -6,12 +6,12 @@ from html import escape
 from benches.report import Figure, number
 
 LABELS_PX, BARS_PX, ROW_PX = 400, 420, 20
-MET, MISSED, INK = "#2f7ab9", "#d9822b", "#222"
+BAR, INK = "#2f7ab9", "#222"
 
 
 def chart(figures: list[Figure]) -> str:
-    bars = [(f.name, f.value, f.target, f.met) for f in figures if f.unit == "x" and f.relation == "≥" and f.target]
-    widest = max([10, *(max(value, target) for _, value, target, _ in bars)])
+    bars = [(f.name, f.value) for f in figures if f.unit == "x" and f.relation == "≥" and f.target]
+    widest = max([10, *(value for _, value in bars)])
     height = ROW_PX * (len(bars) + 3)
 
     def x(ratio: float) -> int:
@@ -20,17 +20,16 @@ def chart(figures: list[Figure]) -> str:
     def text(at: int, y: int, anchor: str, words: str) -> str:
         return f'<text x="{at}" y="{y}" text-anchor="{anchor}">{escape(words)}</text>'
 
-    parts = [text(x(1), 14, "start", "Times as fast as the peer. A black mark is the target; orange misses it.")]
+    parts = [text(x(1), 14, "start", "Times as fast as the peer")]
     for ratio in (tick for tick in (1, 2, 5, 10, 20, 50, 100, 200, 500) if tick <= widest):
         parts += [f'<path d="M{x(ratio)} {ROW_PX}V{height - 30}" stroke="#ddd"/>']
         parts += [text(x(ratio), height - 16, "middle", f"{ratio}x")]
-    for row, (name, value, target, met) in enumerate(bars, 1):
-        top, colour = row * ROW_PX + 4, MET if met else MISSED
+    for row, (name, value) in enumerate(bars, 1):
+        top = row * ROW_PX + 4
         parts += [
             text(LABELS_PX - 8, top + 11, "end", name)
-            + f'<path d="M{LABELS_PX} {top + 7}H{x(value)}" stroke="{colour}" stroke-width="13"/>'
-            + f'<path d="M{x(target)} {top - 1}v16" stroke="{INK}" stroke-width="2"/>'
-            + text(x(max(value, target)) + 6, top + 11, "start", f"{number(value)}x")
+            + f'<path d="M{LABELS_PX} {top + 7}H{x(value)}" stroke="{BAR}" stroke-width="13"/>'
+            + text(x(value) + 6, top + 11, "start", f"{number(value)}x")
         ]
     size = f'width="{LABELS_PX + BARS_PX + 60}" height="{height}"'
     opening = f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12" fill="{INK}">'

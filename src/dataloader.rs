@@ -1,4 +1,4 @@
-//! From a string to a loader of tensors in one call, with the arguments that the tutorial's function has.
+//! From a string to a loader of tensors in one call, with the arguments that the course's function has.
 
 use tokenloom_base::Result;
 use tokenloom_data::{Corpus, DEFAULT_SEED, Layout, ReadOptions, Special, Store, TokenizeOptions, Tokenizer};
