@@ -8,11 +8,14 @@ pub mod files;
 pub mod html;
 pub mod job;
 pub mod machine;
+mod message;
 pub mod pipeline;
+pub mod settings;
 mod size;
 
 pub use error::{Error, ErrorKind, Result};
 pub use job::TaskReport;
+pub use message::Message;
 pub use size::ByteSize;
 
 /// The seed of a job that names none.
