@@ -2,6 +2,7 @@
 //!
 //! Users reach its few types through `tokenloom`. The rest is shared with crates of the same release alone.
 
+pub mod allocator;
 pub mod choice;
 pub mod error;
 pub mod files;

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tokenloom_base::allocator::fallible;
 use tokenloom_base::{Error, Result, error};
 use tokenloom_corpus::{Corpus, ReadOptions, ReadReport};
 use tokenloom_tokenizer::{TokenId, Tokenizer};
@@ -32,8 +33,10 @@ impl Store {
         let total_bytes = corpus.size_bytes().unwrap_or(0);
         let (mut runs, mut memory) = (job.start(corpus.whole())?, MemoryStore::new(job.dtype));
         while let Some(run) = runs.next().transpose()? {
-            let fits = memory.ids.try_reserve(run.ids.ids().len())
-                && memory.offsets.try_reserve(run.ends.len()).is_ok();
+            let fits = fallible(|| {
+                memory.ids.try_reserve(run.ids.ids().len())
+                    && memory.offsets.try_reserve(run.ends.len()).is_ok()
+            });
             let held = memory.size_bytes() + run.ids.ids().bytes().len() as u64;
             let foreseen = held as f64 * total_bytes as f64 / runs.raw_bytes as f64;
             if !fits || held > limit || runs.raw_bytes > SAMPLE_BYTES && foreseen > 2.0 * limit as f64 {
