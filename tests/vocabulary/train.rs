@@ -88,7 +88,8 @@ fn the_reading_flags_apply() {
 #[test]
 fn bad_input_is_refused_and_loses_nothing() {
     let scratch = Scratch::new();
-    let (input, out) = (scratch.write("in.txt", "the end of the text"), scratch.write("out.json", "old"));
+    let old = r#"{"model": {"vocab": {}}}"#;
+    let (input, out) = (scratch.write("in.txt", "the end of the text"), scratch.write("out.json", old));
     train(&input, &out, "").finish().refuses(&["--vocab-size"]);
     for (flags, word) in [
         ("--vocab-size 0", "from 1 to"),
@@ -119,7 +120,7 @@ fn bad_input_is_refused_and_loses_nothing() {
     }
     train(&input, &input, "--vocab-size 300").finish().refuses(&["among the inputs"]);
     train(&input, &scratch.path("gone/out.json"), "--vocab-size 300").finish().refuses(&["no folder"]);
-    assert_eq!([&input, &out].map(|path| fs::read_to_string(path).unwrap()), ["the end of the text", "old"]);
+    assert_eq!([&input, &out].map(|path| fs::read_to_string(path).unwrap()), ["the end of the text", old]);
     assert_eq!(fs::read_dir(scratch.root()).unwrap().count(), 5);
 }
 

@@ -49,7 +49,7 @@ pub struct Corpus {
     rules: Arc<options::Rules>,
     /// The user named one file or pipe, and no folder or glob.
     sole_argument: bool,
-    curated: Vec<PathBuf>,
+    kept_folders: Vec<PathBuf>,
 }
 
 impl Corpus {
@@ -61,8 +61,8 @@ impl Corpus {
         let sole_argument = matches!((&paths[..], &inputs[..]), ([path], [input]) if input.is_named_by(path));
         let curated =
             paths.iter().filter(|path| curated::is_at(path)).map(|path| path.join(curated::KEPT_FOLDER));
-        let (inputs, curated) = (inputs.into_iter().map(Arc::new).collect(), curated.collect());
-        Ok(Self { inputs, rules, sole_argument, curated })
+        let (inputs, kept_folders) = (inputs.into_iter().map(Arc::new).collect(), curated.collect());
+        Ok(Self { inputs, rules, sole_argument, kept_folders })
     }
 
     /// Text that is already in memory, read as one plain-text file would be.
@@ -72,7 +72,7 @@ impl Corpus {
             inputs: [Arc::new(Input::memory(text))].into(),
             rules: Arc::new(rules),
             sole_argument: true,
-            curated: Vec::new(),
+            kept_folders: Vec::new(),
         })
     }
 
@@ -83,7 +83,7 @@ impl Corpus {
 
     /// The `kept` folders that are read in place of the curated folders that were named.
     pub fn kept_folders(&self) -> &[PathBuf] {
-        &self.curated
+        &self.kept_folders
     }
 
     /// Adds the inputs to those that a job watches for changes.

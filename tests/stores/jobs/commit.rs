@@ -51,8 +51,9 @@ fn survives_every_fault(job: &str) {
                 }
 
                 // A job that had ended but for its tidying is a finished one, which is not replaced unasked.
-                let is_over =
-                    bench.visible() == new && !bench.found().keys().any(|name| name.ends_with("journal"));
+                let is_journal =
+                    |name: &PathBuf| name.ends_with("journal") && !name.to_str().unwrap().contains(".spent");
+                let is_over = bench.visible() == new && !bench.found().keys().any(is_journal);
                 let rerun = bench.run(command, "new");
                 assert!(rerun.status == Some(0) || is_over, "{place}{}", rerun.stderr);
                 assert!(bench.found() == new, "{place}{:?}", bench.found().keys());
@@ -86,6 +87,21 @@ fn export_survives_every_fault() {
 #[test]
 fn training_a_tokenizer_survives_every_fault() {
     survives_every_fault(TRAIN);
+}
+
+#[test]
+fn an_export_that_is_asked_to_stop_leaves_all_the_shards_of_one_set() {
+    let bench = Bench::new();
+    let [old, new] = ["old", "new"].map(|input| bench.result(LLMC, input));
+    for step in 0.. {
+        bench.reset(&old);
+        let run = bench.faulty(&format!("{LLMC} --overwrite"), "terminate", step).finish();
+        assert!([&old, &new].contains(&&bench.visible()), "step {step}");
+        if run.status.is_some() {
+            assert!(step > 10);
+            break;
+        }
+    }
 }
 
 #[test]

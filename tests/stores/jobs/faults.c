@@ -1,5 +1,5 @@
 // Preloaded into a program, it numbers the calls that change a folder or sync a file. At call FAULT_STEP it
-// says so on stderr, and then does as FAULT says: kill, fail, or pause until stdin closes.
+// says so on stderr, and then does as FAULT says: kill, terminate, fail, or pause until stdin closes.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -14,6 +14,7 @@ static int fails(void) {
     if (steps++ != atoi(getenv("FAULT_STEP")) || write(2, "fault\n", 6) != 6) return 0;
     char fault = *getenv("FAULT"), byte;
     if (fault == 'k') raise(SIGKILL);
+    if (fault == 't') return kill(getpid(), SIGTERM);
     if (fault == 'p') return read(0, &byte, 1) < 0;
     errno = EIO;
     return 1;

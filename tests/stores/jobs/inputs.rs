@@ -47,6 +47,18 @@ fn an_input_that_changes_is_named_and_nothing_is_committed() {
 }
 
 #[test]
+fn an_input_that_changes_under_a_commit_costs_only_its_own_tasks() {
+    let bench = Bench::new();
+    let job = "prepare old.jsonl new.jsonl --out out --shard-size 900 --tokenizer old.json --json";
+    bench.run(&format!("{job} --task 0/1"), "").exits(0);
+    let paused = bench.paused(&format!("{job} --commit"), 1).unwrap();
+    bench.0.write("new.jsonl", fs::read(bench.0.path("new.jsonl")).unwrap());
+    resumed(paused).refuses(&["new.jsonl changed"]);
+    let tasks = &bench.run(job, "").json()["tasks"];
+    assert!(tasks["kept"] != 0 && tasks["ran"] != 0, "{tasks}");
+}
+
+#[test]
 fn no_tokenizer_is_trained_on_an_input_that_changes() {
     for change in [cut, replace] {
         let scratch = Scratch::new();

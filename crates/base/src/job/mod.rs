@@ -8,6 +8,7 @@
 //! [`Job::is_finished`] judges one task.
 
 mod output;
+mod signals;
 mod stamp;
 
 use serde::Serialize;
@@ -150,16 +151,16 @@ impl<J: Job> Runner<J> {
         let tasks: Vec<_> = (first_phase..job.phases().len()).flat_map(|phase| self.tasks(phase)).collect();
         let report = |ran| TaskReport { planned: tasks.len() as u64, ran, kept: tasks.len() as u64 - ran };
         let Some(lock) = self.enter(call)? else { return Ok(report(0)) };
-        let staged = self.run_tasks(&tasks).map(|ran| (ran, job.inputs().guard(|| job.stage())));
+        let staged = self.run_tasks(&tasks).and_then(|ran| Ok((ran, job.inputs().guard(|| job.stage())?)));
         let (ran, files) = match staged {
-            Ok((ran, Ok(files))) => (ran, files),
-            Ok((_, Err(error))) if error.kind() == ErrorKind::Input && job.inputs().check().is_ok() => {
-                self.release(lock);
-                return Err(error);
-            }
-            Ok((_, Err(error))) | Err(error) => {
-                // Work that cannot be resumed would only keep a mended job out of the folder.
-                if !job.is_resumable() || !self.tasks(0).any(|task| job.is_finished(task)) {
+            Ok(staged) => staged,
+            Err(error) => {
+                // Work that cannot be resumed, or that came to no document, would only keep a mended job out.
+                let is_finished = |task| job.is_finished(task);
+                let is_empty = error.kind() == ErrorKind::Input
+                    && tasks.iter().copied().all(is_finished)
+                    && job.inputs().check().is_ok();
+                if is_empty || !job.is_resumable() || !self.tasks(0).any(is_finished) {
                     self.release(lock);
                 }
                 return Err(error);
@@ -296,17 +297,13 @@ impl<J: Job> Runner<J> {
     }
 
     fn check_claim(&self, call: Call) -> Result<()> {
-        let output = self.job.output();
-        ensure!(
-            !output.is_claimed_by_another() || self.overwrite && call.needs().is_none(),
-            Settings,
-            "{} holds unfinished work from other inputs or settings; {}",
-            output.folder().display(),
-            match call.needs() {
-                Some(_) => "give every share and the commit the same ones",
-                None => "let that job finish, or pass --overwrite to drop it",
-            }
-        );
+        if !self.job.output().is_claimed_by_another() {
+            return Ok(());
+        }
+        let folder = self.job.output().folder().display();
+        let found = format!("{folder} holds unfinished work from other inputs or settings");
+        ensure!(call.needs().is_none(), Settings, "{found}; give every share and the commit the same ones");
+        ensure!(self.overwrite, Settings, "{found}; let that job finish, or pass --overwrite to drop it");
         Ok(())
     }
 }

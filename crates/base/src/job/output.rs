@@ -14,6 +14,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::signals::Deferred;
 use crate::error::OnFile;
 use crate::files::{folder_of, names_in, read_text, remove, sync_folder, with_suffix, write_atomically};
 use crate::{Result, ensure, error};
@@ -273,6 +274,8 @@ impl Output {
         let sync = || folders.iter().chain([&self.folder]).for_each(|folder| sync_folder(folder));
         let rename = |(from, to): &(PathBuf, PathBuf)| fs::rename(from, to).on("write", to);
 
+        // Other tools know nothing of the journal, and would take some of the files for all.
+        let _signals = Deferred::new();
         // A lone file is replaced by its rename, and so is never missing.
         let old = commit.old.iter().filter(|name| !moved.contains(name)).map(|name| self.path(name));
         old.filter(|path| commit.new.len() > 1 || *path != last.1).try_for_each(|path| remove(&path))?;

@@ -6,7 +6,7 @@ use tokenloom_base::{Result, ensure, error};
 use tokenloom_corpus::{Corpus, SAMPLE_TEXT};
 
 use super::Config;
-use crate::store::token_file;
+use crate::store::{check_export, token_file};
 use crate::{Store, TokenizeOptions};
 
 const DEFAULT_VALIDATION_SHARE: f64 = 0.1;
@@ -152,7 +152,9 @@ impl Config {
             return Ok(None);
         }
         let tokens_in = |path: &Path| token_file(path).filter(|_| self.input_format.is_none());
-        let mut corpus = Corpus::open([tokens_in(input).as_deref().unwrap_or(input)], &self.read_options())?;
+        let named = tokens_in(input);
+        named.as_deref().map_or(Ok(()), check_export)?;
+        let mut corpus = Corpus::open([named.as_deref().unwrap_or(input)], &self.read_options())?;
         if let Some(out) = &self.out {
             corpus = corpus.without(out);
         }

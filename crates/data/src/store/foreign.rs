@@ -35,7 +35,7 @@ pub(crate) fn token_file(path: &Path) -> Option<PathBuf> {
 }
 
 /// Refuses a file that was named in the middle of an export's commit, since others may have been missed.
-fn check_export(path: &Path) -> Result<()> {
+pub(crate) fn check_export(path: &Path) -> Result<()> {
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
     for prefix in [&*stem].into_iter().chain(stem.rsplit_once('_').map(|(prefix, _)| prefix)) {
         let prefix = path.with_file_name(prefix);

@@ -27,7 +27,7 @@ use std::sync::Arc;
 
 use digest::Digest;
 pub use export::{Export, ExportFormat};
-pub(crate) use foreign::token_file;
+pub(crate) use foreign::{check_export, token_file};
 pub use ids::Dtype;
 use ids::IdBuffer;
 pub(crate) use ids::{Ids, Part, in_own_width};

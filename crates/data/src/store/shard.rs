@@ -61,28 +61,25 @@ impl Shard {
 
     /// Checks the files' sizes and headers, and maps nothing yet.
     pub fn on_disk(files: Files, dtype: Dtype, tokens: u64, documents: u64) -> Result<Self> {
-        let mut shard =
-            Self { tokens, documents, dtype, files: None, opened: Vec::new(), kept: OnceLock::new() };
+        let mut opened = Vec::new();
+        let mut note =
+            |path: PathBuf, size_bytes| check_size(&path, size_bytes).map(|stamp| opened.push((path, stamp)));
         let index = files.ids.with_extension("idx");
-        let mut sizes = vec![(files.ids.clone(), shard.ids_file_bytes(&files))];
+        note(
+            files.ids.clone(),
+            tokens.saturating_mul(dtype.size_bytes()).saturating_add(files.header_bytes),
+        )?;
         match files.index {
             IndexFile::None => {}
-            IndexFile::Megatron(header) => sizes.push((index.clone(), header.file_bytes)),
-            IndexFile::Native(_) => sizes.extend([
-                (index.clone(), index::file_bytes(documents)),
-                (files.ids.with_extension("keys"), documents.saturating_mul(4)),
-            ]),
-        }
-        sizes.extend(files.loss().map(|path| (path, loss::file_bytes(tokens))));
-        for (path, size_bytes) in sizes {
-            if path == index && matches!(files.index, IndexFile::Native(_)) {
+            IndexFile::Megatron(header) => note(index, header.file_bytes)?,
+            IndexFile::Native(_) => {
                 index::check(&index, dtype, documents, tokens)?;
+                note(index, index::file_bytes(documents))?;
+                note(files.ids.with_extension("keys"), documents.saturating_mul(4))?;
             }
-            let stamp = check_size(&path, size_bytes)?;
-            shard.opened.push((path, stamp));
         }
-        shard.files = Some(files);
-        Ok(shard)
+        files.loss().map_or(Ok(()), |path| note(path, loss::file_bytes(tokens)))?;
+        Ok(Self { tokens, documents, dtype, files: Some(files), opened, kept: OnceLock::new() })
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
@@ -106,10 +103,6 @@ impl Shard {
             path.display()
         );
         Ok(contents)
-    }
-
-    fn ids_file_bytes(&self, files: &Files) -> u64 {
-        self.tokens.saturating_mul(self.dtype.size_bytes()).saturating_add(files.header_bytes)
     }
 
     #[inline]
