@@ -13,14 +13,12 @@ from tools.shell import CARGO_FLAGS, RELEASE, ROOT, SetupError, run, say
 
 
 def _build() -> None:
-    if not any(RELEASE.glob("deps/libtorch_sys-*.rlib")):
-        say("the first build compiles tch's C++ layer, which takes a few minutes")
     run("cargo", "build", *CARGO_FLAGS, "--bins")
 
 
 def run_job(arguments: list[str]) -> int:
     """[ARG...]  build, then `tokenloom run ARG...`; with no input, on the built-in sample"""
-    set_up()
+    set_up(builds=True)
     _build()
     return subprocess.call([RELEASE / "tokenloom", "run", *arguments])
 
@@ -28,14 +26,14 @@ def run_job(arguments: list[str]) -> int:
 def build(arguments: list[str]) -> int:
     """build target/release/tokenloom and tokenloom-torch"""
     _refuse(arguments)
-    set_up()
+    set_up(builds=True)
     _build()
     return 0
 
 
 def test(arguments: list[str]) -> int:
     """[ARG...]  run every test, or those that `cargo test ARG...` selects"""
-    set_up("test")
+    set_up("test", builds=True)
     separator = [] if "--" in arguments else ["--"]
     command = ["cargo", "test", *CARGO_FLAGS, "--no-fail-fast", *arguments, *separator, "--show-output"]
     with subprocess.Popen(

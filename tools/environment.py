@@ -2,22 +2,30 @@
 
 import hashlib
 import os
+from contextlib import nullcontext
 from pathlib import Path
 
 from tools import cargo_config, libtorch, packages, toolchain
-from tools.shell import ROOT, SetupError, cache, say
+from tools.shell import RELEASE, ROOT, SetupError, cache, say
 
 CARGO_CONFIG = ROOT / ".cargo/config.toml"
 # Python's tiktoken looks in its cache, under the SHA-1 of this address, before it would download from it.
 _R50K_ADDRESS = b"https://openaipublic.blob.core.windows.net/encodings/r50k_base.tiktoken"
 
 
-def set_up(*groups: str) -> None:
-    """Provides libtorch and the Python packages of `groups`. A user's own libtorch needs no package."""
+def set_up(*groups: str, builds: bool = False) -> None:
+    """Provides libtorch and the Python packages of `groups`. A user's own libtorch needs no package.
+
+    With `builds`, a first build starts while PyTorch is still on its way.
+    """
     toolchain.check()
     folder = _chosen_libtorch()
+    is_first = builds and not any(RELEASE.glob("deps/libtorch_sys-*.rlib"))
+    if is_first:
+        say("the first run sets up PyTorch and compiles about 340 crates, which takes 5 to 15 minutes on two cores")
     if groups or folder is None:
-        packages.install("run", *groups)
+        with toolchain.compiling_ahead() if is_first else nullcontext():
+            packages.install("run", *groups)
     folder = folder or packages.torch_folder(packages.python())
     if folder is None:
         raise SetupError(f"PyTorch is listed in {cache() / 'venv'} but is not there. Delete that folder and try again.")

@@ -78,7 +78,9 @@ def _install(group: str, venv: str) -> None:
     size = TORCH_SIZE if "torch" in missing else f"at most about {SIZES_MB[group]} MB on disk"
     say(f"installing {', '.join(f'{name} {wanted[name]}' for name in missing)} in {cache() / venv}: {size}")
     try:
-        run(python(venv), "-m", "pip", "install", "--disable-pip-version-check", "-r", REQUIREMENTS / f"{group}.txt")
+        # Python compiles the few modules that are used as it first imports them.
+        flags = ("--disable-pip-version-check", "--no-compile")
+        run(python(venv), "-m", "pip", "install", *flags, "-r", REQUIREMENTS / f"{group}.txt")
     except subprocess.CalledProcessError:
         free_gb = shutil.disk_usage(cache()).free / 1e9
         raise SetupError(

@@ -5,10 +5,14 @@ import os
 import re
 import shlex
 import shutil
+import signal
+import subprocess
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from tools.shell import CARGO_FLAGS, RELEASE, ROOT, SetupError, output, run
+from tools.shell import CARGO_FLAGS, RELEASE, ROOT, SetupError, cache, output, run
 
 
 def check() -> None:
@@ -29,6 +33,20 @@ def check() -> None:
 
 def _minor(version: str) -> list[int]:
     return [int(part) for part in re.findall(r"\d+", version)[:2]]
+
+
+@contextmanager
+def compiling_ahead() -> Iterator[None]:
+    """Meanwhile compiles the crates that need no libtorch, silently. The build that follows reports any failure."""
+    # Only the whole workspace gives each crate its features. Without a libtorch, torch-sys fails and the rest goes on.
+    command = ["cargo", "build", *CARGO_FLAGS, "--bins", "--keep-going"]
+    environment, quiet = os.environ | {"LIBTORCH": str(cache() / "none")}, subprocess.DEVNULL
+    with subprocess.Popen(command, cwd=ROOT, env=environment, stdout=quiet, stderr=quiet, process_group=0) as cargo:
+        try:
+            yield
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(cargo.pid, signal.SIGTERM)
 
 
 def crate_folder(name: str) -> Path:

@@ -19,11 +19,12 @@ pub fn examples_folder() -> &'static Path {
 /// Builds a user's program outside the workspace, with the manual's dependencies and build script, and returns its path.
 pub fn dependent_crate(name: &str, main: &str) -> PathBuf {
     let ours = fs::read_to_string(Path::new(ROOT).join("Cargo.toml")).unwrap();
-    let profiles: Vec<_> = ours.split("\n[").filter(|table| table.starts_with("profile.")).collect();
+    let profiles = ours[ours.find("[profile.release]").unwrap()..ours.find("[profile.dev]").unwrap()].lines();
     // Seen from outside the workspace, our own crates are compiled anew, and that is quicker unoptimized.
     let quick = ["", "-base", "-cli", "-corpus", "-curate", "-data", "-location", "-tokenizer"]
-        .map(|name| format!("[profile.release.package.tokenloom{name}]\nopt-level = 0\n"))
-        .concat();
+        .map(|name| format!("tokenloom{name}.opt-level = 0"));
+    let others = profiles.filter(|line| !line.starts_with("tokenloom"));
+    let profiles = others.chain(quick.iter().map(String::as_str)).collect::<Vec<_>>().join("\n");
     let scratch = Scratch::new();
     let pasted = manual_manifest();
     let dependencies = pasted.split("\n\n").find(|table| table.starts_with("[dependencies]")).unwrap();
@@ -31,8 +32,7 @@ pub fn dependent_crate(name: &str, main: &str) -> PathBuf {
         "Cargo.toml",
         format!(
             "[package]\nname = '{name}'\nedition = '2024'\n[workspace]\n\
-             {dependencies}\n{WORKSPACE_FEATURES}\n{quick}[{}",
-            profiles.join("\n[")
+             {dependencies}\n{WORKSPACE_FEATURES}\n{profiles}"
         ),
     );
     scratch.write("Cargo.lock", fs::read(Path::new(ROOT).join("Cargo.lock")).unwrap());
