@@ -50,3 +50,19 @@ fn inputs_whose_tokens_outgrow_memory_are_refused_and_can_be_prepared() {
         assert_eq!(epoch["tokens"], (tokens - 1) / 256 * 256);
     }
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_cap_on_address_space_is_an_error_and_no_abort() {
+    let scratch = Scratch::new();
+    // A record is held whole, so this one needs more than the cap, in a job that otherwise needs far less.
+    let input = scratch.write("a.jsonl", format!("{{\"text\": \"{}\"}}\n", "weft ".repeat(12_000_000)));
+    let out = scratch.path("out");
+    let jobs: [&[&str]; 3] = [&["prepare"], &["curate"], &["tokenizer", "train", "--vocab-size", "300"]];
+    for (number, job) in jobs.into_iter().enumerate() {
+        limited("ulimit -v 100000", job)
+            .args([&input, "--out", &format!("{out}{number}"), "--workers", "1"])
+            .finish()
+            .refuses(&["out of memory", "ulimit -v"]);
+    }
+}

@@ -35,7 +35,8 @@ impl Pool {
         let mut memory = self.warmest_for(writer).unwrap_or_default();
         let no_room =
             |_| error!(Limit, "there is no memory for a batch of {} bytes; lower --batch-size", 8 * slots);
-        memory.try_reserve_exact(slots + LINE_SLOTS).map_err(no_room)?;
+        tokenloom_base::allocator::fallible(|| memory.try_reserve_exact(slots + LINE_SLOTS))
+            .map_err(no_room)?;
         Ok(Block { memory, slots, writer, pool: Arc::downgrade(self) })
     }
 

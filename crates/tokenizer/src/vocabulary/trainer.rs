@@ -43,7 +43,7 @@ pub enum TrainingProgress {
 /// Hugging Face's trainer learns. The number of workers never changes them.
 ///
 /// ```
-/// # use tokenloom_tokenizer::{Algorithm, SAMPLE_TEXT, TokenizerTrainer};
+/// # use {tokenloom_corpus::SAMPLE_TEXT, tokenloom_tokenizer::{Algorithm, TokenizerTrainer}};
 /// let trainer = TokenizerTrainer::new(Algorithm::Bpe).vocab_size(300).special_token("<|endoftext|>");
 /// let trained = trainer.train_on_text(SAMPLE_TEXT)?;
 /// assert_eq!((trained.report().actual_size, trained.merges().len()), (300, 43));

@@ -74,8 +74,9 @@ pub struct ShortWords {
 impl ShortWords {
     pub fn new() -> Self {
         let bytes = LINES * size_of::<Line>();
-        let memory = MmapMut::map_anon(bytes + HUGE_PAGE_BYTES)
-            .unwrap_or_else(|_| std::alloc::handle_alloc_error(std::alloc::Layout::new::<[Line; LINES]>()));
+        let memory = MmapMut::map_anon(bytes + HUGE_PAGE_BYTES).unwrap_or_else(|_| {
+            tokenloom_base::allocator::exhausted(std::alloc::Layout::new::<[Line; LINES]>())
+        });
         // Look-ups land all over the table, so with small pages most of them would miss the TLB.
         #[cfg(target_os = "linux")]
         let _ = memory.advise(memmap2::Advice::HugePage);
