@@ -1,6 +1,7 @@
 """Training a tokenizer."""
 
 import json
+import os
 from collections.abc import Sequence
 from typing import Literal, TypedDict, Unpack
 
@@ -20,6 +21,8 @@ class VocabularySettings(TypedDict, total=False):
     min_count: int
     special_tokens: Sequence[str]
     unknown_token: str
+    eos_token: str
+    chat_template: StrPath
     sample: float
 
 
@@ -33,15 +36,17 @@ class TrainSettings(ReadSettings, VocabularySettings, total=False):
 def train_tokenizer(
     inputs: Inputs, out: StrPath, *, overwrite: bool = False, **settings: Unpack[TrainSettings]
 ) -> Tokenizer:
-    """Trains a tokenizer on `inputs`, by default a byte-level BPE, writes its tokenizer.json to `out`, and loads it.
+    """Trains a tokenizer on `inputs`, by default a byte-level BPE, writes it to `out`, and loads it.
 
-    It replaces a file that is no tokenizer.json only with `overwrite`.
+    `out` is a tokenizer.json, or a folder that exists or is written as "name/". transformers' `AutoTokenizer` loads
+    such a folder. Files that no training has written are replaced only with `overwrite`.
     """
     _settings.check_keywords(settings, TrainSettings, "train_tokenizer()")
     reading = {key: value for key, value in settings.items() if value is not None}
     training = {key: reading.pop(key) for key in VocabularySettings.__annotations__ if key in reading}
     training["overwrite"] = bool(overwrite)
-    job, out = _settings.resolve(inputs, reading), _settings.absolute(out)
+    job, slash = _settings.resolve(inputs, reading), "/" if os.fspath(out).endswith("/") else ""
+    out = _settings.absolute(out) + slash
     report = json.loads(_native.train_tokenizer(json.dumps(job), _settings.to_json(training), out))
     _notes.of_reading(report["read"])
     if report["size_reason"]:

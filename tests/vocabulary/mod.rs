@@ -3,6 +3,7 @@
 mod compare;
 mod limits;
 mod reference;
+mod saving;
 mod train;
 
 use std::process::Command;

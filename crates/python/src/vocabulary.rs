@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use pyo3::prelude::*;
 use serde::Deserialize;
 use tokenloom_base::Result;
-use tokenloom_data::{Algorithm, Alphabet, Config, Ties, TokenizerTrainer, TrainedTokenizer, WordSplit};
+use tokenloom_data::{Algorithm, Alphabet, Config, Ties, TokenizerTrainer, WordSplit};
 
 use crate::settings::{from_json, to_json};
 use crate::wait::interruptibly;
@@ -22,6 +22,8 @@ struct Training {
     min_count: Option<u64>,
     special_tokens: Vec<String>,
     unknown_token: Option<String>,
+    eos_token: Option<String>,
+    chat_template: Option<PathBuf>,
     sample: Option<f64>,
     overwrite: bool,
 }
@@ -43,27 +45,25 @@ impl Training {
             min_count: self.min_count,
             special_token: self.special_tokens,
             unknown_token: self.unknown_token,
+            eos_token: self.eos_token,
             sample: self.sample,
             seed: config.seed,
             workers: config.workers,
             memory_limit_bytes: config.memory_limit.map(|size| size.0)
         );
-        Ok(trainer)
+        self.chat_template.into_iter().try_fold(trainer, TokenizerTrainer::chat_template_file)
     }
 }
 
-/// Writes a `tokenizer.json` to `out`, and returns the report.
+/// Writes a tokenizer to `out`, and returns the report.
 #[pyfunction]
 pub fn train_tokenizer(py: Python, config: &str, training: &str, out: PathBuf) -> PyResult<String> {
     let (config, training): (Config, Training) = (from_json(config)?, from_json(training)?);
     let trained = interruptibly(py, move |stop| {
         let (corpus, watched) = (config.corpus()?, stop.clone());
-        TokenizerTrainer::check_output(&corpus, &out)?;
-        let overwrite = training.overwrite;
-        if !overwrite {
-            TrainedTokenizer::check_replaceable(&out)?;
-        }
-        let trained = training.trainer(&config)?.progress(move |_| watched.check()).train(&corpus)?;
+        let (overwrite, trainer) = (training.overwrite, training.trainer(&config)?);
+        trainer.check_destination(&corpus, &out, overwrite)?;
+        let trained = trainer.progress(move |_| watched.check()).train(&corpus)?;
         // Some algorithms report no progress, and so finish long after an interruption.
         stop.check();
         if overwrite { trained.save_over(&out) } else { trained.save(&out) }?;

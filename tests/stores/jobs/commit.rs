@@ -9,7 +9,7 @@ fn read(bench: &Bench, job: &str) {
     let reader = match job {
         CURATE => "tokenizer train out --algorithm character --out read.json".into(),
         LLMC | MEGATRON => format!("inspect out/{}", bench.visible().keys().next().unwrap().display()),
-        TRAIN => return,
+        TRAIN | TRAIN_FOLDER => "encode --tokenizer out --text warp".into(),
         _ => "inspect out".into(),
     };
     bench.run(&reader, "");
@@ -87,6 +87,7 @@ fn export_survives_every_fault() {
 #[test]
 fn training_a_tokenizer_survives_every_fault() {
     survives_every_fault(TRAIN);
+    survives_every_fault(TRAIN_FOLDER);
 }
 
 #[test]

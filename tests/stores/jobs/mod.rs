@@ -20,6 +20,7 @@ const IMPORT: &str = "import @.store --out out --shard-size 1000";
 const LLMC: &str = "export @.store --out out/part --format llmc --shard-tokens 300";
 const MEGATRON: &str = "export @.store --out out/part --format megatron";
 const TRAIN: &str = "tokenizer train @.jsonl --out out/tokenizer.json --algorithm word";
+const TRAIN_FOLDER: &str = "tokenizer train @.jsonl --out out --algorithm word --eos-token <|@|>";
 
 type Files = BTreeMap<PathBuf, Option<Vec<u8>>>;
 

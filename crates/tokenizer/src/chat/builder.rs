@@ -129,7 +129,13 @@ impl ChatBuilder {
     }
 }
 
-fn read(path: &Path) -> Result<String> {
+/// Refuses a source that is no template.
+pub(crate) fn check(source: &str) -> Result<()> {
+    ensure!(source.contains("{{") || source.contains("{%"), Settings, "the chat template is not Jinja that writes out `messages`");
+    Template::new(source).map(drop)
+}
+
+pub(crate) fn read(path: &Path) -> Result<String> {
     let text = files::read_text(path)?;
     let template = match serde_json::from_str::<Value>(&text) {
         Ok(config) => {

@@ -20,6 +20,7 @@ mod template;
 use std::sync::{Arc, Mutex};
 
 pub use builder::ChatBuilder;
+pub(crate) use builder::{check as check_template, read as read_template};
 pub use conversation::Conversation;
 pub use encoder::Marked;
 use profile::TemplateProfile;

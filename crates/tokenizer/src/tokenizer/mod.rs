@@ -26,6 +26,7 @@ pub use batch::{EncodeOptions, Encoding, Padding};
 pub use encoder::{Encoder, Id};
 pub use load::Files;
 pub use load::TokenizerBuilder;
+pub(crate) use load::{export, files};
 use model::{Core, Model};
 pub use split::{Pattern, SplitterTwin};
 use tokenloom_base::pipeline::lock;
@@ -118,9 +119,9 @@ impl Tokenizer {
         Ok(Self { model: Arc::new(model), origin, idle: Arc::default() })
     }
 
-    /// Writes its files to `folder`, from which [`Tokenizer::load`] gives it back.
+    /// Writes its files to `folder`, from which [`Tokenizer::load`] and transformers' `AutoTokenizer` give it back.
     pub fn save(&self, folder: impl AsRef<Path>) -> Result<()> {
-        self.model.files.write(folder.as_ref())
+        export::completed(self)?.write_over(folder.as_ref(), &self.model.files)
     }
 
     /// The files that it was made of, unless its name alone brings it back.

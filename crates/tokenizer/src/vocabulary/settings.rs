@@ -3,6 +3,7 @@
 use std::fmt;
 
 use serde::Serialize;
+use serde_json::{Map, Value};
 use tokenloom_base::choice;
 
 use super::WordSplit;
@@ -60,6 +61,9 @@ pub(super) struct Settings {
     pub special_tokens: Vec<String>,
     pub unknown_token: Option<String>,
     pub sample: Option<Sampling>,
+    /// The EOS and the chat template, if they were given, as `tokenizer_config.json` has them.
+    #[serde(skip)]
+    pub config: Map<String, Value>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]

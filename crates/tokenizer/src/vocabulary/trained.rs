@@ -3,16 +3,16 @@
 use std::cmp::Ordering;
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::{Value, json};
-use tokenloom_base::files::{check_writable, write_atomically};
-use tokenloom_base::job::{Commit, Output};
 use tokenloom_base::{Result, ensure};
 use tokenloom_corpus::ReadReport;
 
 use super::Alphabet;
 use super::count::Counted;
+use super::saving::Destination;
 use super::settings::Settings;
+use crate::tokenizer::files::{CONFIG, Files};
 use crate::{TokenId, Tokenizer};
 
 /// One step of BPE training.
@@ -166,8 +166,11 @@ impl TrainedTokenizer {
 
     /// The tokenizer, ready to use.
     pub fn tokenizer(&self) -> Result<Tokenizer> {
-        let name = format!("{}-{}", self.report.settings.algorithm, self.report.actual_size);
-        Tokenizer::from_json(&name, &self.json)
+        let (settings, mut files) = (&self.report.settings, Files::of_json(&self.json));
+        if !settings.config.is_empty() {
+            files.insert(CONFIG, json!(settings.config).to_string().into_bytes());
+        }
+        Tokenizer::from_files(&format!("{}-{}", settings.algorithm, self.report.actual_size), files, None)
     }
 
     /// The text of its `tokenizer.json`.
@@ -175,44 +178,24 @@ impl TrainedTokenizer {
         &self.json
     }
 
-    /// Writes its `tokenizer.json` to the file `path`, whole or not at all. It replaces another
-    /// `tokenizer.json` or an empty file, and refuses any other.
+    /// Writes it to `path`, whole or not at all: a file, or a folder if that exists or `path` ends in `/`.
+    ///
+    /// A folder, or a file named `tokenizer.json`, also gets a `tokenizer_config.json` with its EOS and chat
+    /// template, for transformers' `AutoTokenizer`. It replaces a tokenizer that was trained or an empty file,
+    /// and nothing else.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        Self::check_replaceable(path.as_ref()).and_then(|()| self.save_over(path))
+        self.write(path.as_ref(), false)
     }
 
-    /// The same, whatever file is there.
+    /// The same, whatever file is there. The files that described another tokenizer in that folder are removed.
     pub fn save_over(&self, path: impl AsRef<Path>) -> Result<()> {
-        check_writable(path.as_ref())?;
-        let (output, name) = (Output::at_prefix(path.as_ref(), String::new()), "tokenizer.json");
-        output.write(true, || {
-            write_atomically(&output.work().join(name), self.json.as_bytes())?;
-            Ok(Commit { old: Vec::new(), new: vec![(name.into(), String::new())], folders: Vec::new() })
-        })
+        self.write(path.as_ref(), true)
     }
 
-    /// Refuses what [`save`](Self::save) would, for callers who want to know before the training.
-    #[doc(hidden)]
-    pub fn check_replaceable(path: &Path) -> Result<()> {
-        #[derive(Deserialize)]
-        struct File {
-            #[serde(rename = "model")]
-            _model: Model,
-        }
-        #[derive(Deserialize)]
-        struct Model {
-            #[serde(rename = "vocab")]
-            _vocab: serde::de::IgnoredAny,
-        }
-        let holds_data = path.metadata().is_ok_and(|found| found.is_file() && found.len() > 0);
-        let is_tokenizer = |file| serde_json::from_reader::<_, File>(std::io::BufReader::new(file)).is_ok();
-        ensure!(
-            !holds_data || std::fs::File::open(path).is_ok_and(is_tokenizer),
-            Settings,
-            "{} exists and is no tokenizer.json; choose another file, or pass --overwrite",
-            path.display()
-        );
-        Ok(())
+    fn write(&self, path: &Path, overwrite: bool) -> Result<()> {
+        let destination = Destination::new(path);
+        destination.check(!self.report.settings.config.is_empty(), overwrite)?;
+        destination.write(self, overwrite)
     }
 
     /// The merges, in the order that they were learned. Only BPE has any.

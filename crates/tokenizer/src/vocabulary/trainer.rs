@@ -11,9 +11,11 @@ use tokenloom_base::{DEFAULT_SEED, Result, ensure, error};
 use tokenloom_corpus::{Corpus, ReadOptions};
 
 use super::count::{Counted, count};
+use super::saving::Destination;
 use super::settings::{Sampling, Settings};
 use super::split::Splitter;
 use super::{Algorithm, Alphabet, Ties, TrainedTokenizer, WordSplit, bpe, hf_trainers, listing};
+use crate::chat;
 use crate::tokenizer::Pattern;
 
 /// Sixteen times the largest vocabularies in use. More is a typing mistake.
@@ -62,6 +64,8 @@ pub struct TokenizerTrainer {
     min_count: u64,
     special_tokens: Vec<String>,
     unknown_token: Option<String>,
+    eos_token: Option<String>,
+    chat_template: Option<String>,
     sample: Option<f64>,
     seed: u64,
     pub(super) workers: usize,
@@ -81,6 +85,8 @@ impl TokenizerTrainer {
             min_count: 1,
             special_tokens: Vec::new(),
             unknown_token: None,
+            eos_token: None,
+            chat_template: None,
             sample: None,
             seed: DEFAULT_SEED,
             workers: available_workers(),
@@ -126,6 +132,24 @@ impl TokenizerTrainer {
         Self { unknown_token: Some(spelling.into()), ..self }
     }
 
+    /// The special token that ends a document or an answer, which is added unless it is among the others.
+    pub fn eos_token(self, spelling: impl Into<String>) -> Self {
+        Self { eos_token: Some(spelling.into()), ..self }
+    }
+
+    /// The Jinja source of its chat template. The control tokens that it writes should be special tokens.
+    pub fn chat_template(self, source: impl Into<String>) -> Self {
+        Self { chat_template: Some(source.into()), ..self }
+    }
+
+    /// The template in this file: Jinja, or JSON with a `chat_template`, as `tokenizer_config.json` is.
+    pub fn chat_template_file(self, path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let source = chat::read_template(path)?;
+        chat::check_template(&source).map_err(|error| error.at(path.display()))?;
+        Ok(self.chat_template(source))
+    }
+
     /// Trains on about this share of the documents. A long text file is sampled in parts of 256 KiB.
     pub fn sample(self, share: f64) -> Self {
         Self { sample: Some(share), ..self }
@@ -169,10 +193,16 @@ impl TokenizerTrainer {
     /// Refuses, before the work is done, a `path` that cannot be written or that is an input.
     #[doc(hidden)]
     pub fn check_output(corpus: &Corpus, path: &Path) -> Result<()> {
-        let mut inputs = corpus.inputs().iter().filter_map(|input| input.path()?.canonicalize().ok());
-        let is_input = path.canonicalize().is_ok_and(|path| inputs.any(|input| input == path));
-        ensure!(!is_input, Settings, "{} is among the inputs; write to another place", path.display());
-        probe(path)
+        check_no_input(corpus, path).and_then(|()| probe(path))
+    }
+
+    /// The same for the tokenizer's own `path`, with all else that saving would refuse.
+    #[doc(hidden)]
+    pub fn check_destination(&self, corpus: &Corpus, path: &Path, overwrite: bool) -> Result<()> {
+        let destination = Destination::new(path);
+        check_no_input(corpus, &destination.file())?;
+        destination.probe()?;
+        destination.check(self.eos_token.is_some() || self.chat_template.is_some(), overwrite)
     }
 
     fn train_each(&self, corpus: &Corpus, sizes: &[Option<u64>]) -> Result<Vec<TrainedTokenizer>> {
@@ -242,7 +272,7 @@ impl TokenizerTrainer {
             (on_bytes && self.unknown_token.is_some(), "on bytes knows all text; leave out --unknown-token"),
         ];
         if let Some((_, reason)) = clashes.into_iter().find(|clash| clash.0) {
-            return Err(error!(Settings, "the algorithm `{algorithm}` {reason}"));
+            return Err(error!(Settings, "the algorithm `{algorithm}` {reason}").reworded(|m| m.naming(reason)));
         }
         if let Some(share) = self.sample {
             ensure!(
@@ -253,6 +283,7 @@ impl TokenizerTrainer {
         }
 
         let mut special_tokens = self.special_tokens.clone();
+        special_tokens.extend(self.eos_token.clone().filter(|eos| !special_tokens.contains(eos)));
         if special_tokens.is_empty() && self.only_lists() {
             special_tokens.push(SEPARATOR.into());
         }
@@ -271,6 +302,9 @@ impl TokenizerTrainer {
                 "the special token `{token}` would be an ordinary token of any text that holds it; spell it as in `<|name|>`"
             );
         }
+        self.chat_template.as_deref().map(chat::check_template).transpose()?;
+        let config = [("eos_token", &self.eos_token), ("chat_template", &self.chat_template)];
+        let config = config.into_iter().filter_map(|(key, value)| Some((key.into(), value.as_deref()?.into())));
         Ok(Settings {
             algorithm,
             alphabet,
@@ -280,6 +314,7 @@ impl TokenizerTrainer {
             special_tokens,
             unknown_token,
             sample: self.sample.map(|share| Sampling { share, seed }),
+            config: config.collect(),
         })
     }
 
@@ -292,6 +327,13 @@ impl TokenizerTrainer {
             tell(progress);
         }
     }
+}
+
+fn check_no_input(corpus: &Corpus, path: &Path) -> Result<()> {
+    let mut inputs = corpus.inputs().iter().filter_map(|input| input.path()?.canonicalize().ok());
+    let is_input = path.canonicalize().is_ok_and(|path| inputs.any(|input| input == path));
+    ensure!(!is_input, Settings, "{} is among the inputs; write to another place", path.display());
+    Ok(())
 }
 
 impl std::fmt::Debug for TokenizerTrainer {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use serde_json::json;
 use tokenloom_base::error;
-use tokenloom_data::{Algorithm, Merge, TokenizerTrainer, TrainedTokenizer, TrainingReport};
+use tokenloom_data::{Algorithm, Merge, TokenizerTrainer, TrainingReport};
 
 use super::training::{self, CorpusFlags, TrainingFlags};
 use crate::commands::curate::tell_kept;
@@ -21,10 +21,10 @@ pub struct Args {
     /// The number of tokens, special ones included [default for word and character: all]
     #[arg(long, value_name = "N")]
     vocab_size: Option<u64>,
-    /// The tokenizer.json to write
-    #[arg(long, short, value_name = "FILE")]
+    /// The tokenizer.json to write, or a FOLDER/ that transformers' AutoTokenizer loads
+    #[arg(long, short, value_name = "PATH")]
     out: PathBuf,
-    /// Replace a file that is no tokenizer.json
+    /// Replace a file that is no tokenizer.json, or another tokenizer's files
     #[arg(long)]
     overwrite: bool,
     /// bpe: print each merge with its count
@@ -37,6 +37,12 @@ pub struct Args {
     corpus: CorpusFlags,
     #[command(flatten)]
     training: TrainingFlags,
+    /// The special token that ends a document [default: <|endoftext|>, </s> or <eos>, if it is one]
+    #[arg(long, value_name = "TOKEN", help_heading = "Training")]
+    eos_token: Option<String>,
+    /// Its chat template: Jinja, or a tokenizer_config.json that has one
+    #[arg(long, value_name = "FILE", help_heading = "Training")]
+    chat_template: Option<PathBuf>,
 }
 
 pub fn run(args: &Args) -> Outcome {
@@ -47,19 +53,18 @@ pub fn run(args: &Args) -> Outcome {
     }
     let config = flags::require_input(args.corpus.config(&args.inputs)?)?;
     let corpus = config.corpus()?;
-    TokenizerTrainer::check_output(&corpus, &args.out)?;
-    if !args.overwrite {
-        TrainedTokenizer::check_replaceable(&args.out)?;
-    }
     tell_kept(corpus.kept_folders());
     let trainer = args.training.trainer(&config, &corpus);
+    let trainer = training::with(trainer, args.eos_token.as_ref(), TokenizerTrainer::eos_token);
+    let trainer = args.chat_template.iter().try_fold(trainer, TokenizerTrainer::chat_template_file)?;
+    trainer.check_destination(&corpus, &args.out, args.overwrite)?;
     let trained = training::with(trainer, args.vocab_size, TokenizerTrainer::vocab_size).train(&corpus)?;
     if args.overwrite { trained.save_over(&args.out) } else { trained.save(&args.out) }?;
 
     let (report, seconds) = (trained.report(), started.elapsed().as_secs_f64());
     notes::reading(&report.read);
     training::tell_overlong(report);
-    if args.training.has_no_separator() {
+    if args.training.has_no_separator() && args.eos_token.is_none() {
         notes::note("no token can end a document; for one, pass --special-token '<|endoftext|>'");
     }
     let mut object = json!(report);

@@ -40,7 +40,11 @@ impl Files {
     pub(super) fn at(path: &Path) -> Result<Self> {
         let in_folder = |folder: &Path, name: &str| Ok(Some(folder.join(name)).filter(|path| path.is_file()));
         if path.is_dir() {
-            let vocabulary = match VOCABULARIES.iter().map(|name| path.join(name)).find(|path| path.is_file())
+            // Ranks are saved with their pattern, and the tokenizer.json beside them is only for other libraries.
+            let declared = Self::gather(None, |name| if name == DECLARED { in_folder(path, name) } else { Ok(None) })?;
+            let has_ranks = declared.parse(DECLARED).is_ok_and(|declared: super::Declared| declared.pattern.is_some());
+            let names = VOCABULARIES.iter().filter(|&&name| !(has_ranks && name == JSON));
+            let vocabulary = match names.map(|name| path.join(name)).find(|path| path.is_file())
             {
                 Some(standard) => Some(standard),
                 None => sole_vocabulary(path)?,
@@ -95,7 +99,7 @@ impl Files {
         Ok(files)
     }
 
-    pub(super) fn insert(&mut self, name: &'static str, bytes: Vec<u8>) {
+    pub(crate) fn insert(&mut self, name: &'static str, bytes: Vec<u8>) {
         self.0.insert(name, bytes);
     }
 
@@ -121,8 +125,13 @@ impl Files {
 
     /// Writes them to `folder`, unless that would replace, or mix with, another model's files.
     pub fn write(&self, folder: &Path) -> Result<()> {
+        self.write_over(folder, self)
+    }
+
+    /// The same, where the `original` files that they were made of may be replaced.
+    pub(crate) fn write_over(&self, folder: &Path, original: &Self) -> Result<()> {
         for name in VOCABULARIES.into_iter().chain(COMPANIONS) {
-            let is_ours = fs::read(folder.join(name)).map_or(true, |found| self.get(name) == Some(&found));
+            let is_ours = fs::read(folder.join(name)).map_or(true, |found| [self, original].iter().any(|files| files.get(name) == Some(&found)));
             ensure!(
                 is_ours,
                 Settings,

@@ -4,7 +4,8 @@
 //! that keeps them all gives the same tokenizer back.
 
 mod companions;
-mod files;
+pub(crate) mod export;
+pub(crate) mod files;
 mod json;
 mod tiktoken;
 mod tuned_json;
@@ -102,6 +103,7 @@ impl TokenizerBuilder {
                 }
                 hint => hint,
             };
+            export::settle(path)?;
             let known = tiktoken::NAMES.join(", ");
             ensure!(
                 path.exists(),
