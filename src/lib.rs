@@ -60,6 +60,8 @@ mod mask;
 #[cfg(feature = "torch")]
 mod parity;
 #[cfg(feature = "torch")]
+mod preference;
+#[cfg(feature = "torch")]
 mod preload;
 #[cfg(feature = "torch")]
 mod rotary;
@@ -74,10 +76,10 @@ pub use tokenloom_data::{
     ComparedTokenizer, ComparisonReport, Config, Conversation, Corpus, Coverage, DEFAULT_SEED, Dataset,
     Documents, Dtype, EncodeOptions, EncodedChat, EncodedSample, Encoding, Engine, Error, ErrorKind, Export,
     ExportFormat, IGNORE_INDEX, Import, InputFormat, Layout, LayoutKind, LengthBucket, Loss, LossCoverage,
-    Merge, OnError, Order, Overlong, Packing, Padding, Pattern, PositionIds, Positions, Prepare, ReadOptions,
-    ReadReport, Result, SAMPLE_TEXT, SourceConfig, SourceReport, Special, Split, State, Store, StoreFormat,
-    StoreInfo, StoredTensor, Tail, TailReport, TaskReport, TensorComparison, TensorDiff, TensorFile,
-    TensorSpec, TensorVerdict, Ties, TokenId, TokenizeOptions, Tokenizer, TokenizerBuilder,
+    Merge, OnError, Order, Overlong, Packing, Padding, Pair, Pattern, PositionIds, Positions, Prepare,
+    ReadOptions, ReadReport, Result, SAMPLE_TEXT, Segment, SourceConfig, SourceReport, Special, Split, State,
+    Store, StoreFormat, StoreInfo, StoredTensor, Tail, TailReport, TaskReport, TensorComparison, TensorDiff,
+    TensorFile, TensorSpec, TensorVerdict, Ties, TokenId, TokenizeOptions, Tokenizer, TokenizerBuilder,
     TokenizerComparison, TokenizerTrainer, Tolerance, TrainedTokenizer, TrainingProgress, TrainingReport,
     ValueErrors, ValueMismatch, Warning, WarningKind, WordSplit,
 };

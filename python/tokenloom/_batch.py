@@ -17,6 +17,8 @@ T = TypeVar("T")
 State = dict[str, Any]
 #: In a state from inside the loop, after an epoch's last batch. As in torchdata, it resumes with an empty pass.
 LOOP_OPEN = "loop_open"
+#: Whether they are pairs, and the numbers that `Delivery.preferences` makes tensors of.
+Preferences = tuple[bool, list[int]]
 
 
 @dataclass(slots=True, eq=False)
@@ -43,6 +45,12 @@ class Batch(Generic[T]):
     _initial_state: str = field(repr=False)
     #: Whether the loader's settings make positions restart just where segments do.
     _positions_restart: bool = field(default=False, repr=False)
+    #: For preference pairs: `[pairs, 2, 2]`, the row and the segment id of each one's chosen and rejected side.
+    pairs: T | None = None
+    #: For conversations that all have KTO's `label`: a boolean for each, row by row.
+    label: T | None = None
+    #: The row and the segment id of each that has a label.
+    _labelled: T | None = field(default=None, repr=False)
 
     def __iter__(self) -> Iterator[T]:
         return iter((self.inputs, self.targets))
@@ -51,6 +59,31 @@ class Batch(Generic[T]):
     def state(self) -> State:
         """What `load_state_dict` takes, to go on with the batch after this one."""
         return state_at(self._after, self._initial_state, in_loop=True)
+
+    def sum_pairs(self, values: T) -> tuple[T, T]:
+        """Sums `values` of `[rows, width]` over the loss tokens of each side of each pair: `chosen, rejected`."""
+        if self.pairs is None:
+            raise ValueError("the batch has no preference pairs; read the records with pairs=True")
+        pairs: Any = self.pairs
+        return self._sum_segments(values, pairs[:, 0]), self._sum_segments(values, pairs[:, 1])
+
+    def sum_labelled(self, values: T) -> T:
+        """The same over each sequence that `label` is for."""
+        if self._labelled is None:
+            raise ValueError("the batch has a sequence with no `label`, or does not keep them apart")
+        return self._sum_segments(values, self._labelled)
+
+    def _sum_segments(self, values: Any, places: Any) -> Any:
+        targets: Any = self.targets
+        segment_ids: Any = self.segment_ids
+        if values.shape != targets.shape:
+            raise ValueError(f"the values have the shape {list(values.shape)}, and the batch has {list(targets.shape)}")
+        rows = places[:, 0]
+        counts = (segment_ids[rows] == places[:, 1:]) & (targets[rows] != -100)
+        # A product with the mask would keep a NaN.
+        if hasattr(values, "where"):
+            return values[rows].where(counts, 0).sum(1)
+        return values[rows].sum(1, where=counts)
 
     def to(
         self: "Batch[torch.Tensor]", device: "torch.types.Device", non_blocking: bool = False
@@ -63,7 +96,7 @@ class Batch(Generic[T]):
         return self._map(lambda tensor: tensor.pin_memory())
 
     def _map(self, change: Callable[[T], T]) -> "Batch[T]":
-        names = ("inputs", "targets", "position_ids", "segment_ids", "cu_seqlens")
+        names = ("inputs", "targets", "position_ids", "segment_ids", "cu_seqlens", "pairs", "label", "_labelled")
         changes: dict[str, Any] = {name: change(old) for name in names if (old := getattr(self, name)) is not None}
         return replace(self, **changes)
 
@@ -105,20 +138,31 @@ class Delivery:
         """Whether batches come through `_feed`, which makes their tensors itself."""
         return self.device is not None and self.device.type == "cuda"
 
+    def preferences(self, are_pairs: bool, numbers: list[int]) -> tuple[Any, ...]:
+        """A batch's `pairs`, or else its `label` and the places that those are for."""
+        import numpy as np
+
+        # The feed's own copies are done, so these few numbers follow in a copy of their own, which does not block.
+        convert = self._to_tensor(pin_memory=True) if self.is_fed else self.converter()
+        table = convert(np.array(numbers, np.int64).reshape((-1, 2, 2) if are_pairs else (-1, 3)))
+        return (table,) if are_pairs else (None, table[:, 2] != 0, table[:, :2])
+
     def converter(self) -> Callable[[Any], Any]:
         if not self.torch or self.is_fed:
             return lambda array: array
+        return self._to_tensor(self.pin_memory)
 
+    def _to_tensor(self, pin_memory: bool) -> Callable[[Any], Any]:
         import torch
 
-        if self.device is None and not self.pin_memory:
+        if self.device is None and not pin_memory:
             return torch.from_numpy
 
         def convert(array: Any) -> torch.Tensor:
             tensor = torch.from_numpy(array)
             # Only PyTorch's own pinned memory is sure to stay as it is until a copy that does not block is done.
-            pinned = tensor.pin_memory() if self.pin_memory else tensor
-            return pinned.to(device=self.device, non_blocking=self.pin_memory)
+            pinned = tensor.pin_memory() if pin_memory else tensor
+            return pinned.to(device=self.device, non_blocking=pin_memory)
 
         return convert
 

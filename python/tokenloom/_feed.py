@@ -11,21 +11,22 @@ from typing import Any, NamedTuple
 import torch
 
 from tokenloom import _native
+from tokenloom._batch import Preferences
 
 #: The batches that are copied before they are asked for.
 PREFETCHED_BATCHES = 2
 #: The most batches that the caller may take beyond the last one that the GPU has reached.
 MAX_LEAD_BATCHES = 32
 
-#: A batch's tensors or its block; then `max_seqlen`, `loss_tokens`, the epoch, and the place that follows it.
-Fields = tuple[Any, int, int, int, tuple[int, int]]
+#: A batch's tensors or its block; then `max_seqlen`, `loss_tokens`, the epoch, the next place and any preferences.
+Fields = tuple[Any, int, int, int, tuple[int, int], Preferences | None]
 
 
 class _Copy(NamedTuple):
     block: torch.Tensor
     done: torch.cuda.Event
     shape: list[Any]
-    counts: tuple[int, int, int, tuple[int, int]]
+    counts: tuple[int, int, int, tuple[int, int], Preferences | None]
 
 
 @cache

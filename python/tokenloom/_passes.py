@@ -187,7 +187,7 @@ class Passes(IterableDataset[Item]):
         _running[id(native)] = native
         positions = segments = bounds = None
         restarts = bool(self._job["attend_across"]) == (self._job["position_ids"] == "continue")
-        for (inputs, targets, packed), longest, loss_tokens, epoch, after in batches:
+        for (inputs, targets, packed), longest, loss_tokens, epoch, after, preferences in batches:
             if packed:
                 positions, segments, bounds = map(convert, packed)
             yield Batch(
@@ -202,6 +202,7 @@ class Passes(IterableDataset[Item]):
                 after,
                 initial,
                 restarts,
+                *(self._delivery.preferences(*preferences) if preferences else ()),
             )
 
     def _is_mixture(self) -> bool:

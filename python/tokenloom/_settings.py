@@ -63,6 +63,8 @@ class TokenizeSettings(ReadSettings, TokenizerSettings, total=False):
     loss: Literal["assistant", "last", "all"]
     inline_tools: bool
     allow_lost_reasoning: bool
+    split_turns: bool
+    pairs: bool
 
 
 class PrepareSettings(TokenizeSettings, total=False):

@@ -105,6 +105,11 @@ impl<'a> Job<'a> {
             Limit,
             "the input has {tokens} tokens, and parity takes {MAX_TOKENS}; use a part of it"
         );
+        ensure!(
+            store.chat().is_none_or(|chat| !chat.pairs),
+            Settings,
+            "PyTorch's DataLoader has no preference pairs to compare with; use --field chosen in place of --pairs"
+        );
         let (field, drop_last) =
             (config.field.as_deref().unwrap_or("text"), config.drop_last.unwrap_or(false));
         let (input, world_size) = (Input::new(config, store, field)?, config.world_size.unwrap_or(1));

@@ -1,6 +1,7 @@
 //! Chat data: shapes, templates, spans and the commands, and all of it against transformers.
 
 mod commands;
+mod preferences;
 mod shapes;
 mod spans;
 mod templates;

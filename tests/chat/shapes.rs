@@ -19,6 +19,7 @@ fn every_shape_gives_the_same_conversation() {
         json!({"system": "S", "instruction": "Q", "input": "I", "output": "A", "history": []}),
         json!({"System": "S", "Instruction": "Q\n\nI", "Input": "", "Output": "A", "messages": null}),
         json!({"system": "S", "prompt": "Q\n\nI", "completion": "A"}),
+        json!({"messages": [system.to_string(), user.to_string(), answer.to_string()]}),
         json!({"prompt": [system, user], "completion": [answer]}),
         json!({"prompt": json!([system, user]).to_string(), "completion": json!([answer]).to_string()}),
     ] {
@@ -39,6 +40,38 @@ fn text_parts_are_joined_and_a_field_can_be_named() {
         "<|start|>user\nHello<|end|>\n<|start|>assistant\n«Hello<|end|>»\n"
     );
     refused(chat.read(r#"{"messages": []}"#), &["no field `pair.chosen`", "`messages`"]);
+}
+
+#[test]
+fn each_name_for_a_weight_keeps_an_answer_out_of_the_loss() {
+    let chat = with_template(CHATML).build().unwrap();
+    let with = |key: &str, value: Value| {
+        let parts = json!([{"type": "text", "value": "4"}]);
+        let messages = json!([
+            {"role": "user", "content": "2+2?"}, {"role": "assistant", "content": "5", key: value},
+            {"role": "user", "content": "Check."}, {"role": "assistant", "content": parts},
+        ]);
+        marked(&chat, &Conversation::from_json(&messages.to_string())?)
+    };
+    for key in ["weight", "loss", "loss_mask", "loss_weight", "train", "training"] {
+        for (value, trained) in
+            [(json!(false), 1), (json!(0.0), 1), (json!(1), 2), (json!(true), 2), (Value::Null, 2)]
+        {
+            let text = with(key, value).unwrap();
+            assert!(text.matches('«').count() == trained && text.contains("«4<|end|>»"), "{key}: {text}");
+        }
+        refused(with(key, json!(0.5)), &[&format!("`{key}` should be 0 or 1")]);
+    }
+}
+
+#[test]
+fn tools_and_calls_may_be_json_text() {
+    let (tool, call) =
+        (json!({"type": "function", "function": {"name": "f"}}), json!({"name": "f", "arguments": {}}));
+    let with = |tool: Value, call: Value| {
+        record(json!({"tools": [tool], "messages": [{"role": "assistant", "tool_calls": [call]}]}))
+    };
+    assert_eq!(with(tool.to_string().into(), call.to_string().into()), with(tool, call));
 }
 
 #[test]

@@ -25,7 +25,8 @@ mod warnings;
 pub use compare::{ComparedTokenizer, ComparisonReport, EncodedSample, TokenizerComparison};
 pub use config::{Config, Positions, SourceConfig};
 pub use loader::{
-    Batch, BatchInfo, Batches, Dataset, IGNORE_INDEX, Loader, LoaderBuilder, SourceReport, State, TailReport,
+    Batch, BatchInfo, Batches, Dataset, IGNORE_INDEX, Loader, LoaderBuilder, Pair, Segment, SourceReport,
+    State, TailReport,
 };
 pub use order::{Order, Tail};
 pub use rows::{Coverage, Layout, LayoutKind, LossCoverage, Overlong, Packing, PositionIds};

@@ -195,6 +195,9 @@ impl Warning {
     pub fn overlong_conversations(layout: &Layout, coverage: &Coverage, loss: &LossCoverage) -> [String; 2] {
         let emptied = match loss.emptied_documents {
             0 => String::new(),
+            count if layout.pairs => {
+                format!(", and drops {} pairs with a side that has none left", grouped(count))
+            }
             count => format!(", and drops {} conversations that have none left", grouped(count)),
         };
         let [documents, lost, tokens, dropped, beyond] = [
@@ -205,15 +208,25 @@ impl Warning {
             loss.lost_by_truncate,
         ]
         .map(grouped);
+        let (what, choices) = match layout.pairs {
+            true => (
+                "pairs are too long for",
+                format!("drop costs {dropped}, and truncate, when padded, {beyond}"),
+            ),
+            false => (
+                "conversations are longer than",
+                format!(
+                    "drop costs {dropped}, truncate costs {beyond}, and split trains those {beyond} without their conversation's start"
+                ),
+            ),
+        };
         [
             format!(
-                "{documents} conversations are longer than a row, and --overlong {} loses {lost} of {tokens} loss tokens ({:.3}%){emptied}",
+                "{documents} {what} a row, and --overlong {} loses {lost} of {tokens} loss tokens ({:.3}%){emptied}",
                 layout.overlong_policy(),
                 100.0 * loss.lost_share()
             ),
-            format!(
-                "drop costs {dropped}, truncate costs {beyond}, and split trains those {beyond} without their conversation's start"
-            ),
+            choices,
         ]
     }
 }

@@ -7,7 +7,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 use pyo3::sync::MutexExt;
-use tokenloom_data::{self as data, BatchInfo, Result, State};
+use tokenloom_data::{self as data, BatchInfo, Pair, Result, Segment, State};
 
 use crate::arrays::Filled;
 use crate::errors::Raise;
@@ -31,9 +31,20 @@ impl Item {
     }
 }
 
-/// A batch's arrays or its pinned block; `max_seqlen`, `loss_tokens` and the epoch; and the epoch and position
-/// that follow it.
-type Fields = (Py<PyAny>, u64, u64, u64, (u64, u64));
+/// A batch's arrays or its pinned block; `max_seqlen`, `loss_tokens` and the epoch; the epoch and position
+/// that follow it; and any preferences.
+type Fields = (Py<PyAny>, u64, u64, u64, (u64, u64), Option<Preferences>);
+/// Whether they are pairs. Then, for each pair, the row and the segment of its two sides; or else, for each
+/// sequence, its row, its segment and its label.
+type Preferences = (bool, Vec<usize>);
+
+fn preferences(info: &BatchInfo) -> Option<Preferences> {
+    let sides =
+        |&Pair { chosen, rejected, .. }: &Pair| [chosen.row, chosen.segment, rejected.row, rejected.segment];
+    let labelled = |&(own, label): &(Segment, bool)| [own.row, own.segment, label.into()];
+    let pairs = info.pairs.as_ref().map(|pairs| (true, pairs.iter().flat_map(sides).collect()));
+    pairs.or_else(|| Some((false, info.labels.as_ref()?.iter().flat_map(labelled).collect())))
+}
 
 #[pyclass(frozen, weakref, module = "tokenloom._native")]
 pub struct Batches {
@@ -120,13 +131,13 @@ impl Batches {
         };
         let Some(batch) = batch.transpose().raise()? else { return Ok(None) };
         let &BatchInfo { max_seqlen, loss_tokens, epoch, ref state, .. } = batch.info();
-        let place = (state.epoch(), state.position());
+        let (place, preferences) = ((state.epoch(), state.position()), preferences(batch.info()));
         *after = Some(state.clone());
         let values = match batch {
             Item::Arrays(filled) => filled.into_arrays(py)?.into_py_any(py)?,
             Item::Pinned(pinned) => pinned.into_tensor().into_py_any(py)?,
         };
-        Ok(Some((values, max_seqlen, loss_tokens, epoch, place)))
+        Ok(Some((values, max_seqlen, loss_tokens, epoch, place, preferences)))
     }
 
     /// Gives the workers a pinned tensor, in the place of one that the caller has taken with a batch.

@@ -17,7 +17,7 @@ pub use vocabulary::{
 };
 #[doc(hidden)]
 pub use {
-    chat::Marked,
+    chat::{Marked, Preference},
     prefetch::prefetch,
     tokenizer::{Encoder, Files, Id, SplitterTwin},
 };

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use serde::Serialize;
-use tokenloom_data::{Batch, State, Tokenizer};
+use tokenloom_data::{Batch, Pair, State, Tokenizer};
 
 use super::{show, stats::Stats};
 use crate::flags::{self, JobFlags};
@@ -32,6 +32,10 @@ struct Line<'a> {
     targets: Vec<&'a [i64]>,
     #[serde(flatten)]
     segments: Option<Segments<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pairs: Option<&'a [Pair]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    label: Option<Vec<bool>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     filler: bool,
 }
@@ -60,6 +64,8 @@ fn json_line(batch: &Batch) -> Vec<u8> {
         inputs: batch.input_rows().collect(),
         targets: batch.target_rows().collect(),
         segments: segments(),
+        pairs: info.pairs.as_deref(),
+        label: info.labels.as_ref().map(|labels| labels.iter().map(|&(_, label)| label).collect()),
         filler: info.is_filler(),
     };
     let mut bytes = serde_json::to_vec(&line).expect("integers always serialize");

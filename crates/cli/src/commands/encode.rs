@@ -91,8 +91,10 @@ pub fn run(args: &Args) -> Outcome {
         notes::unread(&config, &store);
         // Where a format has no boundaries, asking for document 0 gives the error that says so.
         for index in 0..store.document_count().max(1) {
-            let loss = if args.mask { store.loss_mask(store.document_range(index)?)? } else { None };
-            chat::write_ids(&mut lines.out, &store.document(index)?, loss.as_deref())?;
+            for range in store.sequence_ranges(index)? {
+                let loss = if args.mask { store.loss_mask(range.clone())? } else { None };
+                chat::write_ids(&mut lines.out, &store.tokens(range)?, loss.as_deref())?;
+            }
         }
     } else {
         notes::reading(

@@ -43,11 +43,12 @@ pub fn describe(store: &Store) -> Result<(Value, Vec<(&'static str, String)>)> {
         ([], after) => format!(", with {after:?} after each document"),
         (before, after) => format!(", with {before:?} before and {after:?} after each document"),
     };
+    let unit = if info.chat.as_ref().is_some_and(|chat| chat.pairs) { "pairs" } else { "documents" };
     let mut lines = vec![
         ("format", format!("{}, {}", info.format, info.dtype)),
         ("shards", grouped(info.shards)),
         ("tokenizer", tokenizer.unwrap_or_else(|| "not recorded".into())),
-        ("documents", info.documents.map_or_else(|| "not recorded".into(), grouped)),
+        (unit, info.documents.map_or_else(|| "not recorded".into(), grouped)),
         ("tokens", format!("{}{added}", grouped(info.tokens))),
     ];
     let mut object = json!(info);

@@ -3,7 +3,7 @@
 use std::io::IsTerminal;
 
 use tokenloom_base::Result;
-use tokenloom_data::{Batch, IGNORE_INDEX, TokenId, Tokenizer};
+use tokenloom_data::{Batch, IGNORE_INDEX, Segment, TokenId, Tokenizer};
 
 use crate::output::inert;
 
@@ -38,6 +38,17 @@ pub fn marked(ids: &[TokenId], predicted: &[bool], tokenizer: &Tokenizer, colour
     Ok(shown)
 }
 
+/// What a segment is as preference data.
+fn name_of(batch: &Batch, row: usize, segment: usize) -> Option<String> {
+    let is_it = |own: &Segment| (own.row, own.segment) == (row, segment);
+    let pairs = batch.info.pairs.iter().flatten().enumerate();
+    let mut sides =
+        pairs.flat_map(|(index, pair)| [(index, "chosen", pair.chosen), (index, "rejected", pair.rejected)]);
+    let side = sides.find(|(.., own)| is_it(own)).map(|(index, side, _)| format!("{side} {index}: "));
+    let label = batch.info.labels.iter().flatten().find(|(own, _)| is_it(own));
+    side.or(label.map(|(_, label)| format!("label {label}: ")))
+}
+
 pub fn rows(batch: &Batch, tokenizer: &Tokenizer, colour: bool) -> Result<String> {
     // Rows without segments have no padding, unless they are filler from end to end.
     let segment_of = |slot: usize| {
@@ -61,7 +72,8 @@ pub fn rows(batch: &Batch, tokenizer: &Tokenizer, colour: bool) -> Result<String
                 shown +=
                     &format!(" →{}", marked(&[batch.targets[last] as TokenId], &[true], tokenizer, colour)?);
             }
-            segments.push(shown);
+            let name = name_of(batch, row, segment_of(first) as usize);
+            segments.push(name.map(|name| paint(colour, "1;33", &name)).unwrap_or_default() + &shown);
         }
         text += &format!("{row:>4}  {}\n", segments.join(&paint(colour, "1;33", " ‖ ")));
     }

@@ -36,6 +36,16 @@ pub struct ChatFlags {
     allow_lost_reasoning: bool,
     #[arg(long, hide = true)]
     no_allow_lost_reasoning: bool,
+    /// Make one sequence for each stretch that the model would have seen, where the template rewrites earlier turns
+    #[arg(long, overrides_with = "no_split_turns")]
+    split_turns: bool,
+    #[arg(long, hide = true)]
+    no_split_turns: bool,
+    /// Read each record as a preference pair, with a chosen and a rejected answer
+    #[arg(long, overrides_with = "no_pairs")]
+    pairs: bool,
+    #[arg(long, hide = true)]
+    no_pairs: bool,
 }
 
 /// A value is JSON or else text. Python's constants count too, since the text `False` would be true.

@@ -18,8 +18,7 @@ impl Config {
     }
 
     fn chat_for(&self, tokenizer: &Tokenizer) -> Result<Chat> {
-        let builder =
-            apply!(Chat::builder(tokenizer), self; loss, special, field, inline_tools, allow_lost_reasoning);
+        let builder = apply!(Chat::builder(tokenizer), self; loss, special, field, inline_tools, allow_lost_reasoning, split_turns, pairs);
         let builder = self.chat_template.iter().fold(builder, |builder, path| builder.template_file(path));
         self.chat_variables
             .iter()
@@ -35,6 +34,8 @@ impl Config {
             ("chat_variables", !self.chat_variables.is_empty()),
             ("inline_tools", self.inline_tools == Some(true)),
             ("allow_lost_reasoning", self.allow_lost_reasoning == Some(true)),
+            ("split_turns", self.split_turns == Some(true)),
+            ("pairs", self.pairs == Some(true)),
         ];
         keys.into_iter().find(|(_, given)| *given).map(|(key, _)| key)
     }
@@ -52,8 +53,9 @@ impl Config {
     }
 
     /// The layout that conversations get if none is named. A stream cannot fit whole ones into rows.
-    pub(super) fn chat_layout(&self) -> LayoutKind {
-        let is_padded = self.max_tokens.is_some() || self.stream == Some(true) && self.packing.is_none();
+    pub(super) fn chat_layout(&self, has_pairs: bool) -> LayoutKind {
+        let is_padded =
+            self.max_tokens.is_some() || (has_pairs || self.stream == Some(true)) && self.packing.is_none();
         if is_padded { LayoutKind::Padded } else { LayoutKind::Packed }
     }
 
@@ -79,6 +81,11 @@ impl Config {
                 self.inline_tools.is_some_and(|inline| inline != stored.inline_tools),
                 format!("inline_tools = {}", stored.inline_tools),
             ),
+            (
+                self.split_turns.is_some_and(|split| split != stored.split_turns),
+                format!("split_turns = {}", stored.split_turns),
+            ),
+            (self.pairs.is_some_and(|pairs| pairs != stored.pairs), format!("pairs = {}", stored.pairs)),
         ] {
             ensure!(
                 !differs,

@@ -63,11 +63,12 @@ impl Config {
 
     /// How tokens are cut into rows.
     pub fn layout(&self) -> Layout {
-        self.layout_of(self.is_chat() || self.sources.iter().any(|source| source.chat == Some(true)))
+        let has_chat = self.is_chat() || self.sources.iter().any(|source| source.chat == Some(true));
+        self.layout_of(has_chat, self.pairs == Some(true))
     }
 
-    fn layout_of(&self, has_chat: bool) -> Layout {
-        let kind = self.layout.or(has_chat.then(|| self.chat_layout())).unwrap_or_default();
+    fn layout_of(&self, has_chat: bool, has_pairs: bool) -> Layout {
+        let kind = self.layout.or(has_chat.then(|| self.chat_layout(has_pairs))).unwrap_or_default();
         let length = self.max_length();
         let default_stride = if kind == LayoutKind::Windows { (length / 2).max(1) } else { length };
         let layout = Layout { stride: self.stride.unwrap_or(default_stride), ..Layout::new(kind, length) };
@@ -81,7 +82,8 @@ impl Config {
 
     /// The same, with chat's default layout if one of `stores` holds conversations.
     pub fn loader_builder_for<'a>(&self, stores: impl IntoIterator<Item = &'a Store>) -> LoaderBuilder {
-        self.builder_of(self.layout_of(stores.into_iter().any(|store| store.chat().is_some())))
+        let chats: Vec<_> = stores.into_iter().filter_map(Store::chat).collect();
+        self.builder_of(self.layout_of(!chats.is_empty(), chats.iter().any(|chat| chat.pairs)))
     }
 
     /// Finds the faults of the loader's settings that show before any text is read.

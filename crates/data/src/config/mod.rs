@@ -115,8 +115,13 @@ pub struct Config {
     pub inline_tools: Option<bool>,
     /// Whether the template may leave out the reasoning of an answer that is trained.
     pub allow_lost_reasoning: Option<bool>,
+    /// Whether a conversation whose earlier turns the template rewrites becomes several sequences.
+    pub split_turns: Option<bool>,
+    /// Whether records are preference pairs.
+    pub pairs: Option<bool>,
 
-    /// How tokens are cut into rows. The default is `windows` for text, and `packed` for conversations.
+    /// How tokens are cut into rows. The default is `windows` for text, `packed` for conversations, and
+    /// `padded` for pairs.
     pub layout: Option<LayoutKind>,
     /// The slots in a row. The default is 256.
     pub max_length: Option<u64>,

@@ -1,6 +1,6 @@
 //! A batch in host memory.
 
-use super::State;
+use super::{Pair, Segment, State};
 
 /// The target of a slot that counts in no loss. It is PyTorch's default `ignore_index`.
 pub const IGNORE_INDEX: i64 = -100;
@@ -44,6 +44,10 @@ pub struct BatchInfo {
     pub epoch: u64,
     /// The state to resume from, to get the batch after this one.
     pub state: State,
+    /// For preference pairs: where the two sides of each are.
+    pub pairs: Option<Vec<Pair>>,
+    /// For conversations that all have KTO's `label`: where each is, and whether it is desirable.
+    pub labels: Option<Vec<(Segment, bool)>>,
 }
 
 impl BatchInfo {

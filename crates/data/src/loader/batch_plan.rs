@@ -9,7 +9,7 @@ use tokenloom_tokenizer::prefetch;
 
 use super::{Batch, BatchInfo, Fill, IGNORE_INDEX, State};
 use crate::rows::{Layout, Piece, PositionIds, Rows};
-use crate::store::{Bits, Ids, Store, in_own_width};
+use crate::store::{Bits, Column, Ids, Store, in_own_width};
 
 /// How much of the next row is asked for while one is written.
 const PREFETCH_TOKENS: u64 = 1024;
@@ -169,6 +169,8 @@ impl BatchPlan<'_> {
             vocab_size: self.tokenizer.map(Tokenizer::vocab_size),
             epoch: self.epoch,
             state: self.state.clone(),
+            pairs: self.pairs(),
+            labels: self.labels()?,
         };
         let mut rows = self.rows.iter().zip(&self.stores).peekable();
         while let Some((row, store)) = rows.next() {
@@ -185,7 +187,7 @@ impl BatchPlan<'_> {
                     |ids| inputs.widen(ids),
                 )?;
                 let elsewhere = u64::from(last_target != start + length);
-                if store.chat().is_some() {
+                if store.has_column(Column::Loss) {
                     for (start, length) in [(start + 1, trained - elsewhere), (last_target, elsewhere)] {
                         cursor.read_marked(start, length, |ids, bits| {
                             info.loss_tokens += targets.widen_marked(ids, bits)

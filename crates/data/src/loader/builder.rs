@@ -8,7 +8,7 @@ use tokenloom_base::machine::{MAX_WORKERS, available_workers, free_memory_bytes}
 use tokenloom_base::pipeline::WorkerOptions;
 use tokenloom_base::{DEFAULT_SEED, Result, ensure};
 use tokenloom_corpus::Corpus;
-use tokenloom_tokenizer::Tokenizer;
+use tokenloom_tokenizer::{Chat, Tokenizer};
 
 use super::source::{DocumentOrder, Shuffling, Source};
 use super::state::Fingerprint;
@@ -75,7 +75,7 @@ impl<L: From<Loader>> LoaderBuilder<L> {
         }
     }
 
-    /// The rows in a batch, on each rank.
+    /// The rows in a batch, on each rank. For padded preference pairs it counts pairs, which have two rows each.
     pub fn batch_size(self, batch_size: u64) -> Self {
         Self { batch_size: Some(batch_size), ..self }
     }
@@ -189,6 +189,11 @@ impl<L: From<Loader>> LoaderBuilder<L> {
         ensure!(!stores.is_empty(), Settings, "a mixture needs at least one source");
         let mixture = Some(Interleave::new(&weights)?);
         Store::check_one_tokenizer(&stores)?;
+        ensure!(
+            stores.iter().all(|store| store.holds_pairs() == stores[0].holds_pairs()),
+            Settings,
+            "preference pairs can be mixed only with other pairs"
+        );
         let source =
             |(index, store)| Source::with_rows(store, self.layout, self.shuffling(mix(self.seed, index)));
         self.finish(Arc::new(Sources {
@@ -203,7 +208,10 @@ impl<L: From<Loader>> LoaderBuilder<L> {
     pub fn build_stream(&self, corpus: &Corpus, options: &TokenizeOptions) -> Result<L> {
         self.check()?;
         let job = options.settle(corpus)?;
-        let layout = self.layout.settled(job.chat().is_some());
+        let layout = self.layout.settled(job.chat().map(Chat::settings));
+        if layout.pairs {
+            layout.check_for_pairs()?;
+        }
         let Layout { kind, max_tokens, .. } = layout;
         let drops_chat = job.chat().is_some() && layout.overlong_policy() == Overlong::Drop;
         for (setting, given) in [
@@ -249,7 +257,7 @@ impl<L: From<Loader>> LoaderBuilder<L> {
 
     fn finish(&self, sources: Arc<Sources>) -> Result<L> {
         let tokenizer = sources.all.iter().find_map(|source| source.store.tokenizer());
-        let layout = self.layout.settled(sources.all.iter().any(|source| source.store.chat().is_some()));
+        let layout = self.layout.settled(sources.all.iter().find_map(|source| source.store.chat()));
         let spec = self.spec(layout, tokenizer, self.fingerprint(layout, &sources), sources.end())?;
         Ok(Loader::new(Feed::Stored(sources), spec, self.shuffling(self.seed), self.worker_options).into())
     }
@@ -265,7 +273,8 @@ impl<L: From<Loader>> LoaderBuilder<L> {
             tokenizer.token_bytes(pad_id).map_err(|error| error.at("pad_id"))?;
         }
         let sampler = self.sampler();
-        let slots = layout.max_tokens.unwrap_or(sampler.batch_size.min(units).saturating_mul(layout.length));
+        let rows = sampler.batch_size.min(units) * layout.rows_per_unit();
+        let slots = layout.max_tokens.unwrap_or(rows.saturating_mul(layout.length));
         let spec = LoaderSpec {
             layout,
             sampler,

@@ -32,6 +32,7 @@ impl Dataset {
             Settings,
             "random windows are drawn by a loader, and have no fixed numbers"
         );
+        let layout = layout.settled(store.chat());
         Ok(Self { source: Arc::new(Source::with_rows(store, layout, Shuffling::NONE)?), layout })
     }
 
@@ -41,7 +42,7 @@ impl Dataset {
         self.source.units
     }
 
-    /// Row `index`, as a batch of that one row.
+    /// Row `index`, as a batch of that one row. A padded pair comes as its two rows.
     pub fn get(&self, index: u64) -> Result<Batch> {
         ensure!(
             index < self.len(),
@@ -53,7 +54,9 @@ impl Dataset {
         self.source.push(0, index, &mut None, &mut rows)?;
         let state = State { epoch: 0, position: index + 1, fingerprint: Arc::default() };
         let (stores, tokenizer) = (vec![store; rows.len()], store.tokenizer());
-        BatchPlan { layout: &self.layout, rows, stores, tokenizer, epoch: 0, state: &state }.to_batch()
+        BatchPlan { layout: &self.layout, rows, stores, tokenizer, epoch: 0, state: &state }
+            .part_pairs()?
+            .to_batch()
     }
 
     /// Where the store's tokens go.

@@ -57,6 +57,13 @@ impl Mapped {
             );
             info.max_seqlen = bounds.windows(2).map(|pair| (pair[1] - pair[0]) as u64).max().unwrap_or(0);
         }
+        let pairs = info.pairs.iter().flatten().flat_map(|pair| [pair.chosen, pair.rejected]);
+        let mut named = pairs.chain(info.labels.iter().flatten().map(|&(segment, _)| segment));
+        ensure!(
+            named.all(|segment| segment.row < rows && segment_ids.is_some()),
+            Input,
+            "the mapped batch's `info.pairs` or `info.labels` names a segment that it does not have"
+        );
         info.loss_tokens = targets.iter().filter(|&&target| target != IGNORE_INDEX).count() as u64;
         Ok(Self(batch))
     }

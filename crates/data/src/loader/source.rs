@@ -11,11 +11,11 @@ use std::sync::{Arc, Mutex};
 use tokenloom_base::pipeline::lock;
 use tokenloom_base::{Error, Result, error};
 
-use super::overlong;
+use super::{overlong, preference};
 use crate::order::{Order, Shuffle};
 use crate::permute::{self, Feistel, mix};
 use crate::rows::{Coverage, Documents, Layout, LayoutKind, Overlong, Plan, Rows};
-use crate::store::{Span, Store};
+use crate::store::{Column, Span, Store};
 
 /// A group is made of runs of this many documents, which keeps reading the index sequential.
 const RUN_DOCUMENTS: u64 = 16;
@@ -56,7 +56,8 @@ impl Shuffling {
 
 pub(super) struct Source {
     pub store: Store,
-    /// The part of it that rows are cut from: all but the conversations that have no loss token left.
+    /// The part of it that rows are cut from: all but the conversations that have no loss token left, and the pairs
+    /// that are too long.
     pub kept: Store,
     layout: Layout,
     shuffling: Shuffling,
@@ -83,7 +84,7 @@ pub(super) struct Stretch {
 
 impl Source {
     pub fn new(store: Store, layout: Layout, mut shuffling: Shuffling) -> Result<Self> {
-        let layout = layout.settled(store.chat().is_some());
+        let layout = layout.settled(store.chat());
         layout.check()?;
         if layout.has_segments() {
             store.require_boundaries(&format!("the {} layout", layout.kind))?;
@@ -92,7 +93,10 @@ impl Source {
             shuffling.rows = None;
         }
         let (mut coverage, mut kept) = (Coverage::default(), store.clone());
-        if store.chat().is_some() {
+        if layout.pairs {
+            let (surveyed, dropped) = preference::survey(&store, &layout)?;
+            (coverage, kept) = (surveyed, store.without(&dropped));
+        } else if store.has_column(Column::Loss) {
             let (loss, emptied) = overlong::survey(&store, &layout)?;
             coverage.loss = Some(loss);
             emptied.iter().for_each(|(_, span)| coverage.add_document(&layout, 0, span.length, 0));
@@ -127,6 +131,10 @@ impl Source {
             source.units = group_units.iter().sum();
             source.arrangement = Arrangement::Grouped(group_units.clone());
         }
+        if layout.pairs {
+            let rows = source.units * layout.rows_per_unit();
+            source.coverage = coverage.in_rows(rows, rows * layout.length);
+        }
         if let Some(order) = shuffling.rows {
             order.check_size(group_units.into_iter().max().unwrap_or(source.units))?;
         }
@@ -146,6 +154,9 @@ impl Source {
                 error!(Input, "{name} is empty; change --validation-share")
             }
             true if tokens == 0 => error!(Input, "{name} is empty"),
+            true if self.layout.pairs => {
+                error!(Input, "every pair of {name} is too long for max_length {length}; raise it")
+            }
             true if self.layout.overlong_policy() == Overlong::Truncate => error!(
                 Input,
                 "no conversation of {name} has a loss token within max_length {length}; raise it"
@@ -173,7 +184,9 @@ impl Source {
     }
 
     fn plan(&self, listed: Option<&[Span]>, stir: Option<u64>) -> Result<Plan> {
-        Plan::new(&self.layout, &mut self.documents(listed), self.store.added().after.len() as u64, stir)
+        // A padded pair is one unit whatever its length, since each side gets a row of its own later.
+        let layout = if self.layout.pairs { self.layout.overlong(Overlong::Truncate) } else { self.layout };
+        Plan::new(&layout, &mut self.documents(listed), self.store.added().after.len() as u64, stir)
     }
 
     fn runs(&self) -> u64 {

@@ -14,7 +14,7 @@ use crate::rows::{Layout, Rows};
 
 /// Where a mixture's one epoch ends, which no run reaches.
 pub(super) const ENDLESS: u64 = 1 << 62;
-/// Handing over costs more than a small batch does, so batches travel in runs of about this size.
+/// Sending costs more than a small batch does, so batches travel in runs of about this size.
 /// Larger runs would push the batches in flight out of the caches.
 const RUN_BYTES: u64 = 512 << 10;
 pub(super) const MAX_RUN_STEPS: u64 = 64;
@@ -139,13 +139,7 @@ impl LoaderSpec {
             };
             stores.resize(rows.len(), &source.kept);
         }
-        Ok(BatchPlan {
-            layout: &self.layout,
-            rows,
-            stores,
-            tokenizer: self.tokenizer.as_ref(),
-            epoch: step.epoch,
-            state: &step.after,
-        })
+        let (layout, tokenizer) = (&self.layout, self.tokenizer.as_ref());
+        BatchPlan { layout, rows, stores, tokenizer, epoch: step.epoch, state: &step.after }.part_pairs()
     }
 }

@@ -61,17 +61,23 @@ struct Account {
 impl Account {
     /// Counts `part`, and says whether it goes into rows. A conversation comes whole, so it can be dropped.
     fn admits(&mut self, part: Part, layout: &Layout, added_after: u64) -> bool {
+        if layout.pairs {
+            let mut sides = part.sequences().map(|side| {
+                let (within, beyond) = loss_tokens(side.loss.unwrap_or_default(), layout);
+                (side.ids.len() as u64, within, beyond)
+            });
+            return self.coverage.add_pair(layout, std::array::from_fn(|_| sides.next().unwrap_or_default()));
+        }
         self.length += part.ids.len() as u64;
         let (coverage, length) = (&mut self.coverage, self.length);
         let overlong = layout.has_segments() && length > layout.length;
         let dropped = overlong && layout.overlong_policy() == Overlong::Drop;
         if let Some(marks) = part.loss {
-            let count = |from: u64| marks.iter().skip(from as usize).filter(|&&counts| counts).count() as u64;
-            let (loss, all) = (coverage.loss.get_or_insert_default(), count(0));
-            loss.loss_tokens += all;
+            let (loss, (within, beyond)) =
+                (coverage.loss.get_or_insert_default(), loss_tokens(marks, layout));
+            loss.loss_tokens += within + beyond;
             if overlong {
-                let beyond = count(layout.length + 1);
-                loss.add_overlong(layout.overlong_policy(), all - beyond, beyond);
+                loss.add_overlong(layout.overlong_policy(), within, beyond);
             }
         }
         if part.ends {
@@ -88,6 +94,13 @@ impl Account {
             false => Coverage { loss, ..Coverage::of_windows(tokens, rows, layout.length, layout.stride) },
         }
     }
+}
+
+/// The loss tokens within a row's reach, and beyond it.
+fn loss_tokens(marks: &[bool], layout: &Layout) -> (u64, u64) {
+    let count = |marks: &[bool]| marks.iter().filter(|&&counts| counts).count() as u64;
+    let (within, beyond) = marks.split_at(marks.len().min(layout.length as usize + 1));
+    (count(within), count(beyond))
 }
 
 pub(super) fn runs(
@@ -166,7 +179,7 @@ impl Pass {
         // The last row may yet grow, and whether the row before it trains on its end is not known.
         let certain = source.units.saturating_sub(if layout.has_segments() { 2 } else { 0 });
         let end = if ended { source.units } else { certain - certain % sampler.stride() };
-        self.account.coverage.rows += end;
+        self.account.coverage.rows += end * layout.rows_per_unit();
         if ended && self.first_sources.is_none() {
             ensure!(
                 end > 0 || self.account.coverage.lost_tokens == 0,
@@ -212,9 +225,9 @@ impl Pass {
             .each_span(0..store.document_count(), |span| kept.extend((span.end() > from).then_some(span)))?;
         for span in kept {
             let (start, ends) = (span.start.max(from), span.end() < tokens || self.last_document_ended);
-            let loss = store.loss_mask(start..span.end())?;
+            let (loss, preference) = (store.loss_mask(start..span.end())?, store.cursor().preference(start)?);
             // What is held is one shard, so a document comes in one part.
-            let keep = |ids: Ids| self.held.push(Part { ids, loss: loss.as_deref(), ends });
+            let keep = |ids: Ids| self.held.push(Part { ids, loss: loss.as_deref(), preference, ends });
             store.cursor().read(start, span.end() - start, keep)?;
             self.held_ends += u64::from(ends);
         }

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::{Layout, Overlong};
+use super::{Layout, LayoutKind, Overlong};
 
 /// What one epoch of a layout makes of a store, before any rows are dropped to even out batches.
 ///
@@ -29,7 +29,7 @@ pub struct Coverage {
     pub untrained_pairs: u64,
     /// Of those, the ones that lie between windows, because the stride is longer than a window.
     pub skipped_pairs: u64,
-    /// The documents that are longer than a row.
+    /// The documents that are longer than a row, or the preference pairs that are too long for one.
     pub overlong_documents: u64,
     /// For conversations: the same account of the tokens that count in the loss.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -102,6 +102,31 @@ impl Coverage {
         self.pairs += pairs;
         self.untrained_pairs += pairs - pairs.saturating_sub(untrained_end).min(kept);
         self.overlong_documents += u64::from(length > layout.length);
+    }
+
+    /// Counts a preference pair, and says whether it goes into rows. Each side is its length, and its loss tokens
+    /// within a row's reach and beyond.
+    pub(crate) fn add_pair(&mut self, layout: &Layout, sides: [(u64, u64, u64); 2]) -> bool {
+        let [(chosen, ..), (rejected, ..)] = sides;
+        let needed = if layout.kind == LayoutKind::Padded { chosen.max(rejected) } else { chosen + rejected };
+        let (is_overlong, policy) = (needed > layout.length, layout.overlong_policy());
+        let all: u64 = sides.iter().map(|(_, within, beyond)| within + beyond).sum();
+        // With one side's answer cut off, the other's is of no use.
+        let is_emptied = sides.iter().any(|&(_, within, _)| within == 0);
+        let within = if is_emptied { 0 } else { sides[0].1 + sides[1].1 };
+        let is_kept = !is_overlong || policy == Overlong::Truncate && !is_emptied;
+
+        let overlong_documents = self.overlong_documents + u64::from(is_overlong);
+        for length in [chosen, rejected] {
+            self.add_document(layout, 0, length, if is_kept { length.min(layout.length) } else { 0 });
+        }
+        self.overlong_documents = overlong_documents;
+        let loss = self.loss.get_or_insert_default();
+        loss.loss_tokens += all;
+        if is_overlong {
+            loss.add_overlong(policy, within, all - within);
+        }
+        is_kept
     }
 
     /// The account of those documents, once they are in rows.

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 use tokenloom_base::{Result, choice, ensure};
-use tokenloom_tokenizer::TokenId;
+use tokenloom_tokenizer::{ChatSettings, TokenId};
 
 /// `cu_seqlens` is 32 bits wide, and a row this long already takes 128 MB a tensor.
 const MAX_LENGTH: u64 = 1 << 24;
@@ -80,6 +80,8 @@ pub struct Layout {
     pub(crate) special_loss: bool,
     pub(crate) max_tokens: Option<u64>,
     pub(crate) pad_id: Option<TokenId>,
+    /// Whether the documents have turned out to be preference pairs.
+    pub(crate) pairs: bool,
 }
 
 impl Layout {
@@ -95,6 +97,7 @@ impl Layout {
             special_loss: true,
             max_tokens: None,
             pad_id: None,
+            pairs: false,
         }
     }
 
@@ -193,11 +196,46 @@ impl Layout {
     }
 
     /// The layout for conversations or for text. What is left open cuts no conversation.
-    pub(crate) fn settled(self, for_chat: bool) -> Self {
+    pub(crate) fn settled(self, chat: Option<&ChatSettings>) -> Self {
+        let (for_chat, pairs) = (chat.is_some(), chat.is_some_and(|chat| chat.pairs));
         let packing =
             self.packing.or((for_chat && self.kind == LayoutKind::Packed).then_some(Packing::BestFit));
         let overlong = self.overlong.or((for_chat && self.has_segments()).then_some(Overlong::Drop));
-        Self { packing, overlong, ..self }
+        Self { packing, overlong, pairs, ..self }
+    }
+
+    /// The rows for each that `batch_size` counts: two where each side of a pair has its own.
+    pub(crate) fn rows_per_unit(&self) -> u64 {
+        1 + u64::from(self.pairs && self.kind == LayoutKind::Padded)
+    }
+
+    /// Refuses what would part a pair, or let one side see the other.
+    pub(crate) fn check_for_pairs(&self) -> Result<()> {
+        let (kind, is_packed, overlong) =
+            (self.kind, self.kind == LayoutKind::Packed, self.overlong_policy());
+        ensure!(
+            self.has_segments(),
+            Settings,
+            "the {kind} layout cuts pairs apart; use --layout padded or packed"
+        );
+        ensure!(!is_packed || self.fits_whole(), Settings, "pairs are packed whole; leave out --packing");
+        ensure!(
+            !self.attend_across,
+            Settings,
+            "one side of a pair would see the other; leave out --attend-across"
+        );
+        ensure!(
+            self.max_tokens.is_none(),
+            Settings,
+            "pairs are counted by --batch-size; leave out --max-tokens"
+        );
+        ensure!(overlong != Overlong::Split, Settings, "a pair cannot be split; choose another --overlong");
+        ensure!(
+            !is_packed || overlong != Overlong::Truncate,
+            Settings,
+            "packed pairs are not truncated; use --layout padded, or choose another --overlong"
+        );
+        Ok(())
     }
 
     pub(crate) fn check(&self) -> Result<()> {

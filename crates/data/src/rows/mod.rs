@@ -54,6 +54,10 @@ impl Rows {
         self.ends.push(self.pieces.len());
     }
 
+    pub fn push_piece(&mut self, piece: Piece) {
+        self.pieces.push(piece);
+    }
+
     pub fn push_window(&mut self, start: u64, length: u64) {
         self.pieces.push(Piece::window(start, length));
         self.end_row();

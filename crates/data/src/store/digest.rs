@@ -43,7 +43,7 @@ pub(super) struct Digester {
 impl Digester {
     /// Takes the next stretch of a document. When the document `ends`, returns its key. Loss marks
     /// change the digest and not the key, so a conversation's side of a split does not depend on them.
-    pub fn feed(&mut self, Part { ids, loss, ends }: Part) -> Option<u32> {
+    pub fn feed(&mut self, Part { ids, loss, ends, .. }: Part) -> Option<u32> {
         if let Some(loss) = loss {
             self.marks.get_or_insert_default().update(bytemuck::cast_slice(loss));
         }

@@ -69,6 +69,13 @@ impl Export {
         let tokens = store.token_count();
         ensure!(tokens > 0, Input, "{} has no tokens to export", store.name());
         ensure!(
+            !store.holds_pairs(),
+            Settings,
+            "{} holds preference pairs, which the {} format has no place for",
+            store.name(),
+            self.format
+        );
+        ensure!(
             self.ids_only || store.chat().is_none_or(|chat| chat.loss == Loss::All),
             Settings,
             "{} marks which tokens count in the loss, and the {} format cannot, so prompts would be trained too; pass --ids-only to accept that",

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use tokenloom_base::{Result, choice, ensure};
-use tokenloom_tokenizer::TokenId;
+use tokenloom_tokenizer::{Preference, TokenId};
 
 choice! {
     /// The width that ids are stored in.
@@ -140,15 +140,19 @@ pub(crate) struct Run {
     pub ends: Vec<usize>,
     /// For conversations: whether each id counts in the loss.
     pub loss: Option<Vec<bool>>,
+    /// For conversations: one for each of `ends`.
+    pub preferences: Vec<Preference>,
 }
 
 impl Run {
-    pub fn tokens(&self) -> Part<'_> {
-        Part { ids: self.ids.ids(), loss: self.loss.as_deref(), ends: false }
-    }
-
     pub fn parts(&self) -> impl Iterator<Item = Part<'_>> {
-        self.tokens().cut_at(&self.ends)
+        let all = Part { loss: self.loss.as_deref(), ..Part::whole(self.ids.ids()) };
+        let open = (self.ends.last().copied().unwrap_or(0) < all.ids.len()).then_some((all.ids.len(), false));
+        let (mut start, mut preferences) = (0, self.preferences.iter().copied());
+        self.ends.iter().map(|&end| (end, true)).chain(open).map(move |(end, ends)| Part {
+            preference: preferences.next().unwrap_or_default(),
+            ..all.slice(std::mem::replace(&mut start, end)..end, ends)
+        })
     }
 }
 
@@ -157,25 +161,29 @@ impl Run {
 pub(crate) struct Part<'a> {
     pub ids: Ids<'a>,
     pub loss: Option<&'a [bool]>,
+    /// The whole document's. It counts in the part that ends it.
+    pub preference: Preference,
     pub ends: bool,
 }
 
 impl<'a> Part<'a> {
     /// A whole document with no loss marks.
     pub fn whole(ids: Ids<'a>) -> Self {
-        Self { ids, loss: None, ends: true }
+        Self { ids, loss: None, preference: Preference::None, ends: true }
     }
 
     pub fn slice(self, range: Range<usize>, ends: bool) -> Self {
-        Self { ids: self.ids.slice(range.clone()), loss: self.loss.map(|loss| &loss[range]), ends }
+        Self { ids: self.ids.slice(range.clone()), loss: self.loss.map(|loss| &loss[range]), ends, ..self }
     }
 
-    /// The parts of these ids, given where documents end in them.
-    pub fn cut_at(self, ends: &[usize]) -> impl Iterator<Item = Self> {
-        let length = self.ids.len();
-        let open = (ends.last().copied().unwrap_or(0) < length).then_some((length, false));
-        let (mut start, ends) = (0, ends.iter().map(|&end| (end, true)).chain(open));
-        ends.map(move |(end, closed)| self.slice(std::mem::replace(&mut start, end)..end, closed))
+    /// The two sides of a whole pair, or else itself.
+    pub fn sequences(self) -> impl Iterator<Item = Self> {
+        let (length, middle) = match self.preference {
+            Preference::Pair { chosen_tokens } => (self.ids.len(), Some(chosen_tokens as usize)),
+            _ => (self.ids.len(), None),
+        };
+        let first = self.slice(0..middle.unwrap_or(length), self.ends);
+        [first].into_iter().chain(middle.map(|middle| self.slice(middle..length, self.ends)))
     }
 }
 

@@ -105,14 +105,9 @@ impl Import {
         let mut write = |part: Part| {
             let mut current: ShardWriter = match writer.take() {
                 Some(current) => current,
-                None => ShardWriter::create(
-                    folder,
-                    manifest::shard_name(shards.len()),
-                    dtype,
-                    part.loss.is_some(),
-                )?,
+                None => ShardWriter::create(folder, manifest::shard_name(shards.len()), dtype)?,
             };
-            current.write(part, part.ends.then_some(part.ids.len()).as_slice())?;
+            current.write(part.ids, [part])?;
             match part.ends && current.tokens * dtype.size_bytes() >= self.shard_bytes {
                 true => shards.push(current.finish()?),
                 false => writer = Some(current),
@@ -147,9 +142,13 @@ impl Import {
             cuts.dedup();
             // A cut at the block's very start closes the document that the last block left open.
             let loss = source.loss_mask(start..end)?;
-            let (block, mut from) = (Part { ids, loss: loss.as_deref(), ends: false }, 0);
+            let (block, mut from) = (Part { loss: loss.as_deref(), ..Part::whole(ids) }, 0);
             for cut in cuts.into_iter().filter(|&cut| cut > 0).map(|cut| (cut - start) as usize) {
-                write(block.slice(std::mem::replace(&mut from, cut)..cut, true))?;
+                let mut part = block.slice(std::mem::replace(&mut from, cut)..cut, true);
+                if source.has_preferences() {
+                    part.preference = cursor.preference(start + cut as u64 - 1)?;
+                }
+                write(part)?;
             }
             if from < ids.len() { write(block.slice(from..ids.len(), false)) } else { Ok(()) }
         })?;

@@ -8,40 +8,31 @@ use std::ops::Range;
 use tokenloom_base::Result;
 use tokenloom_tokenizer::ChatSettings;
 
-use super::Store;
 use super::view::Cursor;
-
-/// The entry of a manifest's `requires`, since a reader that passed over the bits would train on everything.
-pub(super) const FEATURE: &str = "loss";
-
-pub(super) fn file_bytes(tokens: u64) -> u64 {
-    tokens.div_ceil(8)
-}
+use super::{Column, Store};
 
 /// Packs marks into bytes as they arrive.
 #[derive(Default)]
 pub(super) struct Packer {
-    /// The full bytes that the owner has not taken yet.
-    pub bytes: Vec<u8>,
     last: u8,
     used: u8,
 }
 
 impl Packer {
-    pub fn extend(&mut self, marks: &[bool]) {
+    pub fn extend(&mut self, marks: &[bool], bytes: &mut Vec<u8>) {
         for &mark in marks {
             self.last |= u8::from(mark) << self.used;
             self.used += 1;
             if self.used == 8 {
-                self.bytes.push(self.last);
-                (self.last, self.used) = (0, 0);
+                self.finish(bytes);
             }
         }
     }
 
-    pub fn finish(mut self) -> Vec<u8> {
-        self.bytes.extend((self.used > 0).then_some(self.last));
-        self.bytes
+    /// Ends the byte that is begun.
+    pub fn finish(&mut self, bytes: &mut Vec<u8>) {
+        let Self { last, used } = std::mem::take(self);
+        bytes.extend((used > 0).then_some(last));
     }
 }
 
@@ -88,7 +79,7 @@ impl Store {
     /// For each of these tokens, whether predicting it counts. A store of plain text records nothing.
     pub fn loss_mask(&self, range: Range<u64>) -> Result<Option<Vec<bool>>> {
         self.check_range(&range)?;
-        let mut mask = self.chat().map(|_| Vec::new());
+        let mut mask = self.has_column(Column::Loss).then(Vec::new);
         if let Some(mask) = &mut mask {
             self.cursor()
                 .read_marked(range.start, range.end - range.start, |_, bits| mask.extend(bits.iter()))?;
@@ -98,7 +89,7 @@ impl Store {
 
     /// The number of tokens that count in the loss, if the store records that. It reads every bit.
     pub fn loss_token_count(&self) -> Result<Option<u64>> {
-        self.chat().map(|_| self.cursor().count_loss(0..self.token_count())).transpose()
+        self.has_column(Column::Loss).then(|| self.cursor().count_loss(0..self.token_count())).transpose()
     }
 }
 
@@ -112,8 +103,9 @@ mod tests {
         for length in [1, 7, 8, 9, 40] {
             let (marks, mut packer): (Vec<_>, _) =
                 ((0..length).map(|_| random.bool()).collect(), Packer::default());
-            marks.chunks(3).for_each(|some| packer.extend(some));
-            let bytes = packer.finish();
+            let mut bytes = Vec::new();
+            marks.chunks(3).for_each(|some| packer.extend(some, &mut bytes));
+            packer.finish(&mut bytes);
             for tokens in (0..=length).flat_map(|end| (0..=end).map(move |start| start..end)) {
                 let (expected, bits) = (&marks[tokens.clone()], Bits { bytes: &bytes, tokens });
                 assert_eq!(bits.iter().collect::<Vec<_>>(), expected);

@@ -10,16 +10,14 @@ use tokenloom_base::{Result, ensure, error};
 use tokenloom_corpus::ReadReport;
 use tokenloom_tokenizer::{ChatSettings, Files, Special, TokenId, Tokenizer};
 
+use super::column::Column;
 use super::digest::Digest;
 use super::ids::Dtype;
-use super::loss;
 
 pub(super) const FILE_NAME: &str = "manifest.json";
 const WORK_FOLDER: &str = ".unfinished";
 const FORMAT: &str = "tokenloom-store";
 const VERSION: u64 = 1;
-/// The entries of `requires` that this release understands.
-const KNOWN_FEATURES: &[&str] = &[loss::FEATURE];
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Manifest {
@@ -97,28 +95,33 @@ pub(super) struct ShardEntry {
 pub(super) struct FileHashes {
     pub bin: String,
     pub idx: String,
-    pub keys: String,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub loss: Option<String>,
+    /// By the columns' names. One that this release does not know is optional, and is passed over.
+    #[serde(flatten)]
+    pub columns: BTreeMap<String, String>,
 }
 
 impl FileHashes {
+    pub fn has(&self, column: Column) -> bool {
+        self.columns.contains_key(column.name())
+    }
+
+    pub fn known_columns(&self) -> impl Iterator<Item = Column> {
+        Column::ALL.into_iter().filter(|&column| self.has(column))
+    }
+
     pub fn by_extension(&self) -> impl Iterator<Item = (&'static str, &String)> {
-        let hashes = [Some(&self.bin), Some(&self.idx), Some(&self.keys), self.loss.as_ref()];
-        ShardEntry::EXTENSIONS
-            .into_iter()
-            .zip(hashes)
-            .filter_map(|(extension, hash)| Some((extension, hash?)))
+        let columns = self.known_columns().map(|column| (column.name(), &self.columns[column.name()]));
+        [("bin", &self.bin), ("idx", &self.idx)].into_iter().chain(columns)
     }
 }
 
 impl ShardEntry {
-    const EXTENSIONS: [&str; 4] = ["bin", "idx", "keys", "loss"];
-
     /// The extension and the size of each file that the shard has.
     pub fn files(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        let sizes = [self.bin_bytes, self.idx_bytes, self.documents * 4, loss::file_bytes(self.tokens)];
-        self.xxh3_128.by_extension().map(|(extension, _)| extension).zip(sizes)
+        let column = |column: Column| (column.name(), column.file_bytes(self.tokens, self.documents));
+        [("bin", self.bin_bytes), ("idx", self.idx_bytes)]
+            .into_iter()
+            .chain(self.xxh3_128.known_columns().map(column))
     }
 
     pub fn digest(&self) -> Option<Digest> {
@@ -214,7 +217,9 @@ impl Manifest {
         report: ReadReport,
     ) -> Self {
         shards.retain(|shard| shard.tokens > 0);
-        let requires = description.chat.iter().map(|_| loss::FEATURE.into()).collect();
+        let required =
+            Column::REQUIRED.iter().filter(|column| column.is_implied_by(description.chat.as_ref()));
+        let requires = required.map(|column| column.name().into()).collect();
         Self {
             preamble: Preamble { format: FORMAT.into(), version: VERSION, requires },
             description,
@@ -248,7 +253,8 @@ impl Manifest {
             Store,
             "the store has version {version}, and this release reads {VERSION}; upgrade tokenloom"
         );
-        if let Some(feature) = requires.iter().find(|feature| !KNOWN_FEATURES.contains(&feature.as_str())) {
+        let known = Column::REQUIRED.map(Column::name);
+        if let Some(feature) = requires.iter().find(|feature| !known.contains(&feature.as_str())) {
             return Err(error!(
                 Store,
                 "the store requires `{feature}`, which this release does not know; upgrade tokenloom"
@@ -260,15 +266,20 @@ impl Manifest {
         let adds_up = total(|shard| shard.tokens) == Some(manifest.tokens)
             && total(|shard| shard.documents) == Some(manifest.documents);
         ensure!(adds_up, Store, "the manifest is damaged: its shards do not add up to its totals");
-        let has_loss = requires.iter().any(|feature| feature == loss::FEATURE);
-        ensure!(
-            has_loss == manifest.description.chat.is_some(),
-            Store,
-            "the manifest is damaged: `requires` and `chat` disagree on whether there are loss bits"
-        );
+        let implied = |column: Column| column.is_implied_by(manifest.description.chat.as_ref());
+        for column in Column::REQUIRED {
+            ensure!(
+                requires.iter().any(|feature| feature == column.name()) == implied(column),
+                Store,
+                "the manifest is damaged: `requires` and `chat` disagree on whether there is a `{}` column",
+                column.name()
+            );
+        }
         for shard in &manifest.shards {
             let sound = is_shard_name(&shard.name) && shard.digest().is_some() && shard.documents > 0;
-            let sound = sound && shard.xxh3_128.loss.is_some() == has_loss;
+            let has = |column| shard.xxh3_128.has(column);
+            let sound =
+                sound && has(Column::Keys) && Column::REQUIRED.iter().all(|&own| has(own) == implied(own));
             ensure!(sound, Store, "the manifest is damaged, in the entry of shard `{}`", shard.name);
         }
         Ok(manifest)

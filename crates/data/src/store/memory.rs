@@ -7,9 +7,9 @@ use tokenloom_base::{Error, Result, error};
 use tokenloom_corpus::{Corpus, ReadOptions, ReadReport};
 use tokenloom_tokenizer::{TokenId, Tokenizer};
 
+use super::column::ColumnEncoder;
 use super::digest::Digester;
 use super::ids::{Dtype, IdBuffer, Ids, Part};
-use super::loss::Packer;
 use super::shard::Shard;
 use super::{About, Store, StoreFormat, TokenizeOptions, Tokenizing};
 
@@ -79,7 +79,7 @@ pub(crate) struct MemoryStore {
     ids: IdBuffer,
     dtype: Dtype,
     offsets: Vec<u64>,
-    loss: Packer,
+    columns: ColumnEncoder,
     digester: Digester,
 }
 
@@ -89,18 +89,19 @@ impl MemoryStore {
             ids: IdBuffer::new(dtype),
             dtype,
             offsets: vec![0],
-            loss: Packer::default(),
+            columns: ColumnEncoder::default(),
             digester: Digester::default(),
         }
     }
 
     fn size_bytes(&self) -> u64 {
-        (self.ids.ids().bytes().len() + size_of_val(&self.offsets[..]) + self.loss.bytes.len()) as u64
+        let columns: usize = self.columns.bytes.iter().map(Vec::len).sum();
+        (self.ids.ids().bytes().len() + size_of_val(&self.offsets[..]) + columns) as u64
     }
 
     pub fn push(&mut self, part: Part) {
         self.ids.extend(part.ids);
-        self.loss.extend(part.loss.unwrap_or_default());
+        self.columns.push(part);
         if self.digester.feed(part).is_some() {
             self.offsets.push(self.ids.ids().len() as u64);
         }
@@ -123,8 +124,9 @@ impl MemoryStore {
         })
     }
 
-    fn finish(self, about: About) -> Store {
-        let shard = Shard::in_memory(self.ids, self.dtype, self.offsets, self.loss.finish());
+    fn finish(mut self, about: About) -> Store {
+        self.columns.finish();
+        let shard = Shard::in_memory(self.ids, self.dtype, self.offsets, self.columns.bytes);
         Store::new(
             vec![Arc::new(shard)],
             About { format: StoreFormat::Memory, digest: self.digester.digest, ..about },

@@ -2,6 +2,7 @@
 //!
 //! Whatever lies under it, a [`Store`] is one stream of tokens with recorded document boundaries.
 
+mod column;
 mod digest;
 mod export;
 mod foreign;
@@ -25,6 +26,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+pub(crate) use column::Column;
 use digest::Digest;
 pub use export::{Export, ExportFormat};
 pub(crate) use foreign::{check_export, token_file};
@@ -175,6 +177,13 @@ impl Store {
                 first.name(),
                 store.name()
             );
+            ensure!(
+                store.holds_pairs() == first.holds_pairs(),
+                Settings,
+                "of {} and {}, only one holds preference pairs, so they cannot be joined",
+                first.name(),
+                store.name()
+            );
             about.digest = about.digest.then(store.about.digest);
             about.report.add(store.about.report.clone());
             about.tokenizer = about.tokenizer.or_else(|| store.about.tokenizer.clone());
@@ -258,6 +267,15 @@ impl Store {
         self.tokens(self.document_range(index)?)
     }
 
+    /// Where the sequences of document `index` lie: the chosen and the rejected side of a pair, or else the
+    /// document alone.
+    pub fn sequence_ranges(&self, index: u64) -> Result<Vec<Range<u64>>> {
+        let Range { start, end } = self.document_range(index)?;
+        let whole = Span { start, length: end - start };
+        let spans = if self.holds_pairs() { self.cursor().sides(start)?.to_vec() } else { vec![whole] };
+        Ok(spans.into_iter().map(|span| span.start..span.end()).collect())
+    }
+
     /// The files under it, for a job to watch.
     fn stamps(&self) -> Stamps {
         let mut stamps = Stamps::default();
@@ -300,6 +318,19 @@ impl Store {
             "there are no tokens {range:?} among {count}"
         );
         Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn has_column(&self, column: Column) -> bool {
+        self.shards.has[column as usize]
+    }
+
+    pub(crate) fn holds_pairs(&self) -> bool {
+        self.chat().is_some_and(|chat| chat.pairs)
+    }
+
+    pub(crate) fn has_preferences(&self) -> bool {
+        self.has_column(Column::Pairs) || self.has_column(Column::Label)
     }
 
     pub(crate) fn special(&self) -> Option<Special> {

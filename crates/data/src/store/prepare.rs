@@ -227,9 +227,8 @@ impl Job for Plan {
         let (name, task) = (self.task_name(task), task.index);
         let (input_ranges, modified) = (&self.tasks[task], self.modified(task));
         let mut runs = self.job.start(input_ranges.clone())?;
-        let mut writer =
-            ShardWriter::create(self.output.work(), name, self.job.dtype, self.job.chat().is_some())?;
-        runs.try_for_each(|run| run.and_then(|run| writer.write(run.tokens(), &run.ends)))?;
+        let mut writer = ShardWriter::create(self.output.work(), name, self.job.dtype)?;
+        runs.try_for_each(|run| run.and_then(|run| writer.write(run.ids.ids(), run.parts())))?;
         self.inputs.check_only(input_ranges.iter().filter_map(|input_range| input_range.input.path()))?;
         let receipt =
             Receipt { plan: self.hash.clone(), shard: writer.finish()?, report: runs.report, modified };

@@ -13,8 +13,9 @@ use tokenloom_base::job::Stamp;
 use tokenloom_base::{Error, Result, ensure, error};
 use xxhash_rust::xxh3::xxh3_128;
 
+use super::column::{Column, PerColumn};
 use super::ids::{Dtype, IdBuffer, Ids};
-use super::{index, loss, manifest::FileHashes, megatron};
+use super::{index, manifest::FileHashes, megatron};
 
 /// A mapping holds no file open, but Linux allows a process only 65,530 of them. Shards past this
 /// many are mapped for each use and then let go.
@@ -26,6 +27,8 @@ pub(super) struct Shard {
     /// Zero where the format has no boundaries.
     pub documents: u64,
     pub dtype: Dtype,
+    /// Whether it has each column.
+    pub has: PerColumn<bool>,
     pub files: Option<Files>,
     /// Each file as it was on opening. It is mapped later, when its name may stand for another.
     opened: Vec<(PathBuf, Stamp)>,
@@ -39,9 +42,9 @@ pub(super) struct Files {
 }
 
 impl Files {
-    fn loss(&self) -> Option<PathBuf> {
-        matches!(self.index, IndexFile::Native(FileHashes { loss: Some(_), .. }))
-            .then(|| self.ids.with_extension("loss"))
+    fn column(&self, column: Column) -> Option<PathBuf> {
+        matches!(&self.index, IndexFile::Native(hashes) if hashes.has(column))
+            .then(|| self.ids.with_extension(column.name()))
     }
 }
 
@@ -53,10 +56,11 @@ pub(super) enum IndexFile {
 
 impl Shard {
     /// `offsets` has one entry more than there are documents.
-    pub fn in_memory(ids: IdBuffer, dtype: Dtype, offsets: Vec<u64>, loss: Vec<u8>) -> Self {
+    pub fn in_memory(ids: IdBuffer, dtype: Dtype, offsets: Vec<u64>, columns: PerColumn<Vec<u8>>) -> Self {
         let (tokens, documents) = (ids.ids().len() as u64, offsets.len() as u64 - 1);
-        let kept = Contents::Memory { ids, offsets, loss }.into();
-        Self { tokens, documents, dtype, files: None, opened: Vec::new(), kept }
+        let has = columns.each_ref().map(|bytes| !bytes.is_empty());
+        let kept = Contents::Memory { ids, offsets, columns }.into();
+        Self { tokens, documents, dtype, has, files: None, opened: Vec::new(), kept }
     }
 
     /// Checks the files' sizes and headers, and maps nothing yet.
@@ -75,11 +79,13 @@ impl Shard {
             IndexFile::Native(_) => {
                 index::check(&index, dtype, documents, tokens)?;
                 note(index, index::file_bytes(documents))?;
-                note(files.ids.with_extension("keys"), documents.saturating_mul(4))?;
             }
         }
-        files.loss().map_or(Ok(()), |path| note(path, loss::file_bytes(tokens)))?;
-        Ok(Self { tokens, documents, dtype, files: Some(files), opened, kept: OnceLock::new() })
+        for column in Column::ALL {
+            files.column(column).map_or(Ok(()), |path| note(path, column.file_bytes(tokens, documents)))?;
+        }
+        let has = Column::ALL.map(|column| files.column(column).is_some());
+        Ok(Self { tokens, documents, dtype, has, files: Some(files), opened, kept: OnceLock::new() })
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
@@ -123,13 +129,17 @@ impl Shard {
             IndexFile::Megatron(header) => Offsets::Megatron(self.map(files, &index_path)?, header),
         };
         let ids = self.map(files, &files.ids)?;
-        let loss = files.loss().map(|path| self.map(files, &path)).transpose()?;
+        let mut columns = PerColumn::default();
+        // Only a split reads the keys, and once.
+        for column in Column::ALL.into_iter().filter(|&column| column != Column::Keys) {
+            columns[column as usize] = self.map_column(column)?;
+        }
         let contents = Contents::Mapped {
             ids,
             header_bytes: files.header_bytes as usize,
             dtype: self.dtype,
             offsets,
-            loss,
+            columns,
         };
         if KEPT_SHARDS.load(Ordering::Relaxed) >= MAX_KEPT_SHARDS {
             return Ok(Held::Passing(Box::new(contents)));
@@ -140,19 +150,18 @@ impl Shard {
         })))
     }
 
-    /// The stored key of each document, as little-endian `u32`s, where the format has them.
-    pub fn keys(&self) -> Result<Option<Mmap>> {
-        let native = self.files.as_ref().filter(|files| matches!(files.index, IndexFile::Native(_)));
-        native.map(|files| self.map(files, &files.ids.with_extension("keys"))).transpose()
+    /// The file of `column`, if it has one.
+    pub fn map_column(&self, column: Column) -> Result<Option<Mmap>> {
+        self.files.as_ref().and_then(|files| Some(self.map(files, &files.column(column)?))).transpose()
     }
 
     pub fn bad_offsets(&self, document: u64) -> Error {
-        let name = self.files.as_ref().map(|files| files.ids.with_extension("idx")).unwrap_or_default();
-        error!(
-            Store,
-            "{} is damaged: the offsets of document {document} are out of order; make the store again",
-            name.display()
-        )
+        self.damaged("idx", format_args!("the offsets of document {document} are out of order"))
+    }
+
+    pub fn damaged(&self, extension: &str, how: std::fmt::Arguments) -> Error {
+        let name = self.files.as_ref().map(|files| files.ids.with_extension(extension)).unwrap_or_default();
+        error!(Store, "{} is damaged: {how}; make the store again", name.display())
     }
 }
 
@@ -190,8 +199,18 @@ fn map_stamped(path: &Path) -> Result<(Mmap, Stamp)> {
 }
 
 pub(super) enum Contents {
-    Memory { ids: IdBuffer, offsets: Vec<u64>, loss: Vec<u8> },
-    Mapped { ids: Mmap, header_bytes: usize, dtype: Dtype, offsets: Offsets, loss: Option<Mmap> },
+    Memory {
+        ids: IdBuffer,
+        offsets: Vec<u64>,
+        columns: PerColumn<Vec<u8>>,
+    },
+    Mapped {
+        ids: Mmap,
+        header_bytes: usize,
+        dtype: Dtype,
+        offsets: Offsets,
+        columns: PerColumn<Option<Mmap>>,
+    },
 }
 
 pub(super) enum Offsets {
@@ -209,12 +228,12 @@ impl Contents {
         }
     }
 
-    /// The loss bits, or no bytes where there are none.
+    /// The bytes of `column`, or none if the shard lacks it.
     #[inline]
-    pub fn loss(&self) -> &[u8] {
+    pub fn column(&self, column: Column) -> &[u8] {
         match self {
-            Self::Memory { loss, .. } => loss,
-            Self::Mapped { loss, .. } => loss.as_deref().unwrap_or_default(),
+            Self::Memory { columns, .. } => &columns[column as usize],
+            Self::Mapped { columns, .. } => columns[column as usize].as_deref().unwrap_or_default(),
         }
     }
 

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use tokenloom_base::{Result, choice, ensure};
 
-use super::Store;
 use super::digest::{Digest, Digester};
 use super::ids::Part;
 use super::view::{Mark, Selection, Span};
+use super::{Column, Store};
 
 choice! {
     /// One side of a split.
@@ -96,7 +96,7 @@ impl Store {
         let (mut selection, mut document, mut kept_last) = (Selection::default(), 0, false);
         let (mut reader, mut digester, mut outcome) = (self.cursor(), Digester::default(), Ok(()));
         for shard in &self.shards.list {
-            let stored = shard.keys()?;
+            let stored = shard.map_column(Column::Keys)?;
             let mut stored =
                 stored.iter().flat_map(|keys| keys.as_chunks().0).map(|&key| u32::from_le_bytes(key));
             self.cursor().spans(document..document + shard.documents, |span| {

@@ -99,6 +99,7 @@ impl TokenizeOptions {
     }
 
     /// The same, with whether each id counts in the loss. Only conversations have that, and they come whole.
+    /// A preference pair comes as two: the chosen side, and then the rejected one.
     pub fn for_each_marked<E: From<tokenloom_base::Error>>(
         &self,
         corpus: &Corpus,
@@ -106,7 +107,7 @@ impl TokenizeOptions {
     ) -> Result<ReadReport, E> {
         let (mut runs, mut widened) = (self.settle(corpus)?.start(corpus.whole())?, Vec::new());
         for run in &mut runs {
-            for Part { ids, loss, ends } in run?.parts() {
+            for Part { ids, loss, ends, .. } in run?.parts().flat_map(Part::sequences) {
                 widened.clear();
                 ids.append_to(&mut widened);
                 visit(&widened, loss, ends)?;
@@ -212,12 +213,14 @@ impl Tokenizing {
         let (chat, mut expected_ids) = (self.chat().cloned(), 0);
         move |chunk| {
             if let Some(chat) = &chat {
-                let (mut out, mut ends) = (Marked::default(), Vec::new());
+                let (mut out, mut preferences) = (Marked::default(), Vec::new());
                 let report = visitor.visit_records(&chunk, |record| {
                     let encoded = chat.encode_record(record, (&mut encoder, special), &mut out);
-                    encoded.map(|()| ends.push(out.ids.len())).map_err(|refusal| refusal.to_string())
+                    encoded
+                        .map(|own| preferences.resize(out.ends.len(), own))
+                        .map_err(|refusal| refusal.to_string())
                 })?;
-                let run = Run { ids: wrap(out.ids), ends, loss: Some(out.loss) };
+                let run = Run { ids: wrap(out.ids), ends: out.ends, loss: Some(out.loss), preferences };
                 return Ok(Done { run, report, raw_bytes: chunk.raw_bytes });
             }
             let (mut ids, mut ends) = (Vec::with_capacity(expected_ids), Vec::new());
@@ -240,7 +243,8 @@ impl Tokenizing {
             failure.map_or(Ok(()), |error| Err(error.at(chunk.input_name())))?;
             (report.documents, report.empty) = (report.documents - tokenless, report.empty + tokenless);
             expected_ids = (ids.len() + ids.len() / 4).min(1 << 18);
-            Ok(Done { run: Run { ids: wrap(ids), ends, loss: None }, report, raw_bytes: chunk.raw_bytes })
+            let run = Run { ids: wrap(ids), ends, loss: None, preferences: Vec::new() };
+            Ok(Done { run, report, raw_bytes: chunk.raw_bytes })
         }
     }
 }

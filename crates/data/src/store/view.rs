@@ -4,7 +4,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use tokenloom_base::Result;
+use tokenloom_tokenizer::Preference;
 
+use super::column::{self, Column, PerColumn};
 use super::ids::Ids;
 use super::loss::Bits;
 use super::shard::{Contents, Held, Shard};
@@ -32,6 +34,8 @@ pub(super) struct Mark {
 pub(super) struct Shards {
     pub list: Vec<Arc<Shard>>,
     starts: Vec<Mark>,
+    /// Whether any of them has each column.
+    pub has: PerColumn<bool>,
     pub documents: u64,
     pub tokens: u64,
 }
@@ -43,7 +47,8 @@ impl Shards {
             starts.push(end);
             end = Mark { document: end.document + shard.documents, token: end.token + shard.tokens };
         }
-        Self { list, starts, documents: end.document, tokens: end.token }
+        let has = Column::ALL.map(|column| list.iter().any(|shard| shard.has[column as usize]));
+        Self { list, starts, has, documents: end.document, tokens: end.token }
     }
 }
 
@@ -124,7 +129,7 @@ impl<'a> Cursor<'a> {
     #[inline(always)]
     pub fn read_marked(&mut self, start: u64, length: u64, mut visit: impl FnMut(Ids, Bits)) -> Result<()> {
         self.walk(start, length, |contents, tokens| {
-            visit(contents.ids().slice(tokens.clone()), Bits { bytes: contents.loss(), tokens })
+            visit(contents.ids().slice(tokens.clone()), Bits { bytes: contents.column(Column::Loss), tokens })
         })
     }
 
@@ -148,6 +153,47 @@ impl<'a> Cursor<'a> {
             start += count;
         }
         Ok(())
+    }
+
+    /// The preference of the document that holds `token`.
+    pub fn preference(&mut self, token: u64) -> Result<Preference> {
+        self.find(token).map(|(preference, _)| preference)
+    }
+
+    /// The chosen and the rejected side of the pair that starts at `start`. Each has a token.
+    pub fn sides(&mut self, start: u64) -> Result<[Span; 2]> {
+        match self.find(start)? {
+            (Preference::Pair { chosen_tokens }, both) if (1..both).contains(&chosen_tokens.into()) => {
+                let length = chosen_tokens.into();
+                Ok([Span { start, length }, Span { start: start + length, length: both - length }])
+            }
+            _ => {
+                let shard = self.shard().expect("it has just read one");
+                Err(shard
+                    .damaged(Column::Pairs.name(), format_args!("the pair at token {start} has one side")))
+            }
+        }
+    }
+
+    /// The preference and the length of the document that holds `token`.
+    fn find(&mut self, token: u64) -> Result<(Preference, u64)> {
+        let token = self.selection.map_or(token, |selection| {
+            let (kept, stored, _) = selection.find(token, |mark| mark.token);
+            stored.token + token - kept.token
+        });
+        let Current { shard, start, contents } = self.seek(token, |mark| mark.token)?;
+        let (mut document, mut past) = (0, shard.documents);
+        while document + 1 < past {
+            let middle = document.midpoint(past);
+            (document, past) = if contents.offset(middle) <= token - start.token {
+                (middle, past)
+            } else {
+                (document, middle)
+            };
+        }
+        let [pairs, label] = [Column::Pairs, Column::Label].map(|column| contents.column(column));
+        let length = contents.offset(past).min(shard.tokens).saturating_sub(contents.offset(document));
+        Ok((column::preference(pairs, label, document as usize), length))
     }
 
     #[inline]

@@ -9,10 +9,10 @@ use tokenloom_base::error::OnFile;
 use tokenloom_base::files::{PendingFile, sync_folder};
 use xxhash_rust::xxh3::Xxh3Default;
 
+use super::column::{Column, ColumnEncoder, PerColumn};
 use super::digest::Digester;
-use super::ids::{Dtype, Part};
+use super::ids::{Dtype, Ids, Part};
 use super::index;
-use super::loss::Packer;
 use super::manifest::{FileHashes, ShardEntry};
 
 pub(super) struct ShardWriter {
@@ -21,48 +21,50 @@ pub(super) struct ShardWriter {
     dtype: Dtype,
     ids: PendingFile,
     offsets: PendingFile,
-    keys: PendingFile,
-    loss: Option<(PendingFile, Packer)>,
+    /// Each is made when its first bytes come.
+    columns: PerColumn<Option<PendingFile>>,
+    encoder: ColumnEncoder,
     ids_hash: Box<Xxh3Default>,
     digester: Digester,
     pub tokens: u64,
 }
 
 impl ShardWriter {
-    pub fn create(folder: &Path, name: String, dtype: Dtype, has_loss: bool) -> Result<Self> {
+    pub fn create(folder: &Path, name: String, dtype: Dtype) -> Result<Self> {
         let create = |extension| PendingFile::create(&folder.join(&name).with_extension(extension));
-        let (ids, mut offsets, keys) = (create("bin")?, create("idx")?, create("keys")?);
+        let (ids, mut offsets) = (create("bin")?, create("idx")?);
         offsets.write(&[0; index::HEADER_BYTES + 8])?;
-        let loss = has_loss.then(|| create("loss")).transpose()?.map(|file| (file, Packer::default()));
-        let (ids_hash, digester) = Default::default();
-        Ok(Self {
-            folder: folder.to_owned(),
-            name,
-            dtype,
-            ids,
-            offsets,
-            keys,
-            loss,
-            ids_hash,
-            digester,
-            tokens: 0,
-        })
+        let (mut columns, encoder, ids_hash, digester): (PerColumn<_>, _, _, _) = Default::default();
+        columns[Column::Keys as usize] = Some(create(Column::Keys.name())?);
+        let folder = folder.to_owned();
+        Ok(Self { folder, name, dtype, ids, offsets, columns, encoder, ids_hash, digester, tokens: 0 })
     }
 
-    /// Writes `tokens`, in which documents end at `ends`.
-    pub fn write(&mut self, tokens: Part, ends: &[usize]) -> Result<()> {
-        self.ids.write(tokens.ids.bytes())?;
-        self.ids_hash.update(tokens.ids.bytes());
-        if let Some(((file, packer), marks)) = self.loss.as_mut().zip(tokens.loss) {
-            packer.extend(marks);
-            file.write(packer.bytes.drain(..).as_slice())?;
-        }
-        for part in tokens.cut_at(ends) {
+    /// Writes `ids`, which are those of `parts`.
+    pub fn write<'a>(&mut self, ids: Ids, parts: impl IntoIterator<Item = Part<'a>>) -> Result<()> {
+        self.ids.write(ids.bytes())?;
+        self.ids_hash.update(ids.bytes());
+        for part in parts {
             self.tokens += part.ids.len() as u64;
+            self.encoder.push(part);
             if let Some(key) = self.digester.feed(part) {
                 self.offsets.write(&self.tokens.to_le_bytes())?;
-                self.keys.write(&key.to_le_bytes())?;
+                self.encoder.bytes[Column::Keys as usize].extend(key.to_le_bytes());
             }
+        }
+        self.write_columns()
+    }
+
+    fn write_columns(&mut self) -> Result<()> {
+        for (column, (file, bytes)) in
+            Column::ALL.iter().zip(self.columns.iter_mut().zip(&mut self.encoder.bytes))
+        {
+            if file.is_none() && !bytes.is_empty() {
+                *file =
+                    Some(PendingFile::create(&self.folder.join(&self.name).with_extension(column.name()))?);
+            }
+            file.iter_mut().try_for_each(|file| file.write(bytes))?;
+            bytes.clear();
         }
         Ok(())
     }
@@ -71,14 +73,18 @@ impl ShardWriter {
     pub fn finish(mut self) -> Result<ShardEntry> {
         let (digest, tokens) = (self.digester.digest, self.tokens);
         self.offsets.rewrite_start(&index::header(self.dtype, digest.documents, tokens))?;
-        let has_loss = self.loss.is_some();
-        if let Some((mut file, packer)) = self.loss {
-            file.write(&packer.finish())?;
-            file.commit()?;
-        }
-        [self.ids, self.offsets, self.keys].into_iter().try_for_each(PendingFile::commit)?;
+        self.encoder.finish();
+        self.write_columns()?;
+        let written: Vec<_> =
+            Column::ALL.into_iter().filter(|&own| self.columns[own as usize].is_some()).collect();
+        self.columns
+            .into_iter()
+            .flatten()
+            .chain([self.ids, self.offsets])
+            .try_for_each(PendingFile::commit)?;
         sync_folder(&self.folder);
         let hash = |extension| hash_file(&self.folder.join(&self.name).with_extension(extension), |_| ());
+        let columns = written.into_iter().map(|column| Ok((column.name().into(), hash(column.name())?)));
         Ok(ShardEntry {
             documents: digest.documents,
             tokens,
@@ -88,8 +94,7 @@ impl ShardWriter {
             xxh3_128: FileHashes {
                 bin: format!("{:032x}", self.ids_hash.digest128()),
                 idx: hash("idx")?,
-                keys: hash("keys")?,
-                loss: has_loss.then(|| hash("loss")).transpose()?,
+                columns: columns.collect::<Result<_>>()?,
             },
             name: self.name,
         })

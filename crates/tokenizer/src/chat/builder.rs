@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::profile::TemplateProfile;
 use super::template::Template;
-use super::{Chat, ChatSettings, Loss, Parts, chatglm3};
+use super::{Chat, ChatSettings, Loss, Parts, chatglm3, pairs};
 use crate::{Special, Tokenizer};
 
 /// What each conversation hands to the template itself.
@@ -83,6 +83,19 @@ impl ChatBuilder {
         self
     }
 
+    /// Makes several sequences of a conversation whose earlier turns the template rewrites, so that each
+    /// answer is trained after the text that the model would have seen.
+    pub fn split_turns(mut self, split_turns: bool) -> Self {
+        self.settings.split_turns = split_turns;
+        self
+    }
+
+    /// Reads each record as a preference pair: a prompt, with a `chosen` and a `rejected` answer.
+    pub fn pairs(mut self, pairs: bool) -> Self {
+        self.settings.pairs = pairs;
+        self
+    }
+
     /// Compiles the template, and tries it on a few small conversations.
     pub fn build(self) -> Result<Chat> {
         let Self { tokenizer, source, special, field, mut settings } = self;
@@ -93,6 +106,7 @@ impl ChatBuilder {
                 "`{name}` comes with each conversation, and is no variable"
             );
         }
+        pairs::check_settings(&settings, field.as_deref())?;
         settings.variables.sort_keys();
         let (text, place) = match &source {
             Source::Tokenizer => {

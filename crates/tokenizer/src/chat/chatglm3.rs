@@ -40,7 +40,7 @@ pub(super) fn encode<T: Id>(
     (tokenizer, encoder, special): (&Tokenizer, &mut Encoder<T>, Special),
     conversation: &Conversation,
     (wanted, generation_prompt): (&[usize], bool),
-    Marked { ids, loss }: &mut Marked<T>,
+    Marked { ids, loss, .. }: &mut Marked<T>,
 ) -> Result<()> {
     let id = |id: Option<u32>| {
         id.map(T::narrow).ok_or_else(|| error!(Settings, "this tokenizer lacks ChatGLM3's roles"))

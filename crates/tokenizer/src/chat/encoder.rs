@@ -10,7 +10,7 @@ use super::profile::TemplateProfile;
 use super::quotes::Rendering;
 use super::render_input::RenderInput;
 use super::spans::Span;
-use super::{Chat, Conversation, EncodedChat, Loss, audit, chatglm3, spans};
+use super::{Chat, Conversation, EncodedChat, Loss, Preference, audit, chatglm3, preference, spans};
 use crate::Special;
 use crate::tokenizer::{Encoder, Id};
 
@@ -23,6 +23,8 @@ pub struct Marked<T> {
     pub ids: Vec<T>,
     /// The loss mask.
     pub loss: Vec<bool>,
+    /// Where each document ends.
+    pub ends: Vec<usize>,
 }
 
 impl Chat {
@@ -47,23 +49,45 @@ impl Chat {
         Ok(EncodedChat { ids: out.ids, loss: out.loss })
     }
 
-    /// Appends the conversation that `record` holds to `out`, or nothing if it is refused.
+    /// Appends the documents that `record` holds to `out`, or nothing if it is refused.
     #[doc(hidden)]
     pub fn encode_record<T: Id>(
         &self,
         record: &str,
         encoder: (&mut Encoder<T>, Special),
         out: &mut Marked<T>,
-    ) -> Result<()> {
-        let start = out.ids.len();
-        self.append(&self.read(record)?, Some(self.0.settings.loss), encoder, out).inspect_err(|_| {
+    ) -> Result<Preference> {
+        let (start, documents) = (out.ids.len(), out.ends.len());
+        let appended = match self.0.settings.pairs {
+            true => self.append_pair(&Conversation::pair_from_json(record)?, encoder, out),
+            false => self
+                .read_labelled(record)
+                .and_then(|(read, label)| self.append_documents(&read, encoder, out).map(|()| label))
+                .map_err(|refusal| match self.0.field {
+                    None => preference::advise_pairs(refusal, record),
+                    Some(_) => refusal,
+                }),
+        };
+        appended.inspect_err(|_| {
             out.ids.truncate(start);
             out.loss.truncate(start);
+            out.ends.truncate(documents);
         })
     }
 
+    fn append_documents<T: Id>(
+        &self,
+        conversation: &Conversation,
+        encoder: (&mut Encoder<T>, Special),
+        out: &mut Marked<T>,
+    ) -> Result<()> {
+        self.append(conversation, Some(self.0.settings.loss), encoder, out)?;
+        out.ends.push(out.ids.len());
+        Ok(())
+    }
+
     /// With no `loss`, the ids are a generation prompt.
-    fn append<T: Id>(
+    pub(super) fn append<T: Id>(
         &self,
         conversation: &Conversation,
         loss: Option<Loss>,

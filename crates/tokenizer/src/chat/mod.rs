@@ -9,6 +9,8 @@ mod builder;
 mod chatglm3;
 mod conversation;
 mod encoder;
+mod pairs;
+mod preference;
 mod profile;
 mod python;
 mod quotes;
@@ -22,6 +24,7 @@ use std::sync::{Arc, Mutex};
 pub use builder::ChatBuilder;
 pub use conversation::Conversation;
 pub use encoder::Marked;
+pub use preference::Preference;
 use profile::TemplateProfile;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -31,7 +34,7 @@ use tokenloom_corpus::{Corpus, ReadReport};
 use crate::{Special, TokenId, Tokenizer};
 
 /// The columns by which a table's header row is known.
-const COLUMNS: [&str; 5] = ["messages", "conversations", "conversation", "instruction", "prompt"];
+const COLUMNS: [&str; 6] = ["messages", "conversations", "conversation", "instruction", "prompt", "chosen"];
 
 choice! {
     /// Which tokens of a conversation count in the loss.
@@ -88,6 +91,12 @@ pub struct ChatSettings {
     pub inline_tools: bool,
     /// Whether the template was allowed to leave out an answer's reasoning.
     pub allow_lost_reasoning: bool,
+    /// Whether a conversation became one sequence for each stretch that the model would have seen.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub split_turns: bool,
+    /// Whether each record was a preference pair.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pairs: bool,
 }
 
 /// The ids of one conversation, and which of them are trained.
@@ -186,7 +195,7 @@ impl Chat {
 
     /// Reads one record, as [`Conversation::from_json`] does, or from the field that this format names.
     pub fn read(&self, record: &str) -> Result<Conversation> {
-        Conversation::from_record(record, self.0.field.as_deref())
+        self.read_labelled(record).map(|(conversation, _)| conversation)
     }
 
     #[doc(hidden)]

@@ -4,9 +4,15 @@ use serde_json::{Map, Value, json};
 use tokenloom_base::{Result, ensure, error};
 
 use super::conversation::{Call, Conversation, Message};
+use super::preference::{self, SIDES};
 use super::python::dumps;
 
-type Fields = Map<String, Value>;
+pub(super) type Fields = Map<String, Value>;
+
+/// The keys that hold a list of messages.
+pub(super) const LISTS: [&str; 3] = ["messages", "conversations", "conversation"];
+/// The keys by which data sets say whether a message is trained.
+const WEIGHTS: [&str; 6] = ["weight", "loss", "loss_mask", "loss_weight", "train", "training"];
 
 /// Each role that templates know, and the other names that data sets have for it.
 const ROLES: [(&str, &[&str]); 7] = [
@@ -23,57 +29,73 @@ impl Conversation {
     /// Reads one record: OpenAI's `messages`, ShareGPT's `conversations`, Alpaca's `instruction` and
     /// `output`, `prompt` and `completion`, or a bare list of messages.
     pub fn from_json(record: &str) -> Result<Self> {
-        Self::from_record(record, None)
+        Self::from_fields(&mut fields_of(record)?, None)
     }
 
-    /// With a `field`, that holds the messages, or else the completion of the record's `prompt`.
-    pub(super) fn from_record(record: &str, field: Option<&str>) -> Result<Self> {
-        let record = tokenloom_corpus::parse_record(record).map_err(|reason| error!(Input, "{reason}"))?;
-        let mut fields = match record {
-            Value::Object(fields) => fields,
-            Value::Array(_) => Fields::from_iter([("messages".into(), record)]),
-            other => return Err(error!(Input, "expected a conversation, and found {}", brief(&other))),
-        };
-        let mut conversation = Self { messages: messages_of(&mut fields, field)?, ..Self::default() };
+    /// With a `field`, that holds the messages, or else the completion of the record's prompt.
+    pub(super) fn from_fields(fields: &mut Fields, field: Option<&str>) -> Result<Self> {
+        Self::of_messages(messages_of(fields, field)?, fields)
+    }
+
+    /// `messages`, with what the record has beside them.
+    pub(super) fn of_messages(messages: Vec<Message>, fields: &mut Fields) -> Result<Self> {
+        let mut conversation = Self { messages, ..Self::default() };
         let first = conversation.messages.first().ok_or_else(|| error!(Input, "there is no message"))?;
         if !first.is_instruction()
             && let Some(system) =
-                take_text(&mut fields, &["system", "system_prompt"])?.filter(|text| !text.is_empty())
+                take_text(fields, &["system", "system_prompt"])?.filter(|text| !text.is_empty())
         {
             conversation.messages.insert(0, Message::new("system", system));
         }
-        let tools = take_list(&mut fields, &["tools", "functions"])?;
+        let tools = take_list(fields, &["tools", "functions"])?;
         let is_openai = fields.contains_key("messages") && !fields.contains_key("functions");
         let wrapped =
             |tool: Value| match is_openai || tool.get("name").is_none() || tool.get("type").is_some() {
                 true => tool,
                 false => json!({"type": "function", "function": tool}),
             };
-        conversation.tools = (!tools.is_empty()).then(|| tools.into_iter().map(wrapped).collect());
-        conversation.documents = take(&mut fields, &["documents"]).filter(Value::is_array);
-        if let Some(Value::Object(variables)) = take(&mut fields, &["chat_template_kwargs"]).map(unquoted) {
+        conversation.tools =
+            (!tools.is_empty()).then(|| tools.into_iter().map(unquoted_object).map(wrapped).collect());
+        conversation.documents = take(fields, &["documents"]).filter(Value::is_array);
+        if let Some(Value::Object(variables)) = take(fields, &["chat_template_kwargs"]).map(unquoted) {
             conversation.variables = variables.into_iter().filter(|(_, value)| !value.is_null()).collect();
         }
         Ok(conversation)
     }
 }
 
+pub(super) fn fields_of(record: &str) -> Result<Fields> {
+    match tokenloom_corpus::parse_record(record).map_err(|reason| error!(Input, "{reason}"))? {
+        Value::Object(fields) => Ok(fields),
+        list @ Value::Array(_) => Ok(Fields::from_iter([("messages".into(), list)])),
+        other => Err(error!(Input, "expected a conversation, and found {}", brief(&other))),
+    }
+}
+
 fn messages_of(fields: &mut Fields, field: Option<&str>) -> Result<Vec<Message>> {
+    if let Some(name) = field.filter(|name| SIDES.contains(name)) {
+        return preference::one_side(fields, name);
+    }
     if let Some(path) = field {
         let (first, deeper) = path.split_once('.').unwrap_or((path, ""));
         let nested = |value: Value| value.pointer(&format!("/{}", deeper.replace('.', "/"))).cloned();
         let found = take(fields, &[path]).or_else(|| take(fields, &[first]).and_then(nested));
         let found = found.ok_or_else(|| error!(Input, "there is no field `{path}`; {}", named(fields)))?;
         let Some(prompt) = take(fields, &["prompt"]) else { return message_list(found) };
-        // Preference sets have either whole conversations in `chosen`, or only what follows the prompt.
         let own = side("assistant", found).map_err(|error| error.at(format_args!("in `{path}`")))?;
         return if own.first().is_some_and(Message::is_answer) { completed(prompt, own) } else { Ok(own) };
     }
-    if let Some(list) = take(fields, &["messages", "conversations", "conversation"]) {
+    if let Some(list) = take(fields, &LISTS) {
         return message_list(list);
     }
     if let Some(instruction) = take_text(fields, &["instruction"])? {
-        return alpaca(instruction, fields);
+        let mut messages = alpaca_prompt(instruction, fields)?;
+        match take_text(fields, &["output", "response"])? {
+            Some(output) => messages.push(Message::new("assistant", output)),
+            // Without this, the history's last answer would pass for the record's.
+            None => as_context(&mut messages),
+        }
+        return Ok(messages);
     }
     let prompt = take(fields, &["prompt"]).ok_or_else(|| {
         error!(
@@ -89,8 +111,8 @@ fn messages_of(fields: &mut Fields, field: Option<&str>) -> Result<Vec<Message>>
     )
 }
 
-/// A prompt or a completion: one message of `role`, or a list. A table's cell holds a list as JSON text.
-fn side(role: &'static str, value: Value) -> Result<Vec<Message>> {
+/// A prompt or a completion: the text of a message of `role`, a message, or a list. A table's cell holds a list as JSON text.
+pub(super) fn side(role: &'static str, value: Value) -> Result<Vec<Message>> {
     let is_list = |text: &str| {
         text.trim_start().starts_with('[')
             && serde_json::from_str::<Vec<Fields>>(text).is_ok_and(|items| {
@@ -100,18 +122,24 @@ fn side(role: &'static str, value: Value) -> Result<Vec<Message>> {
     };
     match value {
         Value::String(text) if !is_list(&text) => Ok(vec![Message::new(role, text)]),
+        one @ Value::Object(_) => Ok(vec![message(one)?]),
         list => message_list(list),
     }
 }
 
 fn completed(prompt: Value, completion: Vec<Message>) -> Result<Vec<Message>> {
     let mut messages = side("user", prompt).map_err(|error| error.at("in `prompt`"))?;
-    messages.iter_mut().for_each(|message| message.trained = !message.is_answer());
+    as_context(&mut messages);
     messages.extend(completion);
     Ok(messages)
 }
 
-fn alpaca(mut instruction: String, fields: &mut Fields) -> Result<Vec<Message>> {
+/// Keeps the answers among `messages` out of the loss.
+pub(super) fn as_context(messages: &mut [Message]) {
+    messages.iter_mut().for_each(|message| message.trained = !message.is_answer());
+}
+
+pub(super) fn alpaca_prompt(mut instruction: String, fields: &mut Fields) -> Result<Vec<Message>> {
     let mut messages = Vec::new();
     for pair in take_list(fields, &["history"])? {
         let (question, answer): (String, String) = serde_json::from_value(pair)
@@ -123,14 +151,10 @@ fn alpaca(mut instruction: String, fields: &mut Fields) -> Result<Vec<Message>> 
         instruction += &input;
     }
     messages.push(Message::new("user", instruction));
-    let output = take_text(fields, &["output", "response"])?;
-    // Without this, the history's last answer would pass for the record's.
-    messages.iter_mut().for_each(|message| message.trained = output.is_some() || !message.is_answer());
-    messages.extend(output.map(|output| Message::new("assistant", output)));
     Ok(messages)
 }
 
-fn message_list(list: Value) -> Result<Vec<Message>> {
+pub(super) fn message_list(list: Value) -> Result<Vec<Message>> {
     match unquoted(list) {
         Value::Array(items) => (1..)
             .zip(items)
@@ -141,8 +165,9 @@ fn message_list(list: Value) -> Result<Vec<Message>> {
 }
 
 fn message(item: Value) -> Result<Message> {
-    let Value::Object(mut fields) = item else {
-        return Err(error!(Input, "expected an object with a `role`, and found {}", brief(&item)));
+    let mut fields = match unquoted_object(item) {
+        Value::Object(fields) => fields,
+        other => return Err(error!(Input, "expected an object with a `role`, and found {}", brief(&other))),
     };
     let is_sharegpt = fields.contains_key("from");
     let name = take_text(&mut fields, &["role", "from"])?
@@ -188,14 +213,16 @@ fn message(item: Value) -> Result<Message> {
     // Most messages end here, and each look-up has a price.
     if fields.values().any(|value| !value.is_null()) {
         message.reasoning = take_text(&mut fields, &["reasoning_content", "thinking", "reasoning"])?;
-        message.trained = match take(&mut fields, &["weight"]) {
-            None => true,
-            Some(Value::Bool(counts)) => counts,
-            Some(weight) if matches!(weight.as_f64(), Some(0.0 | 1.0)) => weight.as_f64() == Some(1.0),
-            Some(weight) => {
-                return Err(error!(Input, "`weight` should be 0 or 1, and is {}", brief(&weight)));
-            }
-        };
+        for name in WEIGHTS {
+            message.trained &= match take(&mut fields, &[name]) {
+                None => true,
+                Some(Value::Bool(counts)) => counts,
+                Some(weight) if matches!(weight.as_f64(), Some(0.0 | 1.0)) => weight.as_f64() == Some(1.0),
+                Some(weight) => {
+                    return Err(error!(Input, "`{name}` should be 0 or 1, and is {}", brief(&weight)));
+                }
+            };
+        }
         message.rest = without_nulls(fields);
     }
     Ok(message)
@@ -203,14 +230,14 @@ fn message(item: Value) -> Result<Message> {
 
 fn text_part(part: Value) -> Result<String> {
     let is_text = part["type"].as_str().is_none_or(|kind| kind.ends_with("text"));
-    let text = part.as_str().or(part["text"].as_str()).filter(|_| is_text);
+    let text = part.as_str().or(part["text"].as_str()).or(part["value"].as_str()).filter(|_| is_text);
     text.map(String::from)
         .ok_or_else(|| error!(Input, "only text parts can be read, and one is {}", brief(&part)))
 }
 
 fn call(item: Value) -> Result<Call> {
     let malformed = || error!(Input, "a tool call should be JSON with a `name` and `arguments`");
-    let Value::Object(mut rest) = item else { return Err(malformed()) };
+    let Value::Object(mut rest) = unquoted_object(item) else { return Err(malformed()) };
     let mut function = take(&mut rest, &["function"]);
     let own = function.as_mut().and_then(Value::as_object_mut).unwrap_or(&mut rest);
     let name = take_text(own, &["name"])?.ok_or_else(malformed)?;
@@ -221,14 +248,14 @@ fn call(item: Value) -> Result<Call> {
 }
 
 /// The first of `names` that has a value, in any letter case. It leaves null behind.
-fn take(fields: &mut Fields, names: &[&str]) -> Option<Value> {
+pub(super) fn take(fields: &mut Fields, names: &[&str]) -> Option<Value> {
     names.iter().find_map(|name| {
         let mut fields = fields.iter_mut().filter(|(_, value)| !value.is_null());
         fields.find(|(key, _)| key.trim_ascii().eq_ignore_ascii_case(name)).map(|(_, value)| value.take())
     })
 }
 
-fn take_text(fields: &mut Fields, names: &[&str]) -> Result<Option<String>> {
+pub(super) fn take_text(fields: &mut Fields, names: &[&str]) -> Result<Option<String>> {
     match take(fields, names) {
         None => Ok(None),
         Some(Value::String(text)) => Ok(Some(text)),
@@ -249,12 +276,17 @@ fn unquoted(value: Value) -> Value {
     value.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(value)
 }
 
+/// A column of JSON holds each item of a list as text.
+pub(super) fn unquoted_object(value: Value) -> Value {
+    value.as_str().and_then(|text| serde_json::from_str(text).ok()).map_or(value, Value::Object)
+}
+
 fn without_nulls(mut fields: Fields) -> Fields {
     fields.retain(|_, value| !value.is_null());
     fields
 }
 
-fn named(fields: &Fields) -> String {
+pub(super) fn named(fields: &Fields) -> String {
     let name = |(key, value): (&String, &Value)| {
         format!("`{key:.40}`{}", if value.is_null() { " (null)" } else { "" })
     };

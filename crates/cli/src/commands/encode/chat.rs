@@ -39,7 +39,18 @@ pub fn run(args: &Args, config: &Config) -> Outcome {
         (true, false) => chat.render(conversation).map(Value::from),
         (false, _) => chat.encode_prompt(conversation).map(Value::from),
     };
-    match (&args.text, args.render || args.generation_prompt) {
+    let shows_one = args.render || args.generation_prompt;
+    if shows_one && chat.settings().pairs {
+        let advice =
+            "--render and --generation-prompt show one conversation; use --field chosen in place of --pairs";
+        return Err(error!(Settings, "{advice}").into());
+    }
+    match (&args.text, shows_one) {
+        (Some(record), false) if chat.settings().pairs => {
+            for side in chat.encode_pair(&Conversation::pair_from_json(record)?)? {
+                write_ids(&mut out, &side.ids, args.mask.then_some(&side.loss))?;
+            }
+        }
         (Some(record), true) => writeln!(out, "{}", line(chat, &chat.read(record)?)?)?,
         (Some(record), false) => {
             let encoded = chat.encode(&chat.read(record)?)?;
