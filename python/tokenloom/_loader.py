@@ -1,12 +1,13 @@
 """The loader, with every setting."""
 
-import os
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Literal, Unpack, overload
+from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
-from tokenloom import _notes, _settings
+from tokenloom import _accelerate, _notes, _settings
 from tokenloom._batch import Batch, Delivery, T
 from tokenloom._passes import Passes
+from tokenloom._ranks import Ranks, Share, process_group
+from tokenloom._schedule import Schedule, current_worker
 from tokenloom._settings import BatchSettings, Inputs, Job, LoaderSettings, StrPath
 from tokenloom._store import Store
 
@@ -27,7 +28,8 @@ class Loader(Passes[Batch[T]]):
         tensors: by default "torch" if PyTorch is installed, and else "numpy".
         device: where the tensors are. For CUDA they are pinned, and copied on a side stream while earlier steps run.
         pin_memory: whether they are put in page-locked memory, from which a copy of your own does not block.
-        settings: the keys of a config file. `rank` and `world_size` default to torchrun's RANK and WORLD_SIZE.
+        settings: the keys of a config file. `rank` and `world_size` default to torchrun's RANK and WORLD_SIZE, or
+            to those of the processes that Lightning or Accelerate has started by the time of use.
     """
 
     @overload
@@ -70,13 +72,41 @@ class Loader(Passes[Batch[T]]):
         else:
             job = _settings.resolve(given or None, settings, config)
             _notes.of_chat_format(_settings.require_inputs(job))
-        _take_rank_from_environment(job)
+        self._ranks = Ranks.of(job)
+        job |= self._ranks.at_first()._asdict()
         super().__init__(job, stores, Delivery.of(tensors, device, pin_memory))
         if job["resume"]:
             self._schedule.resume(self._native.place_in(job["resume"]))
 
     def _items(self, batches: Iterator[Batch[T]]) -> Iterator[Batch[T]]:
         return batches
+
+    def _take_share(self) -> Share:
+        share = Share(self._job["rank"], self._job["world_size"])
+        if divider := _accelerate.divider():
+            wanted = self._ranks.at_first()
+            _accelerate.check(divider, self, wanted.world_size, gives_tensors=False)
+        else:
+            # A worker that was spawned is in no process group, and was given its share with the loader.
+            wanted = share if current_worker() and process_group() is None else self._ranks.now()
+        if wanted != share:
+            if _settings.reads_a_pipe(self._job):
+                raise ValueError(f"a pipe cannot be read again for a `world_size` of {wanted.world_size}; use a store")
+            self._job = self._job | wanted._asdict()
+            self._build()
+        return wanted
+
+    def _with(self, **settings: Unpack[BatchSettings]) -> Self:
+        """Another loader of the same inputs, with these settings changed."""
+        twin = object.__new__(type(self))
+        twin.__setstate__(self.__getstate__() | {"_job": self._job | settings, "_schedule": Schedule()})
+        return twin
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_ranks" not in state:  # It was pickled by a release that settled its share once and for all.
+            share = Share(state["_job"]["rank"] or 0, state["_job"]["world_size"] or 1)._asdict()
+            state = state | {"_job": state["_job"] | share, "_ranks": Ranks.of(share)}
+        super().__setstate__(state)
 
 
 def _job_of_stores(paths: int, job: Job) -> Job:
@@ -86,13 +116,3 @@ def _job_of_stores(paths: int, job: Job) -> Job:
         if job[key] not in (None, [], {}):
             raise ValueError(f"`{key}` has no effect on a Store that is already made; give it to Store()")
     return job | {"inputs": []}
-
-
-def _take_rank_from_environment(job: Job) -> None:
-    """A `world_size` of 1 stands alone, so that each rank can also have a loader of everything."""
-    for key, name in [("world_size", "WORLD_SIZE"), ("rank", "RANK")]:
-        text = os.environ.get(name, "").strip()
-        if job[key] is None and text and job["world_size"] != 1:
-            if not (text.isascii() and text.isdigit()):
-                raise ValueError(f"the variable {name} is `{text}`, and should be a whole number")
-            job[key] = int(text)

@@ -78,8 +78,17 @@ class Passes(IterableDataset[Item]):
     @abstractmethod
     def _items(self, batches: Iterator[Batch[Any]]) -> Iterator[Item]: ...
 
+    @abstractmethod
+    def _take_share(self) -> object:
+        """Makes the batches those of this process, or refuses if rows would be lost. It precedes every use."""
+
+    def __bool__(self) -> bool:
+        """Otherwise `if loader:` would ask for a length, which a mixture and a stream do not have."""
+        return True
+
     def __len__(self) -> int:
         """The batches in a whole epoch, which is the same on every rank."""
+        self._take_share()
         count = self._native.batches_per_epoch()
         if count is None:
             raise TypeError("a stream has no length" if self._job["stream"] else "a mixture never ends")
@@ -104,6 +113,7 @@ class Passes(IterableDataset[Item]):
         """
         if not 0 <= operator.index(epoch) < 2**63:
             raise ValueError(f"`epoch` is {epoch}, and must be from 0 to 2^63 - 1")
+        self._take_share()
         if not self._is_mixture():
             self._schedule.set_epoch(epoch)
             self._progress = None
@@ -134,6 +144,7 @@ class Passes(IterableDataset[Item]):
         return dict(json.loads(self._native.report(json.dumps(self.state_dict()))))
 
     def __iter__(self) -> Iterator[Item]:
+        self._take_share()
         worker = current_worker()
         return self._items(self._share_of(worker) if worker else self._whole_pass())
 
@@ -211,6 +222,7 @@ class Passes(IterableDataset[Item]):
     def __getstate__(self) -> dict[str, Any]:
         if _settings.reads_a_pipe(self._job):
             raise TypeError("a loader that reads a pipe cannot be pickled; write a store with `prepare`")
+        self._take_share()
         return {key: value for key, value in vars(self).items() if key not in ("_native", "_feed")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:

@@ -46,6 +46,11 @@ class Schedule:
         epoch, *floor = self._read()
         return max((epoch, 0), (floor[0], floor[1]))
 
+    def floor(self) -> Place:
+        """The place of a loaded state that no pass has gone beyond, or else the very start."""
+        slot = self._read()
+        return slot.floor_epoch, slot.floor_position
+
     def is_done(self) -> bool:
         """Whether the next pass is of an epoch that lies before a loaded state."""
         slot = self._read()

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tokenloom import _settings
+from tokenloom import _accelerate, _settings
 from tokenloom._batch import Batch, Delivery, T
 from tokenloom._passes import Passes
 from tokenloom._schedule import current_worker
@@ -61,6 +61,19 @@ class PairLoader(Passes[list[T]]):
         except ValueError:
             vars(self).update(before)
             raise
+
+    def _take_share(self) -> None:
+        """Every rank has all the batches. Accelerate may divide them, if they are in one order everywhere."""
+        if divider := _accelerate.divider():
+            _accelerate.check(divider, self, 1, gives_tensors=True)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next pass that of `epoch`, less whatever lies before a loaded state."""
+        super().set_epoch(epoch)
+        # Accelerate calls this on all ranks at once, before each pass.
+        divider = _accelerate.divider()
+        if divider and not _accelerate.is_dispatcher(divider) and self._draws and self._job["shuffle"]:
+            _accelerate.check_generators_agree()
 
     def _items(self, batches: Iterator[Batch[T]]) -> Iterator[list[T]]:
         return ([batch.inputs, batch.targets] for batch in batches)

@@ -1,14 +1,30 @@
-"""Batches as the arguments of a causal language model of Hugging Face's transformers."""
+"""Loaders for Hugging Face's libraries: batches as a causal language model's arguments, and trainers that take them.
 
-from typing import Any
+`Trainer` imports transformers, and `SFTTrainer` TRL, when it is first asked for.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from tokenloom._batch import Batch
 
+if TYPE_CHECKING:
+    from tokenloom._sft_trainer import SFTTrainer as SFTTrainer
+    from tokenloom._trainer import Trainer as Trainer
+
+# Without the trainers, so that `import *` needs neither library.
 __all__ = ["model_arguments"]
 
 IGNORE_INDEX = -100
+_MODULES = {"Trainer": "tokenloom._trainer", "SFTTrainer": "tokenloom._sft_trainer"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_MODULES[name]), name)
 
 
 def model_arguments(batch: Batch[torch.Tensor], *, mask: torch.dtype | None = None) -> dict[str, Any]:

@@ -13,9 +13,12 @@ const TEMPLATE: &str = "{% for m in messages %}{{ m.role }}: {{ m.content }}<|en
 fn a_folder_keeps_the_eos_and_the_template() {
     let scratch = Scratch::new();
     let (input, template) = (scratch.write("in.txt", "warp and weft"), scratch.write("chat.jinja", TEMPLATE));
-    let flags = format!("--algorithm word --special-token <|endoftext|> --eos-token <|end|> --chat-template {template}");
+    let flags = format!(
+        "--algorithm word --special-token <|endoftext|> --eos-token <|end|> --chat-template {template}"
+    );
     let trainer = TokenizerTrainer::new(Algorithm::Word).special_token("<|endoftext|>");
-    let trained = trainer.eos_token("<|end|>").chat_template(TEMPLATE).train_on_text("warp and weft").unwrap();
+    let trained =
+        trainer.eos_token("<|end|>").chat_template(TEMPLATE).train_on_text("warp and weft").unwrap();
     trained.save(scratch.path("rust/")).unwrap();
     train(&input, &scratch.path("new/"), &flags).finish().exits(0);
     train(&input, &scratch.path("tokenizer.json"), &flags).finish().exits(0);
@@ -34,9 +37,12 @@ fn a_folder_keeps_the_eos_and_the_template() {
 
 #[test]
 fn what_describes_another_tokenizer_goes_only_when_asked() {
-    for (name, contents) in [("tokenizer_config.json", r#"{"model_max_length": 8}"#), ("chat_template.jinja", TEMPLATE)] {
+    for (name, contents) in
+        [("tokenizer_config.json", r#"{"model_max_length": 8}"#), ("chat_template.jinja", TEMPLATE)]
+    {
         let scratch = Scratch::new();
-        let (input, theirs) = (scratch.write("in.txt", "warp"), scratch.write(&format!("model/{name}"), contents));
+        let (input, theirs) =
+            (scratch.write("in.txt", "warp"), scratch.write(&format!("model/{name}"), contents));
         let (folder, file) = (scratch.path("model"), scratch.path("model/tokenizer.json"));
         let weights = scratch.write("model/config.json", "{}");
         train(&input, &folder, "--algorithm word").finish().refuses(&[name, "--overwrite"]);

@@ -145,7 +145,11 @@ impl ChatBuilder {
 
 /// Refuses a source that is no template.
 pub(crate) fn check(source: &str) -> Result<()> {
-    ensure!(source.contains("{{") || source.contains("{%"), Settings, "the chat template is not Jinja that writes out `messages`");
+    ensure!(
+        source.contains("{{") || source.contains("{%"),
+        Settings,
+        "the chat template is not Jinja that writes out `messages`"
+    );
     Template::new(source).map(drop)
 }
 

@@ -56,7 +56,9 @@ impl<'a> Destination<'a> {
     /// The files there that describe a tokenizer, and that no training has written.
     fn others(&self) -> Vec<&'static str> {
         let Some(folder) = self.folder() else { return Vec::new() };
-        let is_own = |name| name == CONFIG && fs::read(folder.join(name)).is_ok_and(|found| export::is_own_config(&found));
+        let is_own = |name| {
+            name == CONFIG && fs::read(folder.join(name)).is_ok_and(|found| export::is_own_config(&found))
+        };
         COMPANIONS.into_iter().filter(|&name| folder.join(name).exists() && !is_own(name)).collect()
     }
 
@@ -104,10 +106,12 @@ impl<'a> Destination<'a> {
         output.write(true, || {
             let others = self.others();
             let is_described = !overwrite && others.iter().any(|name| [CONFIG, SPECIAL_MAP].contains(name));
-            let is_new = |config: &(_, &[u8])| fs::read(folder.join(CONFIG)).ok().as_deref() != Some(config.1);
+            let is_new =
+                |config: &(_, &[u8])| fs::read(folder.join(CONFIG)).ok().as_deref() != Some(config.1);
             let config = files.iter().find(|file| file.0 == CONFIG && !is_described).filter(is_new);
 
-            let (mut new, mut old) = (Vec::new(), others.into_iter().filter(|_| overwrite).collect::<Vec<_>>());
+            let (mut new, mut old) =
+                (Vec::new(), others.into_iter().filter(|_| overwrite).collect::<Vec<_>>());
             for (name, contents) in config.into_iter().chain([vocabulary]) {
                 write_atomically(&output.work().join(name), contents)?;
                 new.push((name.into(), name.into()));

@@ -272,7 +272,9 @@ impl TokenizerTrainer {
             (on_bytes && self.unknown_token.is_some(), "on bytes knows all text; leave out --unknown-token"),
         ];
         if let Some((_, reason)) = clashes.into_iter().find(|clash| clash.0) {
-            return Err(error!(Settings, "the algorithm `{algorithm}` {reason}").reworded(|m| m.naming(reason)));
+            return Err(
+                error!(Settings, "the algorithm `{algorithm}` {reason}").reworded(|m| m.naming(reason))
+            );
         }
         if let Some(share) = self.sample {
             ensure!(
@@ -304,7 +306,8 @@ impl TokenizerTrainer {
         }
         self.chat_template.as_deref().map(chat::check_template).transpose()?;
         let config = [("eos_token", &self.eos_token), ("chat_template", &self.chat_template)];
-        let config = config.into_iter().filter_map(|(key, value)| Some((key.into(), value.as_deref()?.into())));
+        let config =
+            config.into_iter().filter_map(|(key, value)| Some((key.into(), value.as_deref()?.into())));
         Ok(Settings {
             algorithm,
             alphabet,

@@ -59,7 +59,8 @@ pub fn completed(tokenizer: &Tokenizer) -> Result<Files> {
     }
 
     let stated_eos = tokenizer.named_tokens().find(|(role, _)| *role == "eos_token");
-    let stated_eos = stated_eos.filter(|_| declared.eos_token.is_some()).map(|(role, eos)| (role.into(), eos.into()));
+    let stated_eos =
+        stated_eos.filter(|_| declared.eos_token.is_some()).map(|(role, eos)| (role.into(), eos.into()));
     let has_model = files.get(MODEL_CONFIG).is_some();
     edit(&mut files, CONFIG, |config| {
         if is_converted || !(has_model || config.contains_key("tokenizer_class")) {
@@ -117,12 +118,12 @@ fn json_of_ranks(model: &Model, words: &Words) -> Value {
         entry["id"] = token.id.into();
         entry
     });
-    let bytes = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": false});
+    let bytes =
+        json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": false});
     let pre_tokenizer = match words {
         Words::Known(pattern) => pattern.pre_tokenizer_json(),
         Words::Regex(regex) => {
-            let split =
-                json!({"type": "Split", "pattern": {"Regex": regex.as_str()}, "behavior": "Removed", "invert": true});
+            let split = json!({"type": "Split", "pattern": {"Regex": regex.as_str()}, "behavior": "Removed", "invert": true});
             json!({"type": "Sequence", "pretokenizers": [split, bytes]})
         }
     };

@@ -41,11 +41,12 @@ impl Files {
         let in_folder = |folder: &Path, name: &str| Ok(Some(folder.join(name)).filter(|path| path.is_file()));
         if path.is_dir() {
             // Ranks are saved with their pattern, and the tokenizer.json beside them is only for other libraries.
-            let declared = Self::gather(None, |name| if name == DECLARED { in_folder(path, name) } else { Ok(None) })?;
-            let has_ranks = declared.parse(DECLARED).is_ok_and(|declared: super::Declared| declared.pattern.is_some());
+            let declared =
+                Self::gather(None, |name| if name == DECLARED { in_folder(path, name) } else { Ok(None) })?;
+            let has_ranks =
+                declared.parse(DECLARED).is_ok_and(|declared: super::Declared| declared.pattern.is_some());
             let names = VOCABULARIES.iter().filter(|&&name| !(has_ranks && name == JSON));
-            let vocabulary = match names.map(|name| path.join(name)).find(|path| path.is_file())
-            {
+            let vocabulary = match names.map(|name| path.join(name)).find(|path| path.is_file()) {
                 Some(standard) => Some(standard),
                 None => sole_vocabulary(path)?,
             };
@@ -131,7 +132,8 @@ impl Files {
     /// The same, where the `original` files that they were made of may be replaced.
     pub(crate) fn write_over(&self, folder: &Path, original: &Self) -> Result<()> {
         for name in VOCABULARIES.into_iter().chain(COMPANIONS) {
-            let is_ours = fs::read(folder.join(name)).map_or(true, |found| [self, original].iter().any(|files| files.get(name) == Some(&found)));
+            let is_ours = fs::read(folder.join(name))
+                .map_or(true, |found| [self, original].iter().any(|files| files.get(name) == Some(&found)));
             ensure!(
                 is_ours,
                 Settings,
