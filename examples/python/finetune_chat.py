@@ -8,32 +8,12 @@ It also runs under torchrun.
 
 import argparse
 import json
-from typing import Any
 
 import torch
-from torch.utils.data import DataLoader
-from transformers import AutoModelForCausalLM, Trainer, TrainerCallback, TrainerState, TrainingArguments
+from transformers import AutoModelForCausalLM, AutoTokenizer, TrainingArguments
 
 import tokenloom
-from tokenloom.hf import model_arguments
-
-
-class PackedTrainer(Trainer):
-    """Takes the loader's batches as they are. Trainer's own DataLoader would batch them and share them out again."""
-
-    def get_train_dataloader(self) -> DataLoader[Any]:
-        loader: Any = self.train_dataset
-        return DataLoader(loader, batch_size=None, collate_fn=model_arguments)  # type: ignore[arg-type]
-
-
-class SetEpoch(TrainerCallback):
-    """Tells the loader which epoch a resumed run is in."""
-
-    def __init__(self, loader: tokenloom.Loader[torch.Tensor]) -> None:
-        self.loader = loader
-
-    def on_epoch_begin(self, args: TrainingArguments, state: TrainerState, *_: Any, **__: Any) -> None:
-        self.loader.set_epoch(int(state.epoch or 0))
+from tokenloom.hf import Trainer
 
 
 def main() -> None:
@@ -59,13 +39,14 @@ def main() -> None:
     model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32)
     settings = TrainingArguments(
         output_dir=arguments.out,
-        per_device_train_batch_size=arguments.batch_size,
         num_train_epochs=arguments.epochs,
         max_steps=arguments.steps,
         logging_steps=1,
         report_to="none",
     )
-    trainer = PackedTrainer(model, settings, train_dataset=loader, callbacks=[SetEpoch(loader)])
+    trainer = Trainer(
+        model, settings, train_dataset=loader, processing_class=AutoTokenizer.from_pretrained(arguments.model)
+    )
     trainer.train(resume_from_checkpoint=arguments.resume)
     trainer.save_model()
     if trainer.is_world_process_zero():

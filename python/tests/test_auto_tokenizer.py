@@ -20,7 +20,11 @@ def assert_same(ours, folder, eos):
     theirs = AutoTokenizer.from_pretrained(folder)
     assert (theirs.eos_token, theirs.eos_token_id) == (eos, ours.eos_id)
     for text in TEXTS:
-        assert theirs(text)["input_ids"] == ours.encode(text, special="parse") == Tokenizer(folder).encode(text, special="parse")
+        assert (
+            theirs(text)["input_ids"]
+            == ours.encode(text, special="parse")
+            == Tokenizer(folder).encode(text, special="parse")
+        )
     return theirs
 
 

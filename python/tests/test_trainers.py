@@ -1,6 +1,5 @@
 """transformers' `Trainer` and TRL's `SFTTrainer` on loaders, beside a plain loop that takes the mean over tokens."""
 
-import json
 import shutil
 from itertools import islice
 
@@ -81,7 +80,9 @@ def test_on_two_ranks_the_loss_is_the_mean_over_tokens(two_ranks, case):
         assert case[0] == "Trainer" or 0 < runs["0"]["last"]["num_tokens"] <= STEPS * ACCUMULATED * 4 * 12
 
 
-@pytest.mark.parametrize("case", [*(case for case in CASES if case[2] == "plain"), ("Trainer", "packed", "dropout")], ids=" ".join)
+@pytest.mark.parametrize(
+    "case", [*(case for case in CASES if case[2] == "plain"), ("Trainer", "packed", "dropout")], ids=" ".join
+)
 def test_two_ranks_resume_exactly_and_make_no_batch_twice(two_ranks, case):
     steps = list(islice(steps_of(case[1], ranks=2), STEPS))
     assert case[1] == "mixture" or (len(steps[2][0]), steps[3][0][0].epoch) == (1, 1)
@@ -185,7 +186,9 @@ def test_a_stream_and_metrics_batch_by_batch(tmp_path, name):
 def test_with_a_dataset_it_is_the_librarys_own(tmp_path, name):
     rows = datasets.Dataset.from_list([{"input_ids": [row, 5, 9], "labels": [row, 5, 9]} for row in range(8)])
     ours = make_trainer(name, tmp_path, rows, max_steps=2)
-    theirs = type(ours).__bases__[-1](tiny_model(), ours.args, train_dataset=rows, processing_class=ours.processing_class)
+    theirs = type(ours).__bases__[-1](
+        tiny_model(), ours.args, train_dataset=rows, processing_class=ours.processing_class
+    )
     assert ours.train().training_loss == theirs.train().training_loss
     assert not list(tmp_path.glob("*/loader_state.json"))
 
@@ -206,5 +209,13 @@ def test_what_cannot_work_is_refused(tmp_path):
         make_trainer("Trainer", tmp_path, Loader(pairs, chat=True, pairs=True, chat_template=template)).train()
 
 
+def test_the_manuals_page(corpus, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(corpus, "corpus.jsonl")
+    exec(blocks("trainers.md", "python"), {})
+
+
 def test_neither_library_is_imported_unasked():
-    assert python("import sys; from tokenloom.hf import *; print({'transformers', 'trl'} & {*sys.modules})") == "set()\n"
+    assert (
+        python("import sys; from tokenloom.hf import *; print({'transformers', 'trl'} & {*sys.modules})") == "set()\n"
+    )

@@ -5,23 +5,22 @@ is who calls. A loader that is one rank's share already would be divided twice, 
 """
 
 import sys
-from types import FrameType
 from typing import Any
 
+from tokenloom._callers import callers
+
+MODULE = "accelerate.data_loader"
 ADVICE = "give `prepare` the loader itself, with no DataLoader around it and no `world_size`"
 
 
 def divider() -> Any:
     """The object among the callers that divides batches among several ranks, if there is one."""
-    module = sys.modules.get("accelerate.data_loader")
-    frame: FrameType | None = sys._getframe()
-    while module and frame:
-        caller = frame.f_locals.get("self") if frame.f_globals is vars(module) else None
+    for caller, _ in callers(MODULE):
+        module = sys.modules[MODULE]
         if isinstance(caller, module.IterableDatasetShard) and caller.num_processes > 1:
             return caller
         if isinstance(caller, module.DataLoaderDispatcher) and caller.state.num_processes > 1:
             return caller
-        frame = frame.f_back
     return None
 
 

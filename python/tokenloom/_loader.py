@@ -78,12 +78,20 @@ class Loader(Passes[Batch[T]]):
         if job["resume"]:
             self._schedule.resume(self._native.place_in(job["resume"]))
 
+    #: Lightning asks whatever has a `sampler` for this too.
+    batch_sampler = None
+
+    @property
+    def sampler(self) -> Self | None:
+        """Itself, since Lightning and many scripts call `sampler.set_epoch`. A stream has one order, and no sampler."""
+        return None if self._job["stream"] else self
+
     def _items(self, batches: Iterator[Batch[T]]) -> Iterator[Batch[T]]:
         return batches
 
     def _take_share(self) -> Share:
         share = Share(self._job["rank"], self._job["world_size"])
-        if divider := _accelerate.divider():
+        if (divider := _accelerate.divider()) is not None:
             wanted = self._ranks.at_first()
             _accelerate.check(divider, self, wanted.world_size, gives_tensors=False)
         else:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tokenloom import _native, _notes, _settings
+from tokenloom import _lightning, _native, _notes, _settings
 from tokenloom._batch import LOOP_OPEN, Batch, Delivery, State, state_at
 from tokenloom._schedule import Place, Schedule, Worker, current_worker
 from tokenloom._settings import Job
@@ -49,6 +49,8 @@ class _Progress:
     place: Place
     skip: int | None = None
     in_loop: bool = False
+    #: The place before the last batch.
+    previous: Place | None = None
 
 
 class Passes(IterableDataset[Item]):
@@ -124,6 +126,8 @@ class Passes(IterableDataset[Item]):
         It resumes with any number of workers, ranks and rows a batch, and in Rust.
         """
         progress = self._progress or _Progress(self._schedule.next_place(), in_loop=self._schedule.is_done())
+        if (ahead := _lightning.batches_ahead()) is not None:
+            progress = _Progress((ahead and progress.previous) or progress.place, progress.skip)
         state = state_at(progress.place, self._initial_state, progress.in_loop)
         return state if progress.skip is None else state | {SKIP: progress.skip}
 
@@ -158,7 +162,7 @@ class Passes(IterableDataset[Item]):
         progress = self._progress = _Progress(start)
         self._loaded_skip = None
         for batch in () if is_done else self._batches(start):
-            progress.place, progress.in_loop = batch._after, True
+            progress.previous, progress.place, progress.in_loop = progress.place, batch._after, True
             yield batch
         progress.in_loop = False
         if self._job["stream"]:

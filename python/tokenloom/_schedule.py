@@ -8,6 +8,7 @@ Any other copy, such as a rank's after a fork, goes its own way.
 
 import os
 import sys
+import weakref
 from typing import Any, NamedTuple
 
 MAX_WORKERS = 256
@@ -37,10 +38,25 @@ class _Slot(NamedTuple):
     floor_position: int = 0
 
 
+_schedules: "weakref.WeakValueDictionary[int, Schedule]" = weakref.WeakValueDictionary()
+
+
+def _own_all() -> None:
+    """A rank that has inherited a schedule, and has not used it yet, must own it before it forks workers."""
+    for reference in _schedules.valuerefs():
+        if schedule := reference():
+            schedule._own_slots()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_own_all)
+
+
 class Schedule:
     def __init__(self) -> None:
         self._known = _Slot(0)
         self._take_over()
+        _schedules[id(self)] = self
 
     def next_place(self) -> Place:
         epoch, *floor = self._read()
@@ -107,3 +123,4 @@ class Schedule:
         vars(self).update(state)
         if "_board" not in state:
             self._take_over()
+        _schedules[id(self)] = self

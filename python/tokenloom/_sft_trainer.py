@@ -19,7 +19,13 @@ class SFTTrainer(Trainer, trl.SFTTrainer):  # type: ignore[misc]
     """
 
     def __init__(
-        self, model: Any, args: Any = None, data_collator: Any = None, train_dataset: Any = None, *rest: Any, **keywords: Any
+        self,
+        model: Any,
+        args: Any = None,
+        data_collator: Any = None,
+        train_dataset: Any = None,
+        *rest: Any,
+        **keywords: Any,
     ) -> None:
         #: TRL insists on a dataset of its own kind, and looks at the first row.
         self._placeholder = datasets.Dataset.from_dict({"input_ids": [[0]], "labels": [[0]]})
@@ -31,7 +37,9 @@ class SFTTrainer(Trainer, trl.SFTTrainer):  # type: ignore[misc]
             )
         if is_loader and keywords.get("formatting_func"):
             raise ValueError("the loader's rows are tokens already; leave out `formatting_func`")
-        super().__init__(model, args, data_collator, self._placeholder if is_loader else train_dataset, *rest, **keywords)
+        super().__init__(
+            model, args, data_collator, self._placeholder if is_loader else train_dataset, *rest, **keywords
+        )
         if is_loader:
             self.train_dataset = train_dataset
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import transformers
-from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, has_length
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
 
 from tokenloom._batch import Batch
 from tokenloom._loader import Loader
@@ -85,7 +85,9 @@ class Trainer(transformers.Trainer):
 
     def _to_evaluate(self, loader: Loader[torch.Tensor]) -> EvaluationBatches:
         if loader._is_mixture():
-            raise ValueError("a mixture never ends, so it cannot be evaluated; give a dict with a loader for each source")
+            raise ValueError(
+                "a mixture never ends, so it cannot be evaluated; give a dict with a loader for each source"
+            )
         job = self._checked(loader)._job
         if job["world_size"] > 1 and job["tail"] is None:
             if loader not in self._scored_once:
@@ -126,7 +128,7 @@ class Trainer(transformers.Trainer):
             return by_steps
         if checkpoint:
             batches.load(Path(checkpoint))
-        if not has_length(batches):
+        if batches.loader._is_mixture() or batches.loader._job["stream"]:
             return by_steps
         # The count of steps says nothing once the rows a step have changed.
         (epoch, position), accumulated = batches.loader._schedule.floor(), self.args.gradient_accumulation_steps
@@ -175,7 +177,9 @@ class Trainer(transformers.Trainer):
             return self.loss_is_scaled_for_ga
         return self.model_accepts_loss_kwargs or self.compute_loss_func is not None
 
-    def prediction_step(self, model: torch.nn.Module, inputs: Any, prediction_loss_only: bool, ignore_keys: Any = None) -> Any:
+    def prediction_step(
+        self, model: torch.nn.Module, inputs: Any, prediction_loss_only: bool, ignore_keys: Any = None
+    ) -> Any:
         count = inputs.loss_tokens() if isinstance(inputs, Arguments) else None
         loss, logits, labels = super().prediction_step(model, inputs, prediction_loss_only, ignore_keys)
         if count is not None and loss is not None:
@@ -192,9 +196,9 @@ class Trainer(transformers.Trainer):
         metric_key_prefix: str = "eval",
     ) -> Any:
         """Its loss is the mean over targets, and not over batches."""
-        if isinstance(dataloader, Batches) and not (prediction_loss_only or self.args.prediction_loss_only):
-            if dataloader.loader._job["max_tokens"] and self.args.world_size > 1:
-                raise ValueError("predictions are gathered only if all ranks have as many rows; leave out `max_tokens`")
+        gathers_rows = self.args.world_size > 1 and not (prediction_loss_only or self.args.prediction_loss_only)
+        if gathers_rows and isinstance(dataloader, Batches) and dataloader.loader._job["max_tokens"]:
+            raise ValueError("predictions are gathered only if all ranks have as many rows; leave out `max_tokens`")
         self._scores = []
         output = super().evaluation_loop(dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix)
         if self._scores and output.metrics is not None:

@@ -64,7 +64,7 @@ class PairLoader(Passes[list[T]]):
 
     def _take_share(self) -> None:
         """Every rank has all the batches. Accelerate may divide them, if they are in one order everywhere."""
-        if divider := _accelerate.divider():
+        if (divider := _accelerate.divider()) is not None:
             _accelerate.check(divider, self, 1, gives_tensors=True)
 
     def set_epoch(self, epoch: int) -> None:
@@ -72,7 +72,7 @@ class PairLoader(Passes[list[T]]):
         super().set_epoch(epoch)
         # Accelerate calls this on all ranks at once, before each pass.
         divider = _accelerate.divider()
-        if divider and not _accelerate.is_dispatcher(divider) and self._draws and self._job["shuffle"]:
+        if divider is not None and not _accelerate.is_dispatcher(divider) and self._draws and self._job["shuffle"]:
             _accelerate.check_generators_agree()
 
     def _items(self, batches: Iterator[Batch[T]]) -> Iterator[list[T]]:

@@ -69,7 +69,8 @@ def fork_ranks(main):
 
 def numbered_loader(**settings):
     """Each row starts with its own number."""
-    return Loader(Store.from_documents([[row] * 4 for row in range(ROWS)]), layout="padded", max_length=4, **settings)
+    store = Store.from_documents([[row] * 4 for row in range(ROWS)])
+    return Loader([store] * len(settings.get("weights", [1])), layout="padded", max_length=4, **settings)
 
 
 def numbers(batch):

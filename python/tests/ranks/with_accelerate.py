@@ -44,6 +44,10 @@ def main(rank):
         }
         for made, loader in loaders.items():
             record(f"{way} {made}", rank, lambda loader=loader, way=way: two_epochs(loader, way))
+    spawned = DataLoader(
+        EARLY["spawned"], None, num_workers=1, multiprocessing_context="spawn", persistent_workers=True
+    )
+    record("spawned", rank, lambda: [[numbers(batch) for batch in spawned] for _ in range(2)])
     for name, seed in [("alike", 0), ("apart", rank)]:
         torch.manual_seed(seed)
         windows = create_dataloader(SAMPLE_TEXT[:600], batch_size=1, max_length=4, stride=4)
@@ -52,5 +56,5 @@ def main(rank):
 
 if __name__ == "__main__":
     # As in a notebook, these are made before there is any rank.
-    EARLY = {way: numbered_loader() for way in WAYS}
+    EARLY = {way: numbered_loader() for way in [*WAYS, "spawned"]}
     fork_ranks(main)

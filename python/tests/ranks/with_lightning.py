@@ -13,8 +13,6 @@ from torch.utils.data import DataLoader
 
 from ranks import numbered_loader, numbers, record
 
-STRATEGY = sys.argv[1]
-
 
 class Recorder(lightning.LightningModule):
     def __init__(self, case):
@@ -38,11 +36,12 @@ class Recorder(lightning.LightningModule):
         record(f"{self.case} validation", self.global_rank, lambda: list(self.validated.values()))
 
 
-def fit(case, loader, epochs=2, resume=None):
-    saver = lightning.pytorch.callbacks.ModelCheckpoint(case, "{epoch}", save_top_k=-1)
+def make_trainer(folder, every_n_train_steps=None, **settings):
+    saver = lightning.pytorch.callbacks.ModelCheckpoint(
+        folder, "{step}", save_top_k=-1, every_n_train_steps=every_n_train_steps
+    )
     quiet = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False}
-    trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy=STRATEGY, max_epochs=epochs, callbacks=saver, **quiet)
-    trainer.fit(Recorder(case), loader, numbered_loader(), ckpt_path=resume)
+    return lightning.Trainer(accelerator="cpu", callbacks=saver, **quiet, **settings)
 
 
 def loop(fabric, loaders):
@@ -62,7 +61,8 @@ def meet_in(name):
 
 if __name__ == "__main__":
     INIT = torch.distributed.init_process_group
-    fabric = lightning.Fabric(accelerator="cpu", devices=2, strategy=STRATEGY)
+    strategy = sys.argv[1]
+    fabric = lightning.Fabric(accelerator="cpu", devices=2, strategy=strategy)
     for_fabric = {
         "itself": numbered_loader(),
         "wrapped": DataLoader(numbered_loader(), batch_size=None),
@@ -72,13 +72,10 @@ if __name__ == "__main__":
         "ranked": numbered_loader(rank=fabric.global_rank, world_size=fabric.world_size),
         "missized": numbered_loader(world_size=3),
     }
-    if STRATEGY == "ddp":
-        for_fabric["spawned"] = DataLoader(numbered_loader(), batch_size=None, num_workers=1, multiprocessing_context="spawn")
     for_trainer = {"itself": numbered_loader(), "wrapped": DataLoader(numbered_loader(), batch_size=None)}
     for case, loader in for_trainer.items():
         meet_in(case)
-        fit(case, loader)
-    meet_in("resumed")
-    fit("resumed", numbered_loader(), resume="itself/epoch=0.ckpt")
+        two_ranks = {"devices": 2, "strategy": strategy}
+        make_trainer(case, max_epochs=2, **two_ranks).fit(Recorder(case), loader, numbered_loader())
     meet_in("fabric")
     fabric.launch(loop, for_fabric)
