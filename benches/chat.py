@@ -1,6 +1,7 @@
-"""Chat records to ids and masks. Run as a module, it is transformers' side of that race."""
+"""Conversations and preference pairs to ids and masks. Run as a module, it is the peers' side of those races."""
 
 import json
+import os
 import shutil
 import sys
 import zlib
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -43,9 +45,9 @@ def _records(bench: Workbench, name: str, lengths: list[int]) -> Path:
     return bench.scratch / name
 
 
-def _prepare(bench: Workbench, records: Path, *, watch_memory: bool = False) -> Sample:
+def _prepare(bench: Workbench, records: Path, *flags: str, watch_memory: bool = False) -> Sample:
     out = bench.scratch / "chat.store"
-    command = [bench.tokenloom, "prepare", records, "--chat", "--tokenizer", f"hf:{MODEL}", "--out", out]
+    command = [bench.tokenloom, "prepare", records, "--chat", "--tokenizer", f"hf:{MODEL}", "--out", out, *flags]
     sample = run(command, watch_memory=watch_memory)
     if not watch_memory:
         ids = stores.read_ids(out)
@@ -58,7 +60,7 @@ def _prepare(bench: Workbench, records: Path, *, watch_memory: bool = False) -> 
 def chat(bench: Workbench) -> Iterator[Figure]:
     """Our whole process, against transformers once it has loaded."""
     records = _records(bench, "chat.jsonl", list(islice(cycle([2, 2, 4, 6, 12]), bench.scaled(CONVERSATIONS))))
-    peer = partial(self_timed, [sys.executable, "-P", "-m", "benches.chat", records])
+    peer = partial(self_timed, [sys.executable, "-P", "-m", "benches.chat", "transformers", records])
     results = race({"tokenloom": partial(_prepare, bench, records), "apply_chat_template": peer}, bench.rounds)
     require_agreement(*results)
     yield speedup("chat records to ids and masks", 10, *results, note=f"{number(records.stat().st_size / 1e6)} MB")
@@ -83,6 +85,45 @@ def chat(bench: Workbench) -> Iterator[Figure]:
         (bench.scratch / f"chat-{copies}.jsonl").unlink()
 
 
+def pairs(bench: Workbench) -> Iterator[Figure]:
+    """Our whole process, against `DPOTrainer`'s preparation of a data set that it has loaded."""
+    chats = _records(bench, "sides.jsonl", list(islice(cycle([3, 3, 5, 7]), bench.scaled(CONVERSATIONS))))
+    with chats.open(encoding="utf-8") as lines, (bench.scratch / "pairs.jsonl").open("w", encoding="utf-8") as file:
+        for *prompt, chosen, last in (json.loads(line)["messages"] for line in lines):
+            rejected = {"role": "assistant", "content": f"No. {last['content']}"}
+            print(
+                json.dumps({"prompt": prompt, "chosen": [chosen], "rejected": [rejected]}, ensure_ascii=False),
+                file=file,
+            )
+    records = Path(file.name)
+    peer = partial(self_timed, [sys.executable, "-P", "-m", "benches.chat", "trl", records])
+    results = race({"tokenloom": partial(_prepare, bench, records, "--pairs"), "TRL": peer}, bench.rounds)
+    require_agreement(*results)
+    yield speedup("preference pairs to ids and masks", 10, *results, note=f"{number(records.stat().st_size / 1e6)} MB")
+
+
+def _checksums(ids: list[int], marks: list[int]) -> list[int]:
+    return [zlib.crc32(np.array(ids, np.uint16).tobytes()), zlib.crc32(np.array(marks, np.uint8).tobytes())]
+
+
+def _trl(records: Path) -> dict[str, Any]:
+    import datasets
+    from transformers import PreTrainedTokenizerFast
+    from trl import DPOConfig, DPOTrainer
+
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(MODEL)
+    with records.open(encoding="utf-8") as lines:
+        dataset = datasets.Dataset.from_list([json.loads(line) for line in lines])
+    settings = DPOConfig(use_cpu=True, bf16=False, max_length=None, dataset_num_proc=len(os.sched_getaffinity(0)))
+    # The method needs nothing of a trainer but its tokenizer, so no model is loaded.
+    trainer: Any = SimpleNamespace(_tokenizer=tokenizer)
+    prepared, report = timed(lambda: DPOTrainer._prepare_dataset(trainer, dataset, tokenizer, settings, "train"))
+    sides = [(pair["prompt_ids"], pair[side]) for pair in prepared for side in ("chosen_ids", "rejected_ids")]
+    ids = [value for prompt, answer in sides for value in prompt + answer]
+    marks = [value for prompt, answer in sides for value in [0] * len(prompt) + [1] * len(answer)]
+    return report | {"output": _checksums(ids, marks)}
+
+
 def _transformers(records: Path) -> dict[str, Any]:
     from transformers import PreTrainedTokenizerFast
 
@@ -99,10 +140,10 @@ def _transformers(records: Path) -> dict[str, Any]:
 
     batches, report = timed(work)
     columns = ([value for batch in batches for row in batch[column] for value in row] for column in (0, 1))
-    return report | {"output": [zlib.crc32(np.array(c, t).tobytes()) for c, t in zip(columns, "HB", strict=True)]}
+    return report | {"output": _checksums(*columns)}
 
 
-JOBS: dict[str, Callable[[Workbench], Iterator[Figure]]] = {"chat": chat}
+JOBS: dict[str, Callable[[Workbench], Iterator[Figure]]] = {"chat": chat, "pairs": pairs}
 
 if __name__ == "__main__":
-    print(json.dumps(_transformers(Path(sys.argv[1]))))
+    print(json.dumps({"transformers": _transformers, "trl": _trl}[sys.argv[1]](Path(sys.argv[2]))))

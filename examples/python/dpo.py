@@ -21,8 +21,9 @@ from tokenloom.hf import model_arguments
 def log_probabilities(model: Any, batch: tokenloom.Batch[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:
     """Of each pair's chosen answer, and of its rejected one."""
     logits = model(**model_arguments(batch) | {"labels": None}).logits
-    losses = F.cross_entropy(logits.flatten(0, 1), batch.targets.flatten(), reduction="none")
-    return batch.sum_pairs(-losses.view_as(batch.targets))
+    # The sums pass over the slots whose target is -100, so any id will do there.
+    picked = logits.gather(-1, batch.targets.clamp(min=0)[..., None]).squeeze(-1)
+    return batch.sum_pairs(picked - logits.logsumexp(-1))
 
 
 def main() -> None:

@@ -63,6 +63,18 @@ def count(environment, tmp_path):
     return counted
 
 
+def test_pairs_are_summed_with_no_synchronization(count):
+    source = """
+import sys, tokenloom
+pairs, template = sys.argv[1:]
+for batch in tokenloom.Loader(pairs, chat=True, pairs=True, chat_template=template, batch_size=1, device="cuda:1"):
+    assert [side.shape for side in batch.sum_pairs(batch.inputs.float())] == [(1,), (1,)]
+"""
+    counts = count(source, ROOT / "configs/pairs.jsonl", ROOT / "configs/chat.jinja")
+    assert counts["copies_to_device"] == 2 * 4
+    assert [counts[name] for name in ("synchronizations", "copies_to_host", "pageable_copies")] == [0, 0, 0]
+
+
 def test_a_batch_takes_one_pinned_copy_on_a_side_stream_and_no_synchronization(count, store):
     counts = count(STEPS, store, 300, 4, 256)
     assert 300 <= counts["side_stream_copies"] == counts["copies_to_device"] <= 330
