@@ -36,6 +36,15 @@ def no_telemetry(monkeypatch):
     monkeypatch.setenv("CI", "1")
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """On tensors so small, threads only wait for each other, and on a busy machine for long."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(before)
+
+
 @pytest.fixture(scope="module")
 def two_ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
