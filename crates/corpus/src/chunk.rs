@@ -1,6 +1,5 @@
 //! A run of whole records, and the worker's side of reading: parsing them into documents.
 
-use std::io::Read;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -12,7 +11,6 @@ use super::format::InputFormat;
 use super::input::Input;
 use super::options::{OnError, Rules};
 use super::pieces::Piece;
-use super::reader::{CHUNK_BYTES, count_lines};
 use super::{json_text, record};
 
 const SKIPS_KEPT: usize = 5;
@@ -88,17 +86,8 @@ impl Origin {
     }
 
     fn describe(&self, name: &str, line: u64, reason: &str) -> String {
-        let lines_before = self.lines_before.get_or_init(|| {
-            let Some(Ok(file)) = self.input.path().filter(|_| self.start_byte > 0).map(std::fs::File::open)
-            else {
-                return 0;
-            };
-            let (mut before, mut block) = (file.take(self.start_byte), vec![0; CHUNK_BYTES]);
-            let blocks = std::iter::from_fn(|| {
-                before.read(&mut block).ok().filter(|&n| n > 0).map(|n| count_lines(&block[..n]))
-            });
-            blocks.sum()
-        });
+        let lines_before =
+            self.lines_before.get_or_init(|| self.input.count_line_breaks(0..self.start_byte).unwrap_or(0));
         let unit = if self.format == InputFormat::Parquet { "row" } else { "line" };
         format!("{name}, {unit} {}: {reason}", lines_before + line)
     }

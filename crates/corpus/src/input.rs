@@ -1,19 +1,21 @@
 //! One file, pipe or string, opened as a stream of UTF-8.
 
-use std::fs::File;
-use std::io::{self, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
+use std::time::SystemTime;
 
 use encoding_rs::{Encoding, UTF_8};
 use tokenloom_base::pipeline::lock;
 use tokenloom_base::{Error, Result, error};
+use tokenloom_location::Location;
 
 use super::buffer::{Buffer, Counted, CrToLf, HEAD_BYTES};
 use super::format::{self, Bytes, InputFormat};
 use super::options::{Documents, Rules};
+use super::reader::{CHUNK_BYTES, count_lines};
 use super::transcode::{self, Transcoder};
 
 #[doc(hidden)]
@@ -28,10 +30,10 @@ pub struct Input {
 }
 
 enum Source {
-    File(PathBuf),
+    File(Location),
     Memory(Arc<[u8]>),
     /// Stdin, or a path such as `/dev/fd/63`.
-    Pipe(Option<PathBuf>, Mutex<Pipe>),
+    Pipe(Option<Location>, Mutex<Pipe>),
 }
 
 enum Pipe {
@@ -43,12 +45,12 @@ enum Pipe {
 
 impl Input {
     pub(super) fn file(path: &Path, relative_name: String) -> io::Result<Self> {
-        let found = path.metadata()?;
-        let source = match found.is_file() {
-            true => Source::File(path.to_owned()),
-            false => Source::Pipe(Some(path.to_owned()), Mutex::new(Pipe::Untouched)),
+        let location = Location::local(path);
+        let size_bytes = location.size_bytes()?;
+        let source = match size_bytes {
+            Some(_) => Source::File(location),
+            None => Source::Pipe(Some(location), Mutex::new(Pipe::Untouched)),
         };
-        let size_bytes = found.is_file().then_some(found.len());
         Ok(Self { name: path.display().to_string(), relative_name, size_bytes, source })
     }
 
@@ -63,12 +65,35 @@ impl Input {
         Self { name: "the text".into(), relative_name: "text".into(), size_bytes, source }
     }
 
-    /// The path of a regular file.
-    pub fn path(&self) -> Option<&Path> {
+    /// Where a regular file is, which can be read again and by range.
+    pub fn location(&self) -> Option<&Location> {
         match &self.source {
-            Source::File(path) => Some(path),
+            Source::File(location) => Some(location),
             _ => None,
         }
+    }
+
+    /// The path of a regular file on this machine.
+    pub fn path(&self) -> Option<&Path> {
+        self.location()?.path()
+    }
+
+    /// When a regular file was last changed.
+    pub fn version(&self) -> Option<SystemTime> {
+        self.location()?.version().ok()
+    }
+
+    /// The line breaks in a range of a regular file's bytes, as stored.
+    pub fn count_line_breaks(&self, range: Range<u64>) -> Result<u64> {
+        let Some(location) = self.location().filter(|_| !range.is_empty()) else { return Ok(0) };
+        let failed = |cause| self.failed(&cause);
+        let mut reader = BufReader::with_capacity(CHUNK_BYTES, location.read_range(range).map_err(failed)?);
+        let mut count = 0;
+        while !reader.fill_buf().map_err(failed)?.is_empty() {
+            count += count_lines(reader.buffer());
+            reader.consume(reader.buffer().len());
+        }
+        Ok(count)
     }
 
     pub(super) fn is_named_by(&self, argument: &Path) -> bool {
@@ -94,16 +119,16 @@ impl Input {
     }
 
     pub(super) fn open(&self, rules: &Rules) -> Result<Opened> {
-        let open = |path: &Path| File::open(path).map_err(|cause| self.failed(&cause));
+        let open = |location: &Location| location.open().map_err(|cause| self.failed(&cause));
         let raw: Bytes = match &self.source {
-            Source::File(path) => Box::new(open(path)?),
+            Source::File(location) => Box::new(open(location)?),
             Source::Memory(bytes) => {
                 let buffer = Buffer::new(Box::new(io::Cursor::new(Arc::clone(bytes))), false);
                 return Ok(Opened { buffer, format: InputFormat::Text, ..Opened::default() });
             }
-            Source::Pipe(path, pipe) => match (std::mem::replace(&mut *lock(pipe), Pipe::Spent), path) {
+            Source::Pipe(named, pipe) => match (std::mem::replace(&mut *lock(pipe), Pipe::Spent), named) {
                 (Pipe::Peeked(opened), _) => return Ok(*opened),
-                (Pipe::Untouched, Some(path)) => Box::new(open(path)?),
+                (Pipe::Untouched, Some(location)) => Box::new(open(location)?),
                 (Pipe::Untouched, None) => Box::new(io::stdin()),
                 (Pipe::Spent, _) => {
                     return Err(error!(
@@ -166,20 +191,18 @@ impl Input {
     }
 
     /// The lines of a verbatim file that start within `range`, and the offset of the first.
-    pub(super) fn open_lines(&self, path: &Path, range: &Range<u64>) -> io::Result<(Opened, u64)> {
-        let mut file = File::open(path)?;
+    pub(super) fn open_lines(location: &Location, range: &Range<u64>) -> io::Result<(Opened, u64)> {
+        let mut file = location.open()?;
         let mut line_from = |offset: u64| -> io::Result<u64> {
             file.seek(SeekFrom::Start(offset.saturating_sub(1)))?;
             Ok(match offset {
                 0 => 0,
-                _ => offset - 1 + io::BufRead::skip_until(&mut BufReader::new(&file), b'\n')? as u64,
+                _ => offset - 1 + BufReader::new(&mut file).skip_until(b'\n')? as u64,
             })
         };
         let (start, end) = (line_from(range.start)?, line_from(range.end)?);
-        file.seek(SeekFrom::Start(start))?;
         // The end comes before the start if the file was cut in between.
-        let (lines, raw_bytes) =
-            (Box::new(file.take(end.saturating_sub(start))), Arc::new(AtomicU64::new(0)));
+        let (lines, raw_bytes) = (Box::new(file.into_range(start..end)?), Arc::new(AtomicU64::new(0)));
         let buffer = Buffer::new(Box::new(Counted(lines, Arc::clone(&raw_bytes))), false);
         Ok((Opened { buffer, raw_bytes, ..Opened::default() }, start))
     }

@@ -164,7 +164,7 @@ impl Corpus {
 
     /// Whether `input` can be read in byte ranges that together give its documents.
     pub(crate) fn divides(&self, input: &Input) -> Result<bool> {
-        Ok(input.path().is_some() && input.open(&self.rules)?.divides(&self.rules))
+        Ok(input.location().is_some() && input.open(&self.rules)?.divides(&self.rules))
     }
 
     #[doc(hidden)]

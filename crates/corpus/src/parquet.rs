@@ -12,6 +12,7 @@ use parquet::record::{Field, Row, reader::RowIter};
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 use serde_json::Value;
 use tokenloom_base::error::catch_panic;
+use tokenloom_location::Reader;
 
 use super::chunk::{Body, Chunk, Item, Origin};
 use super::input::{Input, Opened};
@@ -38,8 +39,8 @@ impl ParquetRows {
         range: Option<Range<u64>>,
         rules: &Rules,
     ) -> Result<Box<Self>, String> {
-        let file = match input.path().filter(|_| opened.verbatim) {
-            Some(path) => File::open(path),
+        let file = match input.location().filter(|_| opened.verbatim) {
+            Some(location) => location.open().and_then(Reader::into_file),
             // Parquet is read from its end, so a pipe has to be copied first.
             None => tempfile::tempfile().and_then(|mut copy| {
                 std::io::copy(&mut std::mem::take(opened).buffer.into_reader(), &mut copy).map(|_| copy)

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use tokenloom_base::error::OnFile;
 use tokenloom_base::{Error, Result, ensure, error};
+use tokenloom_location::Location;
 
 use super::curated;
 use super::input::Input;
@@ -50,18 +51,11 @@ fn is_glob(path: &Path) -> bool {
 /// The files at any depth, through links. What a dot hides is left out: `.git`, `.DS_Store`.
 /// So are the rejects and the reports of a curation job.
 fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
-    let visible = |entry: &walkdir::DirEntry| {
-        let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
-        entry.depth() == 0 || !is_hidden && !curated::is_by_product(entry.path())
+    let is_visible = |below: &Path| {
+        let is_hidden = below.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+        !is_hidden && !curated::is_by_product(&folder.join(below))
     };
-    let mut files = Vec::new();
-    for entry in walkdir::WalkDir::new(folder).follow_links(true).into_iter().filter_entry(visible) {
-        let entry = entry.map_err(|cause| error!(Io, "cannot read {}: {cause}", folder.display()))?;
-        if entry.file_type().is_file() {
-            files.push(entry.into_path());
-        }
-    }
-    Ok(files)
+    Ok(Location::local(folder).list(is_visible)?.iter().map(|below| folder.join(below)).collect())
 }
 
 /// The folder that a glob starts from, and the files that it matches.

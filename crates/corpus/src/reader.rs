@@ -82,8 +82,11 @@ impl Chunks {
             input.name
         );
         let mut start_byte = 0;
-        if let (Some(range), Some(path), false) = (&range, input.path(), format == InputFormat::Parquet) {
-            (opened, start_byte) = input.open_lines(path, range).map_err(|cause| input.failed(&cause))?;
+        if let (Some(range), Some(location), false) =
+            (&range, input.location(), format == InputFormat::Parquet)
+        {
+            (opened, start_byte) =
+                Input::open_lines(location, range).map_err(|cause| input.failed(&cause))?;
         }
         let cutter = match (opened.refusal, format, self.rules.options.documents) {
             (Some(reason), ..) => Cutter::Refused(reason.into()),
@@ -113,7 +116,7 @@ impl Chunks {
     /// it is read through once beforehand.
     fn whole_text(&self, input: &Input, buffer: &Buffer) -> Result<Cutter> {
         if self.rules.options.on_error == OnError::Skip
-            && input.path().is_some()
+            && input.location().is_some()
             && !buffer.is_complete()
             && let Some(reason) = cut_text::first_fault(input.open(&self.rules)?)
         {

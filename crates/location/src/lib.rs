@@ -1,7 +1,12 @@
-//! Where inputs live. It is a crate of its own so that reading and curation need no TLS.
+//! Where inputs live. A [`Location`] is listed, measured, told from its earlier versions, and read whole or by range.
 //!
-//! It is shared with crates of the same release alone.
+//! The `hub` feature adds the Hugging Face hub and its cache, and with them TLS, which reading and curation do not need.
+//! All of it is shared with crates of the same release alone.
 
+#[cfg(feature = "hub")]
 mod hub;
+mod location;
 
+#[cfg(feature = "hub")]
 pub use hub::Repository;
+pub use location::{Location, Reader};

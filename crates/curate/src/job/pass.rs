@@ -2,13 +2,12 @@
 //! and are written in order.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
-use std::path::Path;
+use std::io::BufReader;
 use std::sync::Arc;
 
+use tokenloom_base::Result;
 use tokenloom_base::files::{PendingFile, read_text, remove, write_atomically};
 use tokenloom_base::pipeline::Pipeline;
-use tokenloom_base::{Error, Result};
 use tokenloom_corpus::InputRange;
 
 use super::matching::gather;
@@ -72,29 +71,19 @@ fn from_inputs(plan: &Arc<Plan>, task: Task) -> Batches {
 /// that a large file is not read from its start for each.
 fn lines_before(plan: &Plan, task: Task, input_range: &InputRange) -> Result<u64> {
     let start_of = |index: usize| plan.input_ranges[index][0].range.as_ref().map_or(0, |range| range.start);
-    let Some(path) = input_range.input.path().filter(|_| start_of(task.index) > 0) else { return Ok(0) };
+    if start_of(task.index) == 0 {
+        return Ok(0);
+    }
     let note = |index| plan.path(Task { index, ..task }, "lines");
     let known = (0..task.index).rev().find_map(|index| match start_of(index) {
         0 => Some((0, 0)),
         start => Some((start - 1, read_text(&note(index)).ok()?.parse().ok()?)),
     });
     let (from, before) = known.unwrap_or_default();
-    let more = count_breaks(path, from, start_of(task.index) - 1)
-        .map_err(|cause| Error::io("read", path, &cause))?;
+    let more = input_range.input.count_line_breaks(from..start_of(task.index) - 1)?;
     write_atomically(&note(task.index), (before + more).to_string().as_bytes())?;
     // The line that holds the byte before the start belongs to the task before.
     Ok(before + more + 1)
-}
-
-fn count_breaks(path: &Path, from: u64, to: u64) -> io::Result<u64> {
-    let mut file = File::open(path)?;
-    file.seek(SeekFrom::Start(from))?;
-    let (mut reader, mut count) = (BufReader::with_capacity(BATCH_BYTES as usize, file.take(to - from)), 0);
-    while !reader.fill_buf()?.is_empty() {
-        count += memchr::memchr_iter(b'\n', reader.buffer()).count() as u64;
-        reader.consume(reader.buffer().len());
-    }
-    Ok(count)
 }
 
 /// The documents that the `earlier` pass left, each with the verdicts on it.

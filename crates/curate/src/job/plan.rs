@@ -14,7 +14,7 @@ use tokenloom_base::job::{Output, Stamps};
 use tokenloom_base::machine::available_workers;
 use tokenloom_base::pipeline::WorkerOptions;
 use tokenloom_base::{Result, ensure, error};
-use tokenloom_corpus::{Corpus, InputRange, ReadOptions, curated};
+use tokenloom_corpus::{Corpus, Input, InputRange, ReadOptions, curated};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::Phase;
@@ -212,10 +212,9 @@ fn identity(config: &CurateConfig, corpus: &Corpus, inputs: &mut Stamps) -> Resu
     corpora.iter().for_each(|corpus| corpus.stamp(inputs));
     let files = || corpora.iter().flat_map(Corpus::inputs);
     let sizes: Vec<_> = files().map(|input| (&input.relative_name, input.size_bytes)).collect();
-    let changed = |path: Option<&Path>| {
-        path.map_or(Some(SystemTime::now()), |path| path.metadata().ok()?.modified().ok())
-    };
-    let times: Vec<_> = files().map(|input| changed(input.path())).collect();
+    // A pipe is never the same twice.
+    let version = |input: &Input| input.location().map_or(Some(SystemTime::now()), |_| input.version());
+    let times: Vec<_> = files().map(|input| version(input)).collect();
     let hash_of = |text: String| format!("{:032x}", xxh3_128(text.as_bytes()));
     let hash = hash_of(json!([settings, sizes]).to_string());
     let claim = hash_of(format!("{} {hash} {times:?}", env!("CARGO_PKG_VERSION")));

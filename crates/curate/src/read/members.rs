@@ -2,14 +2,13 @@
 //!
 //! Each WARC record is as a rule a member of its own, and is handed on only after its checksum.
 
-use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read, Seek, SeekFrom};
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use flate2::bufread::GzDecoder;
 use memchr::memmem;
+use tokenloom_location::{Location, Reader};
 
 const MAGIC: &[u8] = &[0x1F, 0x8B, 0x08];
 /// Of a larger member, this much is handed on at a time, unchecked.
@@ -17,7 +16,7 @@ const HELD_BYTES: u64 = 16 << 20;
 
 /// Gives one error for each damaged stretch, and then goes on after it.
 pub struct Members {
-    decoder: Option<GzDecoder<BufReader<File>>>,
+    decoder: Option<GzDecoder<BufReader<Reader>>>,
     /// Where the current member starts.
     start: u64,
     held: Cursor<Vec<u8>>,
@@ -27,8 +26,8 @@ pub struct Members {
 
 impl Members {
     /// Nothing, if the file is not gzip.
-    pub fn open(path: &Path, raw_bytes: Arc<AtomicU64>) -> io::Result<Option<Self>> {
-        let mut file = BufReader::with_capacity(64 << 10, File::open(path)?);
+    pub fn open(location: &Location, raw_bytes: Arc<AtomicU64>) -> io::Result<Option<Self>> {
+        let mut file = BufReader::with_capacity(64 << 10, location.open()?);
         let decoder = file.fill_buf()?.starts_with(MAGIC).then(|| GzDecoder::new(file));
         Ok(decoder.map(|decoder| Self {
             decoder: Some(decoder),
@@ -39,7 +38,7 @@ impl Members {
         }))
     }
 
-    fn refill(&mut self, mut decoder: GzDecoder<BufReader<File>>) -> io::Result<()> {
+    fn refill(&mut self, mut decoder: GzDecoder<BufReader<Reader>>) -> io::Result<()> {
         let mut held = Vec::new();
         let outcome = decoder.by_ref().take(HELD_BYTES).read_to_end(&mut held);
         if matches!(outcome, Ok(count) if count as u64 == HELD_BYTES) {
@@ -67,7 +66,7 @@ impl Members {
 }
 
 /// Goes to the next member that starts with a record, or to the end.
-fn skip_to_member(file: &mut BufReader<File>) -> io::Result<()> {
+fn skip_to_member(file: &mut BufReader<Reader>) -> io::Result<()> {
     while file.skip_until(MAGIC[0])? > 0 && !file.fill_buf()?.is_empty() {
         if file.buffer()[0] != MAGIC[1] {
             continue;

@@ -114,7 +114,8 @@ pub fn open(
         };
         return Ok(Box::new(std::iter::once(Ok(raw(Body::Page(page), input.size_bytes.unwrap_or(0))))));
     }
-    let members = input.path().map(|path| members::Members::open(path, Arc::clone(&counter))).transpose();
+    let members =
+        input.location().map(|location| members::Members::open(location, Arc::clone(&counter))).transpose();
     let records = match members.map_err(failed)?.flatten() {
         Some(members) => warc::Records::new(Box::new(members), true),
         None => warc::Records::new(bytes, false),
