@@ -143,10 +143,7 @@ impl Plan {
     }
 
     fn modified(&self, task: usize) -> Vec<Option<SystemTime>> {
-        self.tasks[task]
-            .iter()
-            .map(|input_range| input_range.input.path()?.metadata().ok()?.modified().ok())
-            .collect()
+        self.tasks[task].iter().map(|input_range| input_range.input.version()).collect()
     }
 
     fn receipt(&self, task: usize) -> Result<Receipt> {
