@@ -4,8 +4,7 @@ use serde_json::{Value, json};
 use tokenloom_base::{Result, error};
 use tokenloom_corpus::{parse_record, with_finite_numbers};
 
-use crate::stage::Rejection;
-use crate::{json, read};
+use crate::json;
 
 /// Stands where the text goes. It keeps the record valid JSON, and small.
 const HOLE: &str = "null";
@@ -35,11 +34,6 @@ impl Document {
         let text = json::find(&finite, field).and_then(|place| serde_json::from_str(&finite[place]).ok());
         let text = text.ok_or_else(|| error!(Input, "the record has no string in the field `{field}`"))?;
         Ok(Self { text, ..document })
-    }
-
-    /// The main text of a page in any charset, with the page's `url` and `license` if it states them.
-    pub fn from_html(page: &[u8]) -> Result<Self, Rejection> {
-        read::page(page, None, "text")
     }
 
     /// The text, as the stages so far have left it.

@@ -13,7 +13,7 @@ use super::minhash::{self, BINS};
 pub use super::minhash::{Signature, signature};
 use super::sort::{Sorted, Sorter};
 use super::{Entry, Id, Largest};
-use crate::job::Spools;
+use crate::Document;
 use crate::text::{extend, mix};
 
 /// A similarity travels as a whole number of these parts.
@@ -24,6 +24,12 @@ const ESTIMATE_MARGIN: f64 = 0.14;
 const ENOUGH_MATCHES: usize = 4;
 /// In a bucket, a document is paired with this many of the first, and with the one before it.
 const BUCKET_FIRSTS: usize = 3;
+
+/// Where the two sides of a candidate pair are looked up.
+pub trait Lookup {
+    fn signature(&mut self, id: Id) -> Result<Signature>;
+    fn document(&mut self, id: Id) -> Result<Document>;
+}
 
 /// The settings of the `fuzzy-dedup` stage.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,20 +69,20 @@ impl FuzzyDedupConfig {
     pub(crate) fn verify(
         &self,
         candidates: &[Entry],
-        spools: &mut Spools,
+        lookup: &mut impl Lookup,
         matches: &mut Vec<Entry>,
     ) -> Result<()> {
         let (id, before) = (candidates[0][0], matches.len());
-        let (signature, mut loaded) = (spools.signature(id)?, None);
+        let (signature, mut loaded) = (lookup.signature(id)?, None);
         for &[_, earlier, _] in candidates {
-            if minhash::estimate(&signature, &spools.signature(earlier)?) < self.threshold - ESTIMATE_MARGIN {
+            if minhash::estimate(&signature, &lookup.signature(earlier)?) < self.threshold - ESTIMATE_MARGIN {
                 continue;
             }
             let (text, shingles) = match &mut loaded {
                 Some(loaded) => loaded,
-                None => loaded.insert((spools.item(id)?.document.text, None)),
+                None => loaded.insert((lookup.document(id)?.text, None)),
             };
-            let similarity = match spools.item(earlier)?.document.text {
+            let similarity = match lookup.document(earlier)?.text {
                 other if other == *text => 1.0,
                 other => minhash::jaccard(
                     shingles.get_or_insert_with(|| minhash::shingles(text)),

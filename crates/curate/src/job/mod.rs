@@ -14,7 +14,6 @@ mod worker;
 use std::sync::Arc;
 
 use serde::Serialize;
-pub(crate) use spool::Spools;
 use tokenloom_base::job::Runner;
 use tokenloom_base::{Result, TaskReport};
 

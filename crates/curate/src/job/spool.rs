@@ -14,7 +14,7 @@ use tokenloom_base::Result;
 use super::plan::{Plan, Task};
 use crate::Document;
 use crate::dedup::Id;
-use crate::dedup::fuzzy::Signature;
+use crate::dedup::fuzzy::{Lookup, Signature};
 
 pub const HEADER_BYTES: usize = 28;
 const OFFSET_BITS: u32 = 43;
@@ -93,7 +93,7 @@ pub struct Spools {
 }
 
 impl Spools {
-    pub(super) fn new(plan: &Arc<Plan>, pass: usize) -> Self {
+    pub fn new(plan: &Arc<Plan>, pass: usize) -> Self {
         Self { plan: Arc::clone(plan), phase: plan.passes[pass].phase, open: HashMap::new() }
     }
 
@@ -115,8 +115,14 @@ impl Spools {
     pub fn item(&mut self, id: Id) -> Result<Item> {
         self.read(id, 0, |file| Ok(Item::read(&mut io::BufReader::with_capacity(4096, file))?.0))
     }
+}
 
-    pub fn signature(&mut self, id: Id) -> Result<Signature> {
+impl Lookup for Spools {
+    fn document(&mut self, id: Id) -> Result<Document> {
+        Ok(self.item(id)?.document)
+    }
+
+    fn signature(&mut self, id: Id) -> Result<Signature> {
         let mut bins: Signature = bytemuck::Zeroable::zeroed();
         self.read(id, HEADER_BYTES, |file| file.read_exact(bytemuck::cast_slice_mut(&mut bins)))?;
         Ok(bins.map(u16::from_le))

@@ -6,10 +6,10 @@ use trafilatura::{Config, HtmlDateMode, Options};
 
 use super::limits::{self, MAX_DEPTH};
 use super::{charset, refusal};
-use crate::Document;
 use crate::stage::Verdict;
 use crate::stages::licence_of_link;
 use crate::text::is_han;
+use crate::{Document, Rejection};
 
 /// Where a link to a licence speaks for the page, best first. Elsewhere it may be a picture's credit.
 const LICENCE_LINKS: [&str; 2] = [
@@ -18,6 +18,13 @@ const LICENCE_LINKS: [&str; 2] = [
 ];
 const DENSE_CHARS: usize = 80;
 const BLOCKS: &str = "p div br hr h1 h2 h3 h4 h5 h6 ul ol li dl dt dd table tr pre blockquote caption";
+
+impl Document {
+    /// The main text of a page in any charset, with the page's `url` and `license` if it states them.
+    pub fn from_html(page: &[u8]) -> Result<Self, Rejection> {
+        self::page(page, None, "text")
+    }
+}
 
 pub fn starts_as_page(bytes: &[u8]) -> bool {
     let head = bytes[..bytes.len().min(1024)].trim_ascii_start().to_ascii_lowercase();

@@ -13,10 +13,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-pub(crate) use html::page;
 use tokenloom_base::{Error, Result, ensure};
 use tokenloom_corpus::{Chunk, Corpus, Documents, Found, Input, InputFormat, InputRange, Peeked, Visitor};
 
+use self::html::page;
 use self::limits::MAX_PAGE_BYTES;
 use crate::stage::Verdict;
 use crate::text::excerpt;
