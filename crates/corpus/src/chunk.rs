@@ -14,6 +14,9 @@ use super::pieces::Piece;
 use super::{json_text, record};
 
 const SKIPS_KEPT: usize = 5;
+/// The settings that the reason for a bad record may advise, those of a conversation's included.
+const ADVISED: &str = "--field --encoding --literal-quotes --on-error --documents --input-format \
+    --chat --chat-template --inline-tools --loss --allow-lost-reasoning --split-turns --pairs";
 
 /// What became of the records that were read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -92,8 +95,14 @@ impl Origin {
         format!("{name}, {unit} {}: {reason}", lines_before + line)
     }
 
+    /// A reason quotes a record in backticks, and gives its advice after them and a semicolon. A flag that stands
+    /// earlier too, as in a file's name, is not named, since a front would respell it there as well.
     pub fn error(&self, line: u64, reason: &str) -> Error {
-        error!(Input, "{}", self.describe(&self.input.name, line, reason))
+        let text = self.describe(&self.input.name, line, reason);
+        let advice = reason.rsplit('`').next().and_then(|unquoted| unquoted.split_once("; "));
+        let theirs = &text[..text.len() - advice.map_or(0, |(_, advice)| advice.len())];
+        let ours: Vec<_> = ADVISED.split(' ').filter(|flag| !theirs.contains(flag)).collect();
+        error!(Input, "{text}").reworded(|message| message.naming(&ours.join(" ")))
     }
 }
 

@@ -177,7 +177,6 @@ impl Benchmarks {
 /// Reading advises `--field`, which is for the inputs and not for a benchmark.
 fn with_advice(cause: Error) -> Error {
     const ADVICE: &str = "name some in `decontaminate.fields`, or call a table with no header .txt";
-    let cause = cause.reworded(|message| message.naming("--field"));
     let advises_field = cause.settings().any(|setting| setting == "field");
     if advises_field { cause.reworded(|message| message.with_advice(ADVICE)) } else { cause }
 }
