@@ -3,14 +3,30 @@
 use std::path::PathBuf;
 
 use pyo3::prelude::*;
+use pyo3::types::PyList;
 use serde_json::Value;
 use tokenloom_base::Result;
-use tokenloom_curate::{self as curate, CurateConfig};
+use tokenloom_curate::{self as curate, CurateConfig, Stage};
 
 use crate::errors::Raise;
 use crate::prepare::EMPTY_SHARE;
 use crate::settings::{from_json, to_json};
 use crate::wait::interruptibly;
+
+pub const STARTER_STAGES: Stages = Stages(curate::Curate::STARTER_STAGES);
+
+/// In Python, a list of their names.
+pub struct Stages(&'static [Stage]);
+
+impl<'py> IntoPyObject<'py> for Stages {
+    type Target = PyList;
+    type Output = Bound<'py, PyList>;
+    type Error = PyErr;
+
+    fn into_pyobject(self, py: Python<'py>) -> PyResult<Self::Output> {
+        PyList::new(py, self.0.iter().map(|stage| stage.name()))
+    }
+}
 
 /// Every key of a curation job: those of the TOML `file`, with `keywords` laid over them.
 #[pyfunction]
