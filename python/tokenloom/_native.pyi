@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 __all__ = [
     "SAMPLE_TEXT",
+    "STARTER_STAGES",
     "VERSION",
     "Batches",
     "Curate",
@@ -23,6 +24,7 @@ __all__ = [
 ]
 
 SAMPLE_TEXT: str
+STARTER_STAGES: list[str]
 VERSION: str
 
 def command(arguments: Sequence[str]) -> int: ...

@@ -44,5 +44,7 @@ mod _native {
     #[pymodule_export]
     const SAMPLE_TEXT: &str = tokenloom_data::SAMPLE_TEXT;
     #[pymodule_export]
+    const STARTER_STAGES: super::curate::Stages = super::curate::STARTER_STAGES;
+    #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
 }
