@@ -20,7 +20,6 @@ Stage = Literal[
     "safety",
     "decontaminate",
 ]
-STARTER_STAGES = ["normalize", "quality", "exact-dedup", "fuzzy-dedup", "pii"]
 WARNINGS_SHOWN = 10
 
 
@@ -135,7 +134,8 @@ def job_of(inputs: Inputs | None, out: StrPath | None, config: StrPath | None, s
         if key in given and key.replace("_", "-") not in job["stages"]:
             raise ValueError(f"`{key}` sets up a stage that does not run; add it to `stages`")
     if not job["stages"]:
-        _notes.warn(f"no stage was named, so documents are only read; for web text, start with stages={STARTER_STAGES}")
+        advice = f"for web text, start with stages={_native.STARTER_STAGES}"
+        _notes.warn(f"no stage was named, so documents are only read; {advice}")
 
     job["out"] = job["out"] and _settings.absolute(job["out"])
     safety, decontaminate = job["safety"], job["decontaminate"]
