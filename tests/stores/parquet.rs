@@ -118,6 +118,86 @@ fn a_bad_row_a_missing_column_and_a_damaged_file_are_named() {
     assert!(refused > 20, "{refused}");
 }
 
+const WRITE_CHATS: &str = r#"
+import json, sys
+import pyarrow as pa, pyarrow.parquet as pq
+
+def record(name, arguments, **more):
+    call = {"type": "function", "function": {"name": name, "arguments": arguments}}
+    properties = {key: {"type": "string"} for key in arguments}
+    return {
+        "messages": [{"role": "user", "content": "Go."}, {"role": "assistant", "content": "", "tool_calls": [call]}],
+        "tools": [{"type": "function", "function": {"name": name, "parameters": {"properties": properties}}}],
+        **more,
+    }
+
+def as_json(values):
+    return pa.array(map(json.dumps, values), pa.string()).cast(pa.json_())
+
+def write(name, records, **columns):
+    pq.write_table(pa.table({key: [one[key] for one in records] for key in records[0]} | columns), f"{sys.argv[1]}/{name}.parquet")
+    with open(f"{sys.argv[1]}/{name}.jsonl", "w") as twin:
+        twin.writelines(json.dumps(one) + "\n" for one in records)
+
+write("structs", [record("weave", {"yarn": "silk"}, meta={"by": "ana"}), record("dye", {"shade": "red"}, meta={"at": 1})])
+
+# A null that was written in JSON is no padding.
+records = [record("weave", {"yarn": None}, meta={"by": "ana"}, note="a\n"), record("dye", {"vats": 2}, meta={"by": "bo"}, note=None)]
+columns = {key: as_json(one[key] for one in records) for key in records[0]}
+write("columns", records, **columns)
+lists = {
+    key: pa.ListArray.from_arrays([0, size, 2 * size], as_json(item for one in records for item in one[key]))
+    for key, size in [("messages", 2), ("tools", 1)]
+}
+write("lists", records, **lists)
+functions = as_json(one["tools"][0]["function"] for one in records)
+tools = pa.StructArray.from_arrays([pa.array(["function"] * 2), functions], ["type", "function"])
+write("nested", records, messages=lists["messages"], tools=pa.ListArray.from_arrays([0, 1, 2], tools))
+"#;
+
+#[test]
+fn conversations_have_no_padding_and_json_columns_are_their_values() {
+    const TEMPLATE: &str = "{{ tools | tojson }}{% for m in messages %}{{ m.content }}\
+        {% for call in m.tool_calls or [] %}{{ call.function | tojson }}{% endfor %}<|endoftext|>{% endfor %}";
+    let scratch = Scratch::new();
+    python(WRITE_CHATS).arg(scratch.root()).finish().exits(0);
+    let template = scratch.write("chat.jinja", TEMPLATE);
+    let render = |name: &str, more: &[&str]| {
+        let args = ["encode", &scratch.path(name), "--chat", "--render", "--chat-template", &template];
+        tokenloom(args).args(more).finish().json_lines()
+    };
+    for name in ["structs", "columns", "lists", "nested"] {
+        let (file, expected) = (format!("{name}.parquet"), render(&format!("{name}.jsonl"), &[]));
+        assert_eq!(expected[0].to_string().contains("null"), name != "structs", "{expected:?}");
+        assert_eq!(render(&file, &[]), expected, "{name}");
+        assert_eq!(render(&file, &["--field", "messages"]), expected, "{name}");
+        assert_eq!(render(&file, &["--filter", "meta.by!=ana"]), expected[1..], "{name}");
+        tokenloom(["curate", &scratch.path(&file), "--chat", "--out", &scratch.path(name)]).finish().exits(0);
+        assert_eq!(render(name, &[]), expected, "{name}");
+        tokenloom(["encode", &scratch.path(&file)]).finish().refuses(&["--chat"]);
+    }
+    tokenloom(["encode", &scratch.path("lists.parquet"), "--field", "messages"])
+        .finish()
+        .refuses(&["--chat"]);
+
+    let texts = |name: &str, field: &str| {
+        let (corpus, mut texts) =
+            (Corpus::open([scratch.path(name)], &ReadOptions::default().field(field)), vec![]);
+        corpus.unwrap().for_each(|text| texts.push(text.to_owned())).unwrap();
+        texts
+    };
+    assert_eq!(texts("structs.parquet", "meta.by"), ["ana"]);
+    assert_eq!(texts("columns.parquet", "meta.by"), ["ana", "bo"]);
+    assert_eq!(texts("columns.parquet", "note"), ["a\n"]);
+    let as_written = [r#"{"by": "ana"}"#, r#"{"by": "bo"}"#];
+    assert_eq!(texts("columns.parquet", "meta"), as_written);
+    assert_eq!(texts("lists.parquet", "messages.0")[0], r#"{"role": "user", "content": "Go."}"#);
+    let as_text =
+        ["curate", &scratch.path("columns.parquet"), "--field", "meta", "--out", &scratch.path("text")];
+    tokenloom(as_text).finish().exits(0);
+    assert_eq!(texts("text", "meta"), as_written);
+}
+
 #[test]
 fn files_from_other_writers_give_what_pyarrow_reads() {
     const TO_JSONL: &str = "

@@ -120,7 +120,10 @@ impl TableCutter {
 
 /// The column that shows a row to be the header.
 fn key_column(names: &[String], rules: &Rules) -> Result<usize, String> {
-    let Some([first, others @ ..]) = rules.whole.as_deref() else { return column(names, &rules.field) };
+    let Some([first, others @ ..]) = rules.whole.as_deref().filter(|_| !rules.wants_text()) else {
+        let advised = |reason| record::with_chat_advice(reason, names.iter().map(String::as_str));
+        return column(names, &rules.field).map_err(advised);
+    };
     others
         .iter()
         .fold(column(names, first), |found, other| found.or_else(|why| column(names, other).or(Err(why))))

@@ -149,6 +149,13 @@ pub(crate) struct Rules {
 }
 
 impl Rules {
+    /// Whether a record is read for the text in its field. Otherwise it is handed on whole, as a conversation is.
+    pub(super) fn wants_text(&self) -> bool {
+        self.whole
+            .as_deref()
+            .is_none_or(|columns| matches!(columns, [only] if only.as_str() == self.field.as_str()))
+    }
+
     /// Whether each file or record is one document, with none left out.
     pub(super) fn takes_everything(&self) -> bool {
         let ReadOptions { documents, on_error, .. } = self.options;

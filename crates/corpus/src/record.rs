@@ -4,11 +4,14 @@ use serde_json::Value;
 use tokenloom_base::error::suggestion;
 use tokenloom_base::{Result, error};
 
+use super::lenient::{with_finite_numbers, with_whole_characters};
 use super::options::Rules;
 
 /// serde_json's limit, and so ours.
 const MAX_NESTING: usize = 127;
 const CHOOSE_A_FIELD: &str = "; choose one with --field";
+/// A record with one of these, and no text, is most likely a conversation.
+const CHAT_KEYS: [&str; 6] = ["messages", "conversations", "conversation", "chosen", "instruction", "prompt"];
 
 /// A field's name. Dots go down a level, unless the record has a key that is spelt with them.
 pub(super) struct FieldPath(String);
@@ -26,7 +29,12 @@ impl FieldPath {
         self.0.split('.').next().unwrap_or_default()
     }
 
-    fn find<'a>(&self, record: &'a Value) -> Result<&'a Value, String> {
+    /// Which of a table's columns it is, or lies in.
+    pub fn column<'a>(&self, names: impl Iterator<Item = &'a str> + Clone) -> Option<usize> {
+        position(names.clone(), self.as_str()).or_else(|| position(names, self.first()))
+    }
+
+    pub fn find<'a>(&self, record: &'a Value) -> Result<&'a Value, String> {
         let (mut value, mut rest) = (record, self.as_str());
         loop {
             if let Some(found) = child(value, rest) {
@@ -81,6 +89,25 @@ pub(super) fn missing<'a>(noun: &str, wanted: &str, names: impl Iterator<Item = 
     }
 }
 
+/// The `reason` why there is no text among the fields called `names`, with `--chat` if they are a conversation's.
+pub(super) fn with_chat_advice<'a>(reason: String, mut names: impl Iterator<Item = &'a str>) -> String {
+    match names.any(|name| CHAT_KEYS.iter().any(|key| key.eq_ignore_ascii_case(name.trim()))) {
+        true => advise_chat(reason),
+        false => reason,
+    }
+}
+
+fn advise_chat(reason: String) -> String {
+    reason + "; conversations are read with --chat"
+}
+
+/// Whether `value` is a message, or a list that starts with one.
+fn holds_messages(value: &Value) -> bool {
+    let first = value.get(0).unwrap_or(value);
+    let has = |keys: [&str; 2]| keys.iter().all(|key| child(first, key).is_some());
+    has(["role", "content"]) || has(["from", "value"])
+}
+
 fn kind(value: &Value) -> &'static str {
     match value {
         Value::Null => "null",
@@ -112,12 +139,23 @@ pub(super) fn text_of<'a>(record: &'a Value, rules: &Rules) -> Result<Option<&'a
     if !passes(record, rules)? {
         return Ok(None);
     }
-    match rules.field.find(record)? {
-        Value::String(text) => Ok(Some(text)),
-        Value::Null => Ok(Some("")),
-        other => {
-            Err(format!("the field `{}` should be a string, and is {}", rules.field.as_str(), kind(other)))
+    let path = rules.field.as_str();
+    match rules.field.find(record) {
+        Ok(Value::String(text)) => Ok(Some(text)),
+        Ok(Value::Null) => Ok(Some("")),
+        Ok(other) => {
+            let reason = format!("the field `{path}` should be a string, and is {}", kind(other));
+            Err(if holds_messages(other) {
+                advise_chat(reason)
+            } else {
+                with_chat_advice(reason, path.rsplit('.').take(1))
+            })
         }
+        Err(reason) if holds_messages(record) => Err(advise_chat(reason)),
+        Err(reason) => Err(with_chat_advice(
+            reason,
+            record.as_object().into_iter().flat_map(|fields| fields.keys()).map(String::as_str),
+        )),
     }
 }
 
@@ -135,6 +173,10 @@ pub(super) fn stray_line(line: &[u8]) -> Option<&'static str> {
 /// Parses one record. The error is how many lines into it the fault lies, and what it is.
 pub(super) fn parse_json(text: &str) -> Result<Value, (u64, String)> {
     serde_json::from_str(text).or_else(|fault| {
+        let whole = with_whole_characters(text);
+        if whole != text {
+            return parse_json(&whole);
+        }
         if (text.contains("NaN") || text.contains("Infinity"))
             && let Ok(value) = serde_json::from_str(&with_finite_numbers(text))
         {
@@ -151,27 +193,6 @@ pub(super) fn parse_json(text: &str) -> Result<Value, (u64, String)> {
         };
         Err((fault.line().saturating_sub(1) as u64, reason))
     })
-}
-
-/// Python's `json` writes `NaN` and `Infinity`, which JSON does not have. They become null.
-#[doc(hidden)]
-pub fn with_finite_numbers(text: &str) -> String {
-    let (mut mended, mut rest, mut in_string, mut escaped) = (String::new(), text, false, false);
-    while let Some(character) = rest.chars().next() {
-        if !in_string
-            && let Some(after) =
-                ["NaN", "Infinity", "-Infinity"].iter().find_map(|word| rest.strip_prefix(word))
-        {
-            mended.push_str("null");
-            rest = after;
-            continue;
-        }
-        in_string ^= character == '"' && !escaped;
-        escaped = character == '\\' && !escaped;
-        mended.push(character);
-        rest = &rest[character.len_utf8()..];
-    }
-    mended
 }
 
 /// A condition on a field, such as `lang=en`.

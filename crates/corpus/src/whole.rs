@@ -29,6 +29,7 @@ pub enum Found<'a> {
 #[doc(hidden)]
 impl Corpus {
     /// The same corpus, read in whole records. A table's header is the row that names one of `columns`.
+    /// If they are only the text's field, that text is looked for as ever.
     pub fn whole_records(&self, columns: &[&str]) -> Result<Self> {
         let whole = Some(columns.iter().map(|name| FieldPath::new(name)).collect());
         Ok(Self { rules: Arc::new(Rules { whole, ..self.rules.options.compile()? }), ..self.clone() })

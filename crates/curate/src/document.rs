@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 use tokenloom_base::{Result, error};
-use tokenloom_corpus::{parse_record, with_finite_numbers};
+use tokenloom_corpus::{mended_json, parse_record};
 
 use crate::json;
 
@@ -30,8 +30,8 @@ impl Document {
     pub fn from_json(record: &str, field: &str) -> Result<Self> {
         parse_record(record).map_err(|reason| error!(Input, "{reason}"))?;
         let document = Self::around(record, field, String::new());
-        let finite = with_finite_numbers(record);
-        let text = json::find(&finite, field).and_then(|place| serde_json::from_str(&finite[place]).ok());
+        let strict = mended_json(record);
+        let text = json::find(&strict, field).and_then(|place| serde_json::from_str(&strict[place]).ok());
         let text = text.ok_or_else(|| error!(Input, "the record has no string in the field `{field}`"))?;
         Ok(Self { text, ..document })
     }
@@ -48,7 +48,7 @@ impl Document {
 
     /// Another field of the record, unless it is missing or null. Dots go down a level.
     pub fn field(&self, path: &str) -> Option<Value> {
-        serde_json::from_str(&self.record[json::find(&self.record, path)?]).ok()?
+        parse_record(&self.record[json::find(&self.record, path)?]).ok().filter(|value| !value.is_null())
     }
 
     /// The whole record, as one line of JSON.
@@ -73,7 +73,7 @@ impl Document {
             }
             Some((before.len(), before + HOLE + &after))
         };
-        match cut(record).or_else(|| cut(&with_finite_numbers(record))) {
+        match cut(record).or_else(|| cut(&mended_json(record))) {
             Some((slot, record)) => Self { text, record, slot, language: None },
             None => Self::named(field, text),
         }

@@ -12,7 +12,7 @@ fn each_kind_of_bad_record_names_its_line_and_can_be_skipped() {
         ("a.jsonl", b"{\"text\":\"a\"}\n\n{\"text\": oops}\n{\"text\":\"b\"}", "bad JSON", "ab"),
         ("a.jsonl", b"{\"text\":\"a\"}\r\n\r\n{\"body\":\"x\"}\r\n{\"text\":\"b\"}", "`body`", "ab"),
         ("a.jsonl", b"{\"text\":\"a\"}\n\n[1]\n{\"text\":\"b\"}", "an array", "ab"),
-        ("a.jsonl", b"{\"text\":\"a\"}\n\n{\"text\":\"\\ud83d\"}\n{\"text\":\"b\"}", "bad JSON", "ab"),
+        ("a.jsonl", b"{\"text\":\"a\"}\n\n{\"text\":\"\\ud83\"}\n{\"text\":\"b\"}", "bad JSON", "ab"),
         ("a.jsonl", b"{\"text\":\"a\"}\n\n{\"text\":\"x\xFFy\"}\n{\"text\":\"b\"}", "0xFF", "ab"),
         ("a.jsonl", b"{\"text\":\"a\"}\n{\"text\":\"b\"}\n{\"text\":\"\xE7\xBB", "middle of a UTF-8", "ab"),
         ("a.json", b"[{\"text\":\"a\"},\n{\"text\":\n oops},\n{\"text\":\"b\"}]", "bad JSON", "ab"),
@@ -32,6 +32,48 @@ fn each_kind_of_bad_record_names_its_line_and_can_be_skipped() {
         assert_eq!((&*texts.concat(), report.skipped), (kept, 1), "{reason}");
         assert!(report.first_skipped[0].starts_with(&place), "{report:?}");
     }
+}
+
+#[test]
+fn messages_without_chat_name_the_flag() {
+    let message = r#"{"role": "user", "content": "Hi"}"#;
+    let advised = [
+        ("a.jsonl", format!(r#"{{"id": 1, "messages": [{message}]}}"#), "text"),
+        ("a.jsonl", format!(r#"{{"messages": [{message}]}}"#), "messages"),
+        ("a.jsonl", format!(r#"{{"page": {{"turns": [{message}]}}}}"#), "page.turns"),
+        ("a.jsonl", r#"{"chosen": {"from": "gpt", "value": "Hi"}}"#.into(), "chosen"),
+        ("a.json", r#"[{"Conversations": []}]"#.into(), "text"),
+        ("a.json", r#"[{"instruction": "a", "texts": "b"}]"#.into(), "text"),
+        ("a.json", format!("[[{message}]]"), "text"),
+        ("a.csv", "prompt,completion\na,b\n".into(), "text"),
+    ];
+    for (name, contents, field) in advised {
+        let error = read(name, &contents, &options().field(field)).unwrap_err();
+        assert!(error.to_string().contains("--chat") && error.settings().any(|key| key == "chat"), "{error}");
+    }
+    let others = [
+        (r#"{"body": "a"}"#, options()),
+        (r#"{"text": [1]}"#, options()),
+        (r#"{"messages": []}"#, options().filter("lang=en")),
+    ];
+    for (record, options) in others {
+        let error = read("a.jsonl", record, &options).unwrap_err();
+        assert!(!error.to_string().contains("--chat"), "{error}");
+    }
+}
+
+#[test]
+fn only_a_reason_s_own_advice_names_settings() {
+    let named = |name, contents: &[u8]| {
+        let error = read(name, contents, &options()).unwrap_err();
+        error.settings().collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(named("a.jsonl", br#"{"body": "a"}"#), "field");
+    assert_eq!(named("a.csv", b"id,text\n1,\"a\"b\n"), "literal_quotes");
+    assert_eq!(named("a.txt", b"Caf\xE9 cr\xE8me, d\xE9j\xE0 vu"), "encoding");
+    assert_eq!(named("a--loss.jsonl", br#"{"`; --encoding": "a"}"#), "field");
+    // A front would respell the name along with the advice.
+    assert_eq!(named("a--field.jsonl", br#"{"body": "a"}"#), "");
 }
 
 #[test]

@@ -44,6 +44,35 @@ fn json_is_known_by_content_and_prose_is_not_taken_for_it() {
 }
 
 #[test]
+fn half_a_surrogate_pair_is_the_replacement_character() {
+    let cases = [
+        (r"cut \ud83d here", "cut \u{fffd} here"),
+        (r"\uDE42\ud83d", "\u{fffd}\u{fffd}"),
+        (r"\ud83d\ud83d\ude42\ude42", "\u{fffd}🙂\u{fffd}"),
+        (r"\ud83d\u0041\ud83d\n", "\u{fffd}A\u{fffd}\n"),
+        (r"\\ud83d \\\ud83d中文", "\\ud83d \\\u{fffd}中文"),
+    ];
+    for (written, expected) in cases {
+        let record = format!(r#"{{"\udc00": ["\ud800", NaN], "text": "{written}"}}"#);
+        for (name, contents) in [("a.jsonl", &record), ("part-0", &format!(r#"{{"text": "{written}"}}"#))] {
+            assert_eq!(texts(name, contents, &options()), [expected]);
+        }
+        assert_eq!(texts("a.json", format!("[{record}]"), &options()), [expected]);
+    }
+    let also_broken = read("a.jsonl", r#"{"text": "\ud83d", oops}"#, &options());
+    fails(also_broken, ErrorKind::Input, &["column 20", "key must be a string"]);
+}
+
+#[test]
+fn a_link_to_nothing_in_a_folder_is_named_with_its_errno() {
+    let scratch = Scratch::new();
+    scratch.write("in/a.txt", "a");
+    std::os::unix::fs::symlink("gone", scratch.path("in/b.txt")).unwrap();
+    let error = Corpus::open([scratch.path("in")], &options()).unwrap_err();
+    assert!(error.to_string().contains("in/b.txt") && error.raw_os_error() == Some(2), "{error}");
+}
+
+#[test]
 fn a_text_file_is_kept_byte_for_byte_less_its_mark() {
     let text = "  One\r\n\r\ntwo\rthree \u{feff}\0\n\n";
     assert_eq!(texts("a.txt", format!("\u{feff}{text}"), &options()), [text]);

@@ -1,24 +1,25 @@
 //! Parquet, a few rows at a time, and only the columns that are needed.
 
+mod record;
+
 use std::fs::File;
 use std::ops::Range;
 use std::sync::Arc;
 
-use parquet::basic::ConvertedType;
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::file::serialized_reader::ReadOptionsBuilder;
-use parquet::record::{Field, Row, reader::RowIter};
-use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
-use serde_json::Value;
+use parquet::record::{Row, reader::RowIter};
+use parquet::schema::types::{SchemaDescriptor, Type};
 use tokenloom_base::error::catch_panic;
 use tokenloom_location::Reader;
 
+use self::record::{from_row, text_as_bytes};
 use super::chunk::{Body, Chunk, Item, Origin};
 use super::input::{Input, Opened};
 use super::options::{MAX_RECORD_BYTES, Rules};
 use super::reader::CHUNK_BYTES;
-use super::record::{self, FieldPath};
+use super::record::{FieldPath, missing, text_of, with_chat_advice};
 
 /// Rows decoded at once. Documents can be long, and the default of 1,024 would hold too many.
 const DECODED_ROWS: usize = 32;
@@ -76,13 +77,11 @@ impl ParquetRows {
         let schema = text_as_bytes(&schema).map_err(damaged)?;
         let names = || schema.get_fields().iter().map(|field| field.name());
         let column = |field: &FieldPath| {
-            let found = record::position(names(), field.as_str())
-                .or_else(|| record::position(names(), field.first()));
-            found.ok_or_else(|| record::missing("column", field.first(), names()))
+            field.column(names()).ok_or_else(|| missing("column", field.first(), names()))
         };
         let mut needed = match rules.whole {
             Some(_) => (0..names().len()).collect(),
-            None => vec![column(&rules.field)?],
+            None => vec![column(&rules.field).map_err(|reason| with_chat_advice(reason, names()))?],
         };
         for filter in &rules.filters {
             needed.push(column(&filter.field).map_err(|reason| filter.explain(&reason))?);
@@ -116,7 +115,7 @@ impl ParquetRows {
             }
             let item = row
                 .transpose()
-                .map(|row| row.and_then(|row| item(row, rules, &mut texts)).unwrap_or_else(Item::Bad));
+                .map(|row| row.and_then(|row| item(&row, rules, &mut texts)).unwrap_or_else(Item::Bad));
             items.extend(item.map(|item| (self.next_row, item)));
             self.next_row += 1;
         }
@@ -133,32 +132,14 @@ impl ParquetRows {
     }
 }
 
-/// The same type with no column marked as text. At text that is not UTF-8, which Spark can write, the
-/// library gives up the rest of the file. As bytes, it is one bad row.
-fn text_as_bytes(field: &TypePtr) -> parquet::errors::Result<TypePtr> {
-    let info = field.get_basic_info().clone();
-    Ok(Arc::new(match &**field {
-        Type::GroupType { fields, .. } => Type::GroupType {
-            basic_info: info,
-            fields: fields.iter().map(text_as_bytes).collect::<Result<_, _>>()?,
-        },
-        _ if info.converted_type() == ConvertedType::UTF8 => {
-            Type::primitive_type_builder(field.name(), field.get_physical_type())
-                .with_repetition(info.repetition())
-                .build()?
-        }
-        other => other.clone(),
-    }))
-}
-
-fn item(row: Row, rules: &Rules, texts: &mut Vec<u8>) -> Result<Item, String> {
-    let mut binary = rules.whole.is_some();
-    let record = to_json(Field::Group(row), &mut binary);
+fn item(row: &Row, rules: &Rules, texts: &mut Vec<u8>) -> Result<Item, String> {
+    let (record, has_binary) = from_row(row, rules);
     if rules.whole.is_some() {
         return store(&record.to_string(), texts).map(Item::Json);
     }
-    let note = if binary { "; this row has bytes that are not UTF-8, which count as an array" } else { "" };
-    let Some(text) = record::text_of(&record, rules).map_err(|reason| reason + note)? else {
+    let note =
+        if has_binary { "; this row has bytes that are not UTF-8, which count as an array" } else { "" };
+    let Some(text) = text_of(&record, rules).map_err(|reason| reason + note)? else {
         return Ok(Item::Filtered);
     };
     store(text, texts).map(Item::Text)
@@ -170,33 +151,6 @@ fn store(text: &str, texts: &mut Vec<u8>) -> Result<Range<usize>, String> {
     }
     texts.extend_from_slice(text.as_bytes());
     Ok(texts.len() - text.len()..texts.len())
-}
-
-/// The library's own conversion would turn text that is stored as bytes into Base64. Bytes that are
-/// not text set `binary`, and become an array of numbers if it was set to begin with, and else an empty one.
-fn to_json(field: Field, binary: &mut bool) -> Value {
-    match field {
-        Field::Str(text) => text.into(),
-        Field::Bytes(bytes) => bytes.as_utf8().map(Value::from).unwrap_or_else(|_| {
-            if std::mem::replace(binary, true) { bytes.data().into() } else { Value::Array(Vec::new()) }
-        }),
-        // Widened, 0.9 would be 0.8999999762 and fail the filter `score>=0.9`.
-        Field::Float(number) => number.to_string().parse::<f64>().map_or(Value::Null, Value::from),
-        Field::Group(row) => {
-            row.into_columns().into_iter().map(|(name, field)| (name, to_json(field, binary))).collect()
-        }
-        Field::ListInternal(list) => {
-            list.elements().iter().map(|item| to_json(item.clone(), binary)).collect()
-        }
-        Field::MapInternal(map) => {
-            let entry = |(key, value): &(Field, Field)| match to_json(key.clone(), binary) {
-                Value::String(name) => (name, to_json(value.clone(), binary)),
-                other => (other.to_string(), to_json(value.clone(), binary)),
-            };
-            map.entries().iter().map(entry).collect()
-        }
-        other => other.to_json_value(),
-    }
 }
 
 fn damaged(cause: impl std::fmt::Display) -> String {

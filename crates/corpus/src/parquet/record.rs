@@ -1,0 +1,105 @@
+//! A row as the JSON record that it stands for.
+
+use parquet::basic::ConvertedType;
+use parquet::record::{Field, Row};
+use parquet::schema::types::{Type, TypePtr};
+use serde_json::Value;
+
+use crate::options::Rules;
+use crate::record::{self, FieldPath};
+
+/// The same type with no column marked as text, so that only JSON comes as a string. At text that is not UTF-8, which
+/// Spark can write, the library gives up the rest of the file. As bytes, it is one bad row.
+pub fn text_as_bytes(field: &TypePtr) -> parquet::errors::Result<TypePtr> {
+    let info = field.get_basic_info().clone();
+    Ok(TypePtr::new(match &**field {
+        Type::GroupType { fields, .. } => Type::GroupType {
+            basic_info: info,
+            fields: fields.iter().map(text_as_bytes).collect::<Result<_, _>>()?,
+        },
+        _ if matches!(info.converted_type(), ConvertedType::UTF8 | ConvertedType::ENUM) => {
+            Type::primitive_type_builder(field.name(), field.get_physical_type())
+                .with_repetition(info.repetition())
+                .build()?
+        }
+        other => other.clone(),
+    }))
+}
+
+/// The record, and whether it has bytes that are not UTF-8.
+pub fn from_row(row: &Row, rules: &Rules) -> (Value, bool) {
+    let mut conversion = Conversion { rules, column: "", parses_json: true, has_binary: false };
+    let columns = || row.get_column_iter();
+    let mut record: Value = columns().map(|(name, field)| (name, conversion.column(name, field))).collect();
+    // Where text is wanted of a JSON column that holds something else, the JSON itself is the text.
+    if rules.wants_text()
+        && !rules.field.find(&record).is_ok_and(|found| found.is_string() || found.is_null())
+        && let Some(index) = rules.field.column(columns().map(|(name, _)| name.as_str()))
+        && let Some((name, field)) = columns().nth(index)
+    {
+        conversion.parses_json = false;
+        let parsed = std::mem::replace(&mut record[name], conversion.column(name, field));
+        if !rules.field.find(&record).is_ok_and(Value::is_string) {
+            record[name] = parsed;
+        }
+    }
+    (record, conversion.has_binary)
+}
+
+/// The library's own conversion would turn text that is stored as bytes into Base64.
+struct Conversion<'a> {
+    rules: &'a Rules,
+    column: &'a str,
+    parses_json: bool,
+    has_binary: bool,
+}
+
+impl<'a> Conversion<'a> {
+    fn column(&mut self, name: &'a str, field: &Field) -> Value {
+        self.column = name;
+        self.value(field)
+    }
+
+    fn value(&mut self, field: &Field) -> Value {
+        match field {
+            Field::Str(json) => {
+                let parsed = self.parses_json.then(|| record::parse_json(json).ok()).flatten();
+                parsed.unwrap_or_else(|| json.as_str().into())
+            }
+            Field::Bytes(bytes) => bytes.as_utf8().map(Value::from).unwrap_or_else(|_| {
+                self.has_binary = true;
+                // Only a whole record has a use for them.
+                if self.rules.whole.is_some() { bytes.data().into() } else { Value::Array(Vec::new()) }
+            }),
+            // Widened, 0.9 would be 0.8999999762 and fail the filter `score>=0.9`.
+            Field::Float(number) => number.to_string().parse::<f64>().map_or(Value::Null, Value::from),
+            Field::Group(row) => row
+                .get_column_iter()
+                .filter_map(|(name, field)| {
+                    (!self.is_padding(name, field)).then(|| (name, self.value(field)))
+                })
+                .collect(),
+            Field::ListInternal(list) => list.elements().iter().map(|item| self.value(item)).collect(),
+            Field::MapInternal(map) => {
+                let entry = |(key, value): &(Field, Field)| match self.value(key) {
+                    Value::String(name) => (name, self.value(value)),
+                    other => (other.to_string(), self.value(value)),
+                };
+                map.entries().iter().map(entry).collect()
+            }
+            other => other.to_json_value(),
+        }
+    }
+
+    /// A struct has every key that any row has, and null for those that this row lacks, which a chat template would
+    /// print. Where text is wanted they stay, and so does one that a filter asks for.
+    fn is_padding(&self, key: &str, field: &Field) -> bool {
+        let names_it = |path: &FieldPath| {
+            let (path, key) = (path.as_str().to_lowercase(), key.trim().to_lowercase());
+            path.starts_with(&self.column.trim().to_lowercase()) && path.ends_with(&format!(".{key}"))
+        };
+        matches!(field, Field::Null)
+            && !self.rules.wants_text()
+            && !self.rules.filters.iter().any(|filter| names_it(&filter.field))
+    }
+}
