@@ -1,5 +1,6 @@
 //! Curation through the real program, and each stage through the library.
 
+mod chat;
 mod dedup;
 mod jobs;
 mod manual;

@@ -98,6 +98,10 @@ pub(super) fn with_chat_advice<'a>(reason: String, mut names: impl Iterator<Item
 }
 
 fn advise_chat(reason: String) -> String {
+    let reason = match reason.rsplit_once("; did you mean ") {
+        Some((fault, guess)) if guess.ends_with('?') => format!("{fault} (did you mean {guess})"),
+        _ => reason,
+    };
     reason + "; conversations are read with --chat"
 }
 

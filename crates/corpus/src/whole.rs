@@ -18,7 +18,7 @@ use super::{Chunks, Corpus, InputRange};
 /// What stands at one place of an input.
 #[doc(hidden)]
 pub enum Found<'a> {
-    /// A record as JSON, or none for plain text, and its text.
+    /// A record as JSON, or none for plain text, and its text if that is wanted.
     Document { record: Option<&'a str>, text: String },
     /// A record that a filter turned away.
     Filtered { record: &'a str },
@@ -65,6 +65,14 @@ impl Chunk {
     fn number(&self, index: u64) -> Option<u64> {
         (self.origin.format == InputFormat::Json).then_some(self.records_before + index)
     }
+
+    /// The `reason` why a record is refused, with that number.
+    fn numbered(&self, index: u64, reason: String) -> String {
+        match self.number(index) {
+            Some(number) => format!("record {number}: {reason}"),
+            None => reason,
+        }
+    }
 }
 
 impl Visitor {
@@ -103,10 +111,7 @@ impl Visitor {
                     report.text_bytes += source.len() as u64;
                 }
                 Ok(None) => report.filtered += 1,
-                Err(reason) => report.reject(origin, rules, || match chunk.number(index) {
-                    Some(number) => (line, format!("record {number}: {reason}")),
-                    None => (line, reason),
-                })?,
+                Err(reason) => report.reject(origin, rules, || (line, chunk.numbered(index, reason)))?,
             }
             Ok(())
         })?;
@@ -114,8 +119,13 @@ impl Visitor {
     }
 
     /// Calls `take` with all that `chunk` holds, what is left out included, and with its place: the line
-    /// counted from the range's start, the row in Parquet, or the record's number in a JSON file.
-    pub fn visit_all(&mut self, chunk: &Chunk, mut take: impl FnMut(u64, Found)) -> Result<()> {
+    /// counted from the range's start, the row in Parquet, or the record's number in a JSON file. A document
+    /// that `take` refuses, with a reason, is a bad record like any other.
+    pub fn visit_all(
+        &mut self,
+        chunk: &Chunk,
+        mut take: impl FnMut(u64, Found) -> Result<(), String>,
+    ) -> Result<()> {
         let (rules, mut index) = (&*self.rules, 0);
         chunk.pieces(|line, piece| {
             index += 1;
@@ -131,18 +141,24 @@ impl Visitor {
                     return Ok(Found::Document { record: None, text: source.into() });
                 }
                 let mut text = String::new();
-                match text_in(source, rules, &mut self.scratch, |found| text.push_str(found)) {
+                let passes = match rules.wants_text() {
+                    true => text_in(source, rules, &mut self.scratch, |found| text.push_str(found)),
+                    false => record::parse_json(source)
+                        .and_then(|parsed| record::passes(&parsed, rules).map_err(|reason| (0, reason))),
+                };
+                match passes {
                     Ok(true) => Ok(Found::Document { record: Some(source), text }),
                     Ok(false) => Ok(Found::Filtered { record: source }),
                     Err((lines_in, reason)) => Err((line + lines_in, reason)),
                 }
             });
-            match found {
-                Ok(found) => take(place, found),
+            let refused = |reason| (line, chunk.numbered(index, reason));
+            match found.and_then(|found| take(place, found).map_err(refused)) {
+                Ok(()) => {}
                 Err((line, reason)) if rules.options.on_error == OnError::Stop => {
                     return Err(chunk.origin.error(line, &reason));
                 }
-                Err((_, reason)) => take(place, Found::Bad { reason: &reason, bytes }),
+                Err((_, reason)) => _ = take(place, Found::Bad { reason: &reason, bytes }),
             }
             Ok(())
         })

@@ -26,7 +26,9 @@ pub struct CurateConfig {
     /// The stages, in the order in which they run.
     pub stages: Vec<Stage>,
 
-    /// The field or column that holds a record's text. The default is `text`.
+    /// Whether records are conversations or preference pairs, which keep their shape.
+    pub chat: bool,
+    /// The field or column that holds a record's text, or with `chat` its messages. The default is `text`.
     pub field: Option<String>,
     /// Conditions that a record must meet, such as `lang=en`.
     pub filter: Vec<String>,
@@ -148,10 +150,27 @@ impl CurateConfig {
     /// The stages after reading.
     pub(crate) fn checked_stages(&self) -> Result<Vec<Stage>> {
         let stages: Vec<_> = self.stages.iter().copied().filter(|&stage| stage != Stage::Reading).collect();
+        if self.chat {
+            stages.iter().try_for_each(|&stage| self.check_takes_chat(stage))?;
+        }
         match (0..stages.len()).find(|&index| stages[..index].contains(&stages[index])) {
             Some(index) => Err(error!(Settings, "the stage `{}` is named twice", stages[index])),
             None => Ok(stages),
         }
+    }
+
+    /// Refuses what would drop good conversations, or leave holes in them.
+    fn check_takes_chat(&self, stage: Stage) -> Result<()> {
+        let (name, reason) = match stage {
+            Stage::Quality => ("quality", "has rules for web prose"),
+            Stage::ParagraphDedup => ("paragraph-dedup", "would cut paragraphs out of messages"),
+            Stage::Length if self.length.trim => ("length.trim", "would cut off answers"),
+            Stage::Normalize if !self.normalize.drop_lines.is_empty() => {
+                ("normalize.drop_lines", "would cut lines out of messages")
+            }
+            _ => return Ok(()),
+        };
+        Err(error!(Settings, "`{name}` {reason}, so it does not go with --chat; leave it out"))
     }
 }
 

@@ -1,23 +1,34 @@
-//! A text, and the rest of the record that it came in.
+//! A text or a conversation, and the rest of the record that it came in.
 
 use serde_json::{Value, json};
 use tokenloom_base::{Result, error};
 use tokenloom_corpus::{mended_json, parse_record};
 
+use crate::chat::Conversation;
 use crate::json;
+use crate::stage::{Notes, Verdict};
+use crate::{Rejection, Stage};
 
 /// Stands where the text goes. It keeps the record valid JSON, and small.
 const HOLE: &str = "null";
 
-/// One text with its record's other fields, which curation carries along as they were written.
+/// One text, or one conversation, with its record's other fields, which curation carries along as they were written.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Document {
     pub(crate) text: String,
-    /// A JSON object on one line, with a hole at `slot`.
+    /// A JSON object on one line.
     pub(crate) record: String,
-    pub(crate) slot: usize,
+    pub(crate) shape: Shape,
     /// Set by the first stage that identifies it.
     pub(crate) language: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Shape {
+    /// The record has a hole at this offset, where the text goes.
+    Text(usize),
+    /// The record is whole, and the text only mirrors its dialogue.
+    Chat(Conversation),
 }
 
 impl Document {
@@ -36,7 +47,13 @@ impl Document {
         Ok(Self { text, ..document })
     }
 
-    /// The text, as the stages so far have left it.
+    /// A conversation or a preference pair, in any shape of record that `--chat` reads. Stages see its messages one
+    /// by one, and edit them in place. Those that are made for prose, such as `quality`, pass it.
+    pub fn from_chat(record: &str) -> Result<Self> {
+        Self::chat(record, None).map_err(|reason| error!(Input, "{reason}"))
+    }
+
+    /// The text, as the stages so far have left it. A conversation's is its dialogue, with blank lines between the turns.
     pub fn text(&self) -> &str {
         &self.text
     }
@@ -60,7 +77,22 @@ impl Document {
 
     pub(crate) fn named(field: &str, text: String) -> Self {
         let record = json!({ field: null }).to_string();
-        Self { text, slot: record.len() - HOLE.len() - 1, record, language: None }
+        Self { text, shape: Shape::Text(record.len() - HOLE.len() - 1), record, language: None }
+    }
+
+    /// With a `field`, that holds the messages. A bare list of them gets a key, so that it can have others.
+    pub(crate) fn chat(record: &str, field: Option<&str>) -> Result<Self, String> {
+        let record = one_line(&json::strict(record)?);
+        Self::whole_chat(
+            if record.starts_with('[') { format!("{{\"messages\":{record}}}") } else { record },
+            field,
+        )
+    }
+
+    /// The same, of a record that is already a strict JSON object on one line.
+    pub(crate) fn whole_chat(record: String, field: Option<&str>) -> Result<Self, String> {
+        let conversation = Conversation::read(&record, field)?;
+        Ok(Self { text: conversation.dialogue(), record, shape: Shape::Chat(conversation), language: None })
     }
 
     /// A record that reading has checked, and the `text` that it found at `field`.
@@ -74,7 +106,7 @@ impl Document {
             Some((before.len(), before + HOLE + &after))
         };
         match cut(record).or_else(|| cut(&mended_json(record))) {
-            Some((slot, record)) => Self { text, record, slot, language: None },
+            Some((slot, record)) => Self { text, record, shape: Shape::Text(slot), language: None },
             None => Self::named(field, text),
         }
     }
@@ -82,17 +114,62 @@ impl Document {
     /// Gives a top-level field this value, in the old one's place or else at the end.
     pub(crate) fn set(&mut self, name: &str, value: &Value) {
         let members = json::members(&self.record, 0).unwrap_or_default();
-        match members.into_iter().rfind(|member| member.0 == name).map(|member| member.1) {
-            Some(old) if !(old.start..old.end).contains(&self.slot) => {
-                let value = value.to_string();
-                if old.start < self.slot {
-                    self.slot = self.slot + value.len() - old.len();
-                }
-                self.record.replace_range(old, &value);
-            }
-            Some(_) => self.set(&format!("{name}_"), value),
-            None => self.record.insert_str(self.record.len() - 1, &format!(",{}:{value}", json!(name))),
+        let Some((_, old)) = members.into_iter().rfind(|member| member.0 == name) else {
+            return self.record.insert_str(self.record.len() - 1, &format!(",{}:{value}", json!(name)));
+        };
+        let written = value.to_string();
+        match &mut self.shape {
+            Shape::Text(slot) if old.contains(slot) => return self.set(&format!("{name}_"), value),
+            Shape::Text(slot) if old.start < *slot => *slot = *slot + written.len() - old.len(),
+            _ => {}
         }
+        self.record.replace_range(old, &written);
+    }
+
+    pub(crate) fn conversation(&self) -> Option<&Conversation> {
+        match &self.shape {
+            Shape::Chat(conversation) => Some(conversation),
+            Shape::Text(_) => None,
+        }
+    }
+
+    /// The texts to search, of which no match may span two.
+    pub(crate) fn texts(&self) -> Vec<&str> {
+        self.conversation()
+            .map_or_else(|| vec![&self.text[..]], |conversation| conversation.texts().collect())
+    }
+
+    /// Takes a stage's edit of a plain text, if it is one.
+    pub(crate) fn edit(&mut self, text: String, notes: &mut Notes) {
+        notes.add("edited", usize::from(text != self.text));
+        self.text = text;
+    }
+
+    /// Takes what a `stage` makes of the text, or of each text of a conversation.
+    pub(crate) fn edit_each(
+        &mut self,
+        stage: Stage,
+        notes: &mut Notes,
+        change: impl Fn(&str, &mut Notes) -> Option<String>,
+    ) -> Verdict {
+        let Shape::Chat(before) = &self.shape else {
+            change(&self.text, notes).into_iter().for_each(|text| self.edit(text, notes));
+            return Ok(());
+        };
+        let unreadable = |reason| Rejection::new(stage, "bad-record", reason);
+        let edited = before.edited(&self.record, &mut |text| change(text, notes)).map_err(unreadable)?;
+        let Some(record) = edited else { return Ok(()) };
+        let after = Self::whole_chat(record, before.field.as_deref()).map_err(unreadable)?;
+        if before.has_sides() && !after.conversation().is_some_and(Conversation::has_sides) {
+            return Err(Rejection::new(
+                stage,
+                "equal-sides",
+                "the two sides differ only in what is replaced",
+            ));
+        }
+        notes.add("edited", 1);
+        *self = Self { language: self.language.take(), ..after };
+        Ok(())
     }
 
     /// The address of the page, from the fields that corpora commonly keep it in.
@@ -103,9 +180,15 @@ impl Document {
 
     /// Appends the record as a line of JSON.
     pub(crate) fn write(&self, out: &mut Vec<u8>) {
-        out.extend_from_slice(&self.record.as_bytes()[..self.slot]);
-        json::push(out, &self.text);
-        out.extend_from_slice(&self.record.as_bytes()[self.slot + HOLE.len()..]);
+        let record = self.record.as_bytes();
+        match self.shape {
+            Shape::Text(slot) => {
+                out.extend_from_slice(&record[..slot]);
+                json::push(out, &self.text);
+                out.extend_from_slice(&record[slot + HOLE.len()..]);
+            }
+            Shape::Chat(_) => out.extend_from_slice(record),
+        }
         out.push(b'\n');
     }
 }

@@ -1,13 +1,36 @@
 //! Finds values in the text of a JSON record, so that one can be replaced and the rest kept as written.
 //! Parsing and printing would round long numbers.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
-use tokenloom_corpus::position;
+use serde_json::Value;
+use tokenloom_corpus::{mended_json, parse_record, position};
+
+/// Where a value lies.
+pub type Span = Range<usize>;
+
+/// `text` as any parser takes it, or why reading would not take it.
+pub fn strict(text: &str) -> Result<Cow<'_, str>, String> {
+    match serde_json::from_str::<Value>(text) {
+        Ok(_) => Ok(text.into()),
+        Err(_) => parse_record(text).map(|_| mended_json(text).into()),
+    }
+}
+
+/// What a value says, if it is a string.
+pub fn string(value: &str) -> Option<String> {
+    value.starts_with('"').then(|| serde_json::from_str(value).ok())?
+}
+
+/// `text` as a string of JSON.
+pub fn quoted(text: String) -> String {
+    Value::String(text).to_string()
+}
 
 /// The value that starts at or after `at`, and where it lies.
-fn value_at<T: DeserializeOwned>(json: &str, at: usize) -> Option<(T, Range<usize>)> {
+pub fn value_at<T: DeserializeOwned>(json: &str, at: usize) -> Option<(T, Span)> {
     let rest = json.get(at..)?.trim_ascii_start();
     let (start, mut values) = (json.len() - rest.len(), serde_json::Deserializer::from_str(rest).into_iter());
     let value = values.next()?.ok()?;
@@ -21,7 +44,7 @@ fn mark_at(json: &str, at: usize) -> Option<(u8, usize)> {
 }
 
 /// The members of the object or array at `at`. An array's are named by their indices.
-pub fn members(json: &str, at: usize) -> Option<Vec<(String, Range<usize>)>> {
+pub fn members(json: &str, at: usize) -> Option<Vec<(String, Span)>> {
     let (opening, mut at) = mark_at(json, at).filter(|(mark, _)| b"{[".contains(mark))?;
     let mut found = Vec::new();
     while !b"}]".contains(&mark_at(json, at)?.0) {
@@ -38,7 +61,7 @@ pub fn members(json: &str, at: usize) -> Option<Vec<(String, Range<usize>)>> {
 }
 
 /// Where the value at `path` lies, by the rules of `--field`.
-pub fn find(json: &str, mut path: &str) -> Option<Range<usize>> {
+pub fn find(json: &str, mut path: &str) -> Option<Span> {
     let mut at = 0;
     loop {
         let members = members(json, at)?;

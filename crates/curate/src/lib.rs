@@ -13,6 +13,7 @@
 //! # Ok::<(), tokenloom_base::Error>(())
 //! ```
 
+mod chat;
 mod config;
 mod dedup;
 mod document;

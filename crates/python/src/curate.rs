@@ -14,6 +14,7 @@ use crate::settings::{from_json, to_json};
 use crate::wait::interruptibly;
 
 pub const STARTER_STAGES: Stages = Stages(curate::Curate::STARTER_STAGES);
+pub const CHAT_STARTER_STAGES: Stages = Stages(curate::Curate::CHAT_STARTER_STAGES);
 
 /// In Python, a list of their names.
 pub struct Stages(&'static [Stage]);

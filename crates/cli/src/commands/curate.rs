@@ -67,6 +67,11 @@ struct KeyFlags {
     #[arg(long, value_name = "STAGE,...", value_delimiter = ',')]
     #[arg(help = format!("The stages to run, in this order, from: {}", Stage::NAMES[1..].join(", ")))]
     stages: Vec<String>,
+    /// Read conversations or preference pairs, edit their messages in place, and keep their shape
+    #[arg(long, overrides_with = "no_chat")]
+    chat: bool,
+    #[arg(long, hide = true)]
+    no_chat: bool,
     /// Threads; with 0 the main thread does the work [default: the cores]
     #[arg(long, value_name = "N")]
     workers: Option<usize>,
@@ -88,6 +93,9 @@ impl Args {
             keys.retain(|_, value| ![Value::Null, json!(false), json!([])].contains(value));
             if keys.remove("no_literal_quotes").is_some() {
                 config.literal_quotes = Some(false);
+            }
+            if keys.remove("no_chat").is_some() {
+                config.chat = false;
             }
             config = config.overlaid(&keys)?;
         }
@@ -128,9 +136,13 @@ pub fn run(args: &Args) -> Outcome {
     let job = watched(Curate::new(&config)?.overwrite(args.overwrite));
     tell_kept(job.kept_folders());
     if job.has_no_stage() {
-        let stages: Vec<_> = Curate::STARTER_STAGES.iter().map(|stage| stage.name()).collect();
+        let (kind, stages) = match config.chat {
+            true => ("conversations", Curate::CHAT_STARTER_STAGES),
+            false => ("web text", Curate::STARTER_STAGES),
+        };
+        let stages: Vec<_> = stages.iter().map(|stage| stage.name()).collect();
         notes::warn(format_args!(
-            "no stage was named, so documents are only read; for web text, start with --stages {}",
+            "no stage was named, so documents are only read; for {kind}, start with --stages {}",
             stages.join(",")
         ));
     }

@@ -7,6 +7,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::sort::Sorter;
 use super::{Entry, Id, Largest};
+use crate::Document;
 
 /// The settings of the `paragraph-dedup` stage. Blank lines part paragraphs, or line breaks in a text with none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -26,7 +27,14 @@ impl Default for ParagraphDedupConfig {
     }
 }
 
-pub fn key(text: &str, id: Id) -> Entry {
+/// The key that a document shares with its copies.
+pub fn document_key(document: &Document, id: Id) -> Entry {
+    document
+        .conversation()
+        .map_or_else(|| key(&document.text, id), |conversation| key(&conversation.identity(), id))
+}
+
+fn key(text: &str, id: Id) -> Entry {
     let hash = xxh3_128(text.as_bytes());
     [hash as u64, (hash >> 64) as u64, id]
 }

@@ -9,8 +9,8 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use tokenloom_base::{Error, Result, ensure};
 
-use super::minhash::{self, BINS};
-pub use super::minhash::{Signature, signature};
+pub use super::minhash::Signature;
+use super::minhash::{self, BINS, Shingles, Spoken};
 use super::sort::{Sorted, Sorter};
 use super::{Entry, Id, Largest};
 use crate::Document;
@@ -78,17 +78,16 @@ impl FuzzyDedupConfig {
             if minhash::estimate(&signature, &lookup.signature(earlier)?) < self.threshold - ESTIMATE_MARGIN {
                 continue;
             }
-            let (text, shingles) = match &mut loaded {
+            let (document, [dialogue, whole]) = match &mut loaded {
                 Some(loaded) => loaded,
-                None => loaded.insert((lookup.document(id)?.text, None)),
+                None => loaded.insert((lookup.document(id)?, [None, None])),
             };
-            let similarity = match lookup.document(earlier)?.text {
-                other if other == *text => 1.0,
-                other => minhash::jaccard(
-                    shingles.get_or_insert_with(|| minhash::shingles(text)),
-                    &minhash::shingles(&other),
-                ),
-            };
+            let other = lookup.document(earlier)?;
+            let mut similarity = jaccard(&spoken(document, false), &spoken(&other, false), dialogue);
+            // A long system prompt makes no copies of two dialogues, and nor does a short dialogue of two prompts.
+            if similarity >= self.threshold && document.conversation().is_some() {
+                similarity = similarity.min(jaccard(&spoken(document, true), &spoken(&other, true), whole));
+            }
             if similarity >= self.threshold {
                 matches.push([id, earlier, (similarity * SIMILARITY_PARTS) as u64]);
             }
@@ -98,6 +97,24 @@ impl FuzzyDedupConfig {
         }
         Ok(())
     }
+}
+
+fn spoken(document: &Document, context: bool) -> Vec<Spoken<'_>> {
+    let plain = || vec![(0, document.text())];
+    document.conversation().map_or_else(plain, |conversation| conversation.spoken(context).collect())
+}
+
+/// `shingles` are those of `texts`, once they have been needed.
+fn jaccard(texts: &[Spoken], others: &[Spoken], shingles: &mut Option<Shingles>) -> f64 {
+    if texts == others {
+        return 1.0;
+    }
+    minhash::jaccard(shingles.get_or_insert_with(|| minhash::shingles(texts)), &minhash::shingles(others))
+}
+
+/// Nothing, for a document with no letter or digit. A conversation's is its dialogue's.
+pub fn signature(document: &Document) -> Option<Signature> {
+    minhash::signature(&spoken(document, false))
 }
 
 /// One key for each band of `rows` bins.

@@ -10,21 +10,27 @@ pub const BINS: usize = 128;
 
 pub type Signature = [u16; BINS];
 
+/// A text with a number for who says it, which is 0 outside a conversation.
+pub type Spoken<'a> = (u64, &'a str);
+
 /// Calls `visit` with the hash of the shingle that ends at each token: five words, or three characters of
-/// a script without spaces. The first few are shorter, so that the shortest text has some.
-fn for_each_shingle(text: &str, mut visit: impl FnMut(u64)) {
-    let mut last = [0; 5];
-    for_each_token(text, |token, unspaced| {
-        last = [token, last[0], last[1], last[2], last[3]];
-        let three = last[..3].iter().copied().fold(0, extend);
-        visit(mix(if unspaced { three } else { last[3..].iter().copied().fold(three, extend) }));
-    });
+/// a script without spaces. The first few are shorter, so that the shortest text has some. None spans two
+/// texts, and two speakers share none.
+fn for_each_shingle(texts: &[Spoken], mut visit: impl FnMut(u64)) {
+    for &(speaker, text) in texts {
+        let (mut last, salt) = ([0; 5], mix(speaker));
+        for_each_token(text, |token, unspaced| {
+            last = [token, last[0], last[1], last[2], last[3]];
+            let three = last[..3].iter().copied().fold(0, extend);
+            visit(mix(salt ^ if unspaced { three } else { last[3..].iter().copied().fold(three, extend) }));
+        });
+    }
 }
 
 /// Nothing, for a text with no letter or digit.
-pub fn signature(text: &str) -> Option<Signature> {
+pub fn signature(texts: &[Spoken]) -> Option<Signature> {
     let mut least = [u64::MAX; BINS];
-    for_each_shingle(text, |hash| {
+    for_each_shingle(texts, |hash| {
         let bin = &mut least[hash as usize % BINS];
         *bin = hash.min(*bin);
     });
@@ -45,9 +51,10 @@ pub fn estimate(a: &Signature, b: &Signature) -> f64 {
 
 pub type Shingles = foldhash::HashSet<u64>;
 
-pub fn shingles(text: &str) -> Shingles {
-    let mut shingles = Shingles::with_capacity_and_hasher(text.len() / 5, Default::default());
-    for_each_shingle(text, |hash| _ = shingles.insert(hash));
+pub fn shingles(texts: &[Spoken]) -> Shingles {
+    let bytes: usize = texts.iter().map(|(_, text)| text.len()).sum();
+    let mut shingles = Shingles::with_capacity_and_hasher(bytes / 5, Default::default());
+    for_each_shingle(texts, |hash| _ = shingles.insert(hash));
     shingles
 }
 
@@ -69,6 +76,7 @@ mod tests {
                 let a = words.join(" ");
                 (0..1 + random.usize(..=length / 20)).for_each(|_| words[random.usize(..length)].push('x'));
                 let b = words.join(" ");
+                let (a, b) = ([(0, &*a)], [(0, &*b)]);
                 estimate(&signature(&a).unwrap(), &signature(&b).unwrap())
                     - jaccard(&shingles(&a), &shingles(&b))
             });

@@ -126,16 +126,15 @@ fn describe(plan: &Arc<Plan>, pass: usize, largest: Largest) -> Result<Stats> {
     let stage = plan.passes[pass].ends_in.expect("keys are made for a stage");
     for (size, first, hash) in largest.0 {
         let item = spools.item(first)?;
-        let (name, mut text) = (item.name(), &item.document.text[..]);
+        let whole = plan.scrubber.text_of(&item.document);
+        let (name, mut text) = (item.name(), &whole[..]);
         if stage == Stage::ParagraphDedup {
             let mut paragraphs = plan.config.paragraph_dedup.paragraphs(text, first);
             text = paragraphs
                 .find(|(_, key)| key.is_some_and(|key| key[0] == hash))
                 .map_or(text, |found| found.0.trim());
         }
-        stats
-            .clusters
-            .push(((first, hash), plan.scrubber.cluster(stage, size, &name, text, &item.document.text)));
+        stats.clusters.push(((first, hash), plan.scrubber.cluster(stage, size, &name, text, &whole)));
     }
     Ok(stats)
 }

@@ -56,6 +56,9 @@ impl Curate {
     pub const STARTER_STAGES: &[Stage] =
         &[Stage::Normalize, Stage::Quality, Stage::ExactDedup, Stage::FuzzyDedup, Stage::Pii];
 
+    /// The same for conversations.
+    pub const CHAT_STARTER_STAGES: &[Stage] = &[Stage::ExactDedup, Stage::FuzzyDedup, Stage::Pii];
+
     /// Checks the settings, finds the inputs and plans the job. Nothing is written yet.
     pub fn new(config: &CurateConfig) -> Result<Self> {
         Ok(Self { plan: Arc::new(Plan::new(config)?), overwrite: false, progress: None })

@@ -13,6 +13,7 @@ pub use tokenloom_base::job::Task;
 use tokenloom_base::job::{Output, Stamps};
 use tokenloom_base::machine::available_workers;
 use tokenloom_base::pipeline::WorkerOptions;
+use tokenloom_base::settings::keys_of;
 use tokenloom_base::{Result, ensure, error};
 use tokenloom_corpus::{Corpus, Input, InputRange, ReadOptions, curated};
 use xxhash_rust::xxh3::xxh3_128;
@@ -21,7 +22,7 @@ use super::Phase;
 use crate::dedup::sort::Sorter;
 use crate::report::{Scrubber, Stats};
 use crate::stages::Step;
-use crate::{CurateConfig, Report, Stage};
+use crate::{CurateConfig, Report, Stage, chat};
 
 const DEFAULT_SHARD_BYTES: u64 = 256 << 20;
 const DEFAULT_MEMORY_BYTES: u64 = 1_000_000_000;
@@ -175,7 +176,11 @@ fn open_outside(config: &CurateConfig, out: &Path) -> Result<Corpus> {
         "an input lies inside {}, and inputs are never changed; choose another folder",
         out.display()
     );
-    corpus.whole_records(&[config.field()])
+    match config.chat {
+        true => corpus
+            .whole_records(&config.field.as_deref().into_iter().chain(chat::COLUMNS).collect::<Vec<_>>()),
+        false => corpus.whole_records(&[config.field()]),
+    }
 }
 
 /// A file goes by its path below the argument that found it, and by its place among the inputs too if that
@@ -216,6 +221,8 @@ fn identity(config: &CurateConfig, corpus: &Corpus, inputs: &mut Stamps) -> Resu
     let version = |input: &Input| input.location().map_or(Some(SystemTime::now()), |_| input.version());
     let times: Vec<_> = files().map(|input| version(input)).collect();
     let hash_of = |text: String| format!("{:032x}", xxh3_128(text.as_bytes()));
+    let mut settings = keys_of(&settings)?;
+    settings.retain(|key, _| key != "chat" || config.chat);
     let hash = hash_of(json!([settings, sizes]).to_string());
     let claim = hash_of(format!("{} {hash} {times:?}", env!("CARGO_PKG_VERSION")));
     Ok((hash, claim))

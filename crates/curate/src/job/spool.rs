@@ -1,7 +1,8 @@
 //! The documents that are still alive between two passes, in a form that is quick to read at any offset.
 //!
 //! A record is seven little-endian `u32`s, which are the text's slot and the lengths of six parts, and
-//! then the parts. The signature is the first, so that it can be read without the text.
+//! then the parts. The signature is the first, so that it can be read without the text. A conversation has no slot,
+//! and its text follows from its record, so the name of its field stands in the text's place.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -15,9 +16,11 @@ use super::plan::{Plan, Task};
 use crate::Document;
 use crate::dedup::Id;
 use crate::dedup::fuzzy::{Lookup, Signature};
+use crate::document::Shape;
 
 pub const HEADER_BYTES: usize = 28;
 const OFFSET_BITS: u32 = 43;
+const NO_SLOT: u32 = u32::MAX;
 const MAX_OPEN_FILES: usize = 16;
 
 pub fn id_of(task: usize, offset: u64) -> Id {
@@ -53,12 +56,18 @@ impl Item {
     }
 
     pub fn encode(&self, signature: Option<&Signature>, out: &mut Vec<u8>) {
-        let Document { text, record, slot, language } = &self.document;
+        let Document { text, record, shape, language } = &self.document;
+        let (slot, text) = match shape {
+            Shape::Text(slot) => (*slot, &text[..]),
+            Shape::Chat(conversation) => {
+                (NO_SLOT as usize, conversation.field.as_deref().unwrap_or_default())
+            }
+        };
         let signature = signature.map(|bins| bins.map(u16::to_le));
         let signature = signature.as_ref().map_or(&[][..], |bins| bytemuck::cast_slice(bins));
-        let texts = [&self.source, &self.group, language.as_deref().unwrap_or_default(), record, text];
+        let texts = [&self.source[..], &self.group, language.as_deref().unwrap_or_default(), record, text];
         let parts = || [signature].into_iter().chain(texts.map(str::as_bytes));
-        [*slot]
+        [slot]
             .into_iter()
             .chain(parts().map(<[u8]>::len))
             .for_each(|number| out.extend((number as u32).to_le_bytes()));
@@ -77,7 +86,13 @@ impl Item {
         let [source, group, language, record, text] =
             parts.map(|bytes| String::from_utf8(bytes?).map_err(io::Error::other));
         let language = Some(language?).filter(|code| !code.is_empty());
-        let document = Document { text: text?, record: record?, slot: slot as usize, language };
+        let document = match (slot, text?) {
+            (NO_SLOT, field) => {
+                let chat = Document::whole_chat(record?, Some(&field[..]).filter(|field| !field.is_empty()));
+                Document { language, ..chat.map_err(io::Error::other)? }
+            }
+            (_, text) => Document { text, record: record?, shape: Shape::Text(slot as usize), language },
+        };
         Ok((
             Self { document, source: source?, group: group? },
             HEADER_BYTES as u64 + lengths.map(u64::from).iter().sum::<u64>(),

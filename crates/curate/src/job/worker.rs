@@ -53,7 +53,7 @@ impl Worker {
             Batch::Raw(raw) => {
                 let (label, mut visitor) = (Arc::clone(&raw.label), plan.corpus.visitor());
                 done.progress_bytes = raw.raw_bytes;
-                let others = raw.visit(&mut visitor, plan.config.field(), |source, document, verdict| {
+                let others = raw.visit(&mut visitor, &plan.config, |source, document, verdict| {
                     done.stats.read(&document.text);
                     let item = Item { document, source, group: label.group.clone() };
                     self.go_on(item, Stage::Reading, verdict, Notes::default(), &mut done);
@@ -124,7 +124,8 @@ impl Worker {
                 let count = self.sampled.entry((rejection.stage, rejection.reason)).or_default();
                 *count += 1;
                 if *count <= SAMPLES_A_RULE {
-                    stats.samples.push(plan.scrubber.sample(&rejection, &item.name(), text));
+                    let text = plan.scrubber.text_of(&item.document);
+                    stats.samples.push(plan.scrubber.sample(&rejection, &item.name(), &text));
                 }
                 stats.end(item.group, &item.document, Some(&rejection));
                 let mut account = json!(rejection);
@@ -137,9 +138,10 @@ impl Worker {
                 item.document.write(&mut done.alive);
             }
             (Ok(()), Some(stage)) => {
-                let signature = (stage == Stage::FuzzyDedup).then(|| fuzzy::signature(text)).flatten();
+                let signature =
+                    (stage == Stage::FuzzyDedup).then(|| fuzzy::signature(&item.document)).flatten();
                 match stage {
-                    Stage::ExactDedup => done.keys.push(exact::key(text, offset)),
+                    Stage::ExactDedup => done.keys.push(exact::document_key(&item.document, offset)),
                     Stage::ParagraphDedup => done.keys.extend(plan.config.paragraph_dedup.keys(text, offset)),
                     _ => done
                         .keys

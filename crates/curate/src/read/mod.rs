@@ -80,6 +80,14 @@ pub fn open(
         "{} holds pages, which have no fields to filter on; leave it out, or leave out --filter",
         input.name
     );
+    let has_records =
+        !(is_archive || is_page) && (peeked.format != InputFormat::Text || peeked.head.is_empty());
+    ensure!(
+        has_records || !config.chat,
+        Input,
+        "{} reads as plain text or pages, and --chat needs records; leave it out, or name its --input-format",
+        input.name
+    );
     let is_whole_text =
         peeked.format == InputFormat::Text && config.documents.unwrap_or_default() == Documents::File;
     let is_one_document = is_page || is_whole_text && !is_archive;
@@ -132,10 +140,10 @@ impl Raw {
     pub fn visit(
         self,
         visitor: &mut Visitor,
-        field: &str,
+        config: &CurateConfig,
         mut take: impl FnMut(String, Document, Verdict),
     ) -> Result<usize> {
-        let label = &self.label;
+        let (label, field) = (&self.label, config.field());
         let mut take = |number: u64, document: Document, verdict: Verdict| {
             let is_empty = document.text.trim_start().is_empty();
             let verdict =
@@ -152,21 +160,33 @@ impl Raw {
             }
             document
         };
+        let chat = |record: &str| Document::chat(record, config.field.as_deref());
         match self.body {
-            Body::Records(chunk) => visitor.visit_all(&chunk, |number, found| match found {
-                Found::Document { record: Some(record), text } => {
-                    take(number, Document::around(record, field, text), Ok(()))
-                }
-                Found::Document { record: None, text } => take(number, plain(text), Ok(())),
-                Found::Filtered { record } => {
-                    let document =
-                        Document::from_json(record, field).unwrap_or_else(|_| plain(record.into()));
-                    take(number, document, Err(refusal("filtered", "it does not meet --filter")));
-                }
-                Found::Bad { reason, bytes } => {
-                    let text = excerpt(&String::from_utf8_lossy(bytes), BAD_RECORD_CHARS);
-                    take(number, plain(text), Err(refusal("bad-record", reason)));
-                }
+            Body::Records(chunk) => visitor.visit_all(&chunk, |number, found| {
+                let (document, verdict) = match found {
+                    Found::Document { record: Some(record), .. } if config.chat => (chat(record)?, Ok(())),
+                    Found::Document { record: Some(record), text } => {
+                        (Document::around(record, field, text), Ok(()))
+                    }
+                    Found::Document { record: None, text } => (plain(text), Ok(())),
+                    Found::Filtered { record } => {
+                        let read = if config.chat {
+                            chat(record).ok()
+                        } else {
+                            Document::from_json(record, field).ok()
+                        };
+                        (
+                            read.unwrap_or_else(|| plain(record.into())),
+                            Err(refusal("filtered", "it does not meet --filter")),
+                        )
+                    }
+                    Found::Bad { reason, bytes } => {
+                        let text = excerpt(&String::from_utf8_lossy(bytes), BAD_RECORD_CHARS);
+                        (plain(text), Err(refusal("bad-record", reason)))
+                    }
+                };
+                take(number, document, verdict);
+                Ok(())
             })?,
             Body::Page(bytes) => match bytes.and_then(|bytes| page(&bytes, None, field)) {
                 Ok(mut document) => {

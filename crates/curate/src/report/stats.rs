@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokenloom_base::Result;
 
 use super::{Cluster, Sample};
+use crate::chat::Conversation;
 use crate::dedup::{Id, Largest};
 use crate::stage::Notes;
 use crate::stages::Pii;
@@ -145,6 +146,19 @@ pub struct Scrubber(Option<Pii>);
 impl Scrubber {
     pub fn new(config: &CurateConfig) -> Result<Self> {
         config.stages.contains(&Stage::Pii).then(|| Pii::new(&PiiConfig::default())).transpose().map(Self)
+    }
+
+    /// A document's text, to be shown. Some secrets of a conversation are known only in their places, as under a key.
+    pub fn text_of<'a>(&self, document: &'a Document) -> Cow<'a, str> {
+        let (Some(pii), Some(conversation)) = (&self.0, document.conversation()) else {
+            return document.text().into();
+        };
+        let edited =
+            conversation.edited(&document.record, &mut |text| pii.replace(text, &mut Notes::default()));
+        let read = |record: Option<String>| {
+            Conversation::read(record.as_ref().unwrap_or(&document.record), conversation.field.as_deref())
+        };
+        edited.and_then(read).map(|scrubbed| scrubbed.dialogue()).unwrap_or_default().into()
     }
 
     /// The text is cut only afterwards, since half a secret would not be known for one.

@@ -151,8 +151,11 @@ impl Benchmarks {
     }
 
     pub fn judge(&self, document: &mut Document, _: &mut Notes) -> Verdict {
-        let tokens = tokens_of(&document.text);
-        let all = self.lengths.iter().flat_map(|&length| ngrams_of(&tokens, length));
+        let texts: Vec<_> = document.texts().into_iter().map(tokens_of).collect();
+        let all = self
+            .lengths
+            .iter()
+            .flat_map(|&length| texts.iter().flat_map(move |tokens| ngrams_of(tokens, length)));
         let mut shared: Vec<_> = all.filter(|ngram| self.holders.contains_key(ngram)).collect();
         shared.sort_unstable();
         shared.dedup();

@@ -45,7 +45,7 @@ impl LengthConfig {
             return reject("too-short", self.min_chars);
         } else if length <= self.max_chars {
             return Ok(());
-        } else if !self.trim {
+        } else if !self.trim || document.conversation().is_some() {
             return reject("too-long", self.max_chars);
         }
         let offset = |count| text.char_indices().nth(count).map_or(text.len(), |(at, _)| at);

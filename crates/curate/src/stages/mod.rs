@@ -95,11 +95,3 @@ impl std::fmt::Debug for Curator {
         f.debug_list().entries(self.steps.iter().map(|step| step.stage)).finish()
     }
 }
-
-impl Document {
-    /// Takes a stage's edit, if it is one.
-    pub(crate) fn edit(&mut self, text: String, notes: &mut Notes) {
-        notes.add("edited", usize::from(text != self.text));
-        self.text = text;
-    }
-}

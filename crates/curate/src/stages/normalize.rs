@@ -69,7 +69,25 @@ impl Normalize {
     }
 
     pub fn judge(&self, document: &mut Document, notes: &mut Notes) -> Verdict {
-        let (config, mut text) = (&self.config, Cow::from(&document.text));
+        let nothing_left = || {
+            Err(Rejection::new(Stage::Normalize, "nothing-left", "only boilerplate or control characters"))
+        };
+        if document.conversation().is_some() {
+            // A message has no page around it, and may well be about cookies or be a licence's text.
+            document.edit_each(Stage::Normalize, notes, |text, notes| self.cleaned(text, false, notes))?;
+            return if document.text.trim().is_empty() { nothing_left() } else { Ok(()) };
+        }
+        let cleaned = self.cleaned(&document.text, true, notes);
+        if cleaned.as_ref().unwrap_or(&document.text).trim().is_empty() {
+            return nothing_left();
+        }
+        cleaned.into_iter().for_each(|text| document.edit(text, notes));
+        Ok(())
+    }
+
+    /// `text` as it should be, if it is not.
+    fn cleaned(&self, text: &str, removes_lines: bool, notes: &mut Notes) -> Option<String> {
+        let (config, mut text) = (&self.config, Cow::from(text));
         let mut apply = |name, wanted: bool, change: &dyn Fn(&str) -> Option<String>| {
             if let Some(changed) = wanted.then(|| change(&text)).flatten().filter(|changed| *changed != text)
             {
@@ -86,20 +104,15 @@ impl Normalize {
             "nfkc" if is_nfkc_quick(text.chars()) != IsNormalized::Yes => Some(text.nfkc().collect()),
             _ => None,
         });
-        apply("boilerplate", config.boilerplate || !config.drop_lines.is_empty(), &|text| {
-            self.without_lines(text)
-        });
-        if text.trim().is_empty() {
-            return Err(Rejection::new(
-                Stage::Normalize,
-                "nothing-left",
-                "only boilerplate or control characters",
-            ));
+        apply(
+            "boilerplate",
+            removes_lines && (config.boilerplate || !config.drop_lines.is_empty()),
+            &|text| self.without_lines(text),
+        );
+        match text {
+            Cow::Owned(text) => Some(text),
+            Cow::Borrowed(_) => None,
         }
-        if let Cow::Owned(text) = text {
-            document.edit(text, notes);
-        }
-        Ok(())
     }
 
     fn without_lines(&self, text: &str) -> Option<String> {

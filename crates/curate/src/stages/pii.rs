@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 use tokenloom_base::Result;
 
 use super::secrets::{Check, Found, RULES};
-use crate::Document;
 use crate::config::{check_names, owned};
 use crate::stage::{Notes, Verdict};
+use crate::{Document, Stage};
 
 const KINDS: [&str; 7] = ["private-key", "api-key", "email", "chinese-id", "card", "ip", "phone"];
 /// Searching a longer false candidate again from each of its words would take time in its square.
@@ -44,10 +44,7 @@ impl Pii {
     }
 
     pub fn judge(&self, document: &mut Document, notes: &mut Notes) -> Verdict {
-        if let Some(text) = self.replace(&document.text, notes) {
-            document.edit(text, notes);
-        }
-        Ok(())
+        document.edit_each(Stage::Pii, notes, |text, notes| self.replace(text, notes))
     }
 
     /// `text` with placeholders, if it holds anything to replace.

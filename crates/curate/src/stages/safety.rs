@@ -99,7 +99,8 @@ impl Safety {
         if let Some(domain) = document.url().and_then(|url| listed(&url)) {
             return reject("listed-domain", domain.clone());
         }
-        let text = folded(&document.text);
+        // No phrase holds a line break, so none is found across two messages.
+        let text = document.texts().into_iter().map(folded).collect::<Vec<_>>().join("\n ");
         let starts = text
             .match_indices("://")
             .map(|(at, _)| at + 3)

@@ -97,6 +97,10 @@ impl Quality {
 
     pub fn judge(&self, document: &mut Document, notes: &mut Notes) -> Verdict {
         let Self { config, phrases } = self;
+        if document.conversation().is_some() {
+            notes.add("unjudged", 1);
+            return Ok(());
+        }
         let language = match &config.language {
             Some(language) => language,
             None => document.language.get_or_insert_with(|| identify(&document.text).0.into()),
