@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 __all__ = [
+    "CHAT_STARTER_STAGES",
     "SAMPLE_TEXT",
     "STARTER_STAGES",
     "VERSION",
@@ -23,6 +24,7 @@ __all__ = [
     "train_tokenizer",
 ]
 
+CHAT_STARTER_STAGES: list[str]
 SAMPLE_TEXT: str
 STARTER_STAGES: list[str]
 VERSION: str

@@ -42,6 +42,8 @@ mod _native {
     };
 
     #[pymodule_export]
+    const CHAT_STARTER_STAGES: super::curate::Stages = super::curate::CHAT_STARTER_STAGES;
+    #[pymodule_export]
     const SAMPLE_TEXT: &str = tokenloom_data::SAMPLE_TEXT;
     #[pymodule_export]
     const STARTER_STAGES: super::curate::Stages = super::curate::STARTER_STAGES;
