@@ -20,9 +20,27 @@ def test_curate_writes_rusts_bytes(corpus, tmp_path):
     assert len(Store(tmp_path / "python/kept")) == report["kept"] == long_enough
 
 
+def test_curate_keeps_the_shape_of_conversations(tmp_path):
+    def chat(question):
+        return {"messages": [{"role": "user", "content": question}, {"role": "assistant", "content": "Done."}]}
+
+    path = tmp_path / "chats.jsonl"
+    path.write_text(2 * (json.dumps(chat("Write to ana@example.org")) + "\n"))
+    with pytest.raises(ValueError, match="choose one with `field`; conversations are read with chat=True"):
+        curate(path, tmp_path / "text", stages=["pii"])
+    with pytest.warns(UserWarning, match=r"for conversations, start with stages=\['exact-dedup', 'fuzzy-dedup', 'pii'\]"):
+        curate(path, tmp_path / "read", chat=True)
+
+    rust("curate", path, "--chat", out=tmp_path / "rust", stages="exact-dedup,pii")
+    curate(path, tmp_path / "python", stages=["exact-dedup", "pii"], chat=True)
+    assert files(tmp_path / "python") == files(tmp_path / "rust")
+    assert json.loads((tmp_path / "python/kept/00000.jsonl").read_text()) == chat("Write to <EMAIL>")
+
+
 @pytest.mark.parametrize(
     ("settings", "error", "words"),
     [
+        ({"stages": ["quality"], "chat": True}, ValueError, "`quality` .* does not go with chat=True"),
         ({"stages": ["qualty"]}, ValueError, "did you mean `quality`"),
         ({"stages": ["pii"], "length": {"min_chars": 9}}, ValueError, "`length` sets up a stage that does not run"),
         ({"stages": ["length"], "length": {"min_char": 9}}, ValueError, r"length\.min_char"),

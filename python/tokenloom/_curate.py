@@ -106,6 +106,8 @@ class CurateSettings(ReadSettings, StageSettings, total=False):
     """The keys of a config file's `[curate]` table."""
 
     stages: Sequence[Stage]
+    #: Records are conversations or preference pairs, which keep their shape.
+    chat: bool
     shard_size: Size
     memory_limit: Size
 
@@ -135,6 +137,8 @@ def job_of(inputs: Inputs | None, out: StrPath | None, config: StrPath | None, s
             raise ValueError(f"`{key}` sets up a stage that does not run; add it to `stages`")
     if not job["stages"]:
         advice = f"for web text, start with stages={_native.STARTER_STAGES}"
+        if job["chat"]:
+            advice = f"for conversations, start with stages={_native.CHAT_STARTER_STAGES}"
         _notes.warn(f"no stage was named, so documents are only read; {advice}")
 
     job["out"] = job["out"] and _settings.absolute(job["out"])
