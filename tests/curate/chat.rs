@@ -1,8 +1,10 @@
 //! Conversations are deduplicated, decontaminated and redacted message by message, and keep their shape.
 
 use std::fs;
+use std::sync::LazyLock;
 
 use serde_json::{Value, json};
+use tokenloom::Store;
 use tokenloom::curate::{CurateConfig, Curator, Document, Stage};
 
 use super::{Curated, words};
@@ -41,8 +43,10 @@ fn dropped(records: &[Value], args: &[&str]) -> Vec<usize> {
 }
 
 fn redacted(record: &Value) -> Value {
+    static CURATOR: LazyLock<Curator> =
+        LazyLock::new(|| Curator::new(&CurateConfig::new([Stage::Pii])).unwrap());
     let mut document = Document::from_chat(&record.to_string()).unwrap();
-    assert_eq!(Curator::new(&CurateConfig::new([Stage::Pii])).unwrap().judge(&mut document), None);
+    assert_eq!(CURATOR.judge(&mut document), None);
     serde_json::from_str(&document.to_json()).unwrap()
 }
 
@@ -61,9 +65,7 @@ fn every_shape(text: &str) -> Vec<Value> {
             json!({"role": "assistant", "content": [{"type": "text", "text": "So: "}, {"type": "text", "text": text}]}),
         ),
         answer(json!({"content": "Yes.", "reasoning_content": text, "role": "assistant", "weight": 1})),
-        answer(
-            json!({"role": "assistant", "content": format!("<tool_call>\n{call}\n</tool_call>")}),
-        ),
+        answer(json!({"role": "assistant", "content": format!("<tool_call>\n{call}\n</tool_call>")})),
         called(arguments.clone()),
         called(arguments.to_string().into()),
         json!({"conversations": [said("human", "Hi"), said("function_call", &call), said("observation", "1"), said("gpt", "Ok")]}),
@@ -78,13 +80,17 @@ fn every_shape(text: &str) -> Vec<Value> {
         json!({"prompt": text, "completion": "Yes."}),
         json!({"prompt": turns(&["Hi"]), "completion": [list[1]], "label": true}),
         json!({"prompt": "Hi", "completion": arguments.to_string()}),
+        json!({"instruction": "Invent one.", "output": json!({"role": "user", "id": text}).to_string()}),
+        json!({"messages": [list[0].to_string(), list[1].to_string()]}),
         json!({"prompt": "Hi", "chosen": "Yes.", "rejected": text}),
+        json!({"system": "", "question": text, "chosen": "Yes.", "rejected": "No."}),
+        json!({"input": text, "chosen": said("gpt", "Yes.").to_string(), "rejected": said("gpt", "No.").to_string()}),
         json!({"chosen": list, "rejected": turns(&["Hi", "No."])}),
         json!({"conversations": [said("human", "Hi")], "chosen": said("gpt", text), "rejected": said("gpt", "No.")}),
         json!({"chosen": format!("\n\nHuman: {text}\n\nAssistant: Yes."), "rejected": format!("\n\nHuman: {text}\n\nAssistant: No.")}),
     ]
 }
-const PAIRS: usize = 4;
+const PAIRS: usize = 6;
 
 #[test]
 fn every_shape_is_redacted_in_place_and_can_be_prepared() {
@@ -104,15 +110,15 @@ fn every_shape_is_redacted_in_place_and_can_be_prepared() {
     assert_eq!(kept("all", &before, "normalize,pii").split_inclusive('\n').collect::<Vec<_>>(), after);
     assert_eq!(kept("spooled", &before[3..7], "exact-dedup,pii,fuzzy-dedup"), after[3..7].concat());
 
-    kept("chats", &before[..before.len() - PAIRS], "pii");
-    let template = format!("{ROOT}/configs/chat.jinja");
-    let prepare = ["prepare", &scratch.path("chats"), "--chat", "--inline-tools", "--allow-lost-reasoning"];
-    tokenloom(prepare)
-        .args(["--chat-template", &template, "--out", &scratch.path("store")])
-        .finish()
-        .exits(0);
-    let store = tokenloom::Store::open(scratch.path("store")).unwrap();
-    assert_eq!(store.read_report().documents as usize, before.len() - PAIRS);
+    let (template, (chats, pairs)) =
+        (format!("{ROOT}/configs/chat.jinja"), before.split_at(before.len() - PAIRS));
+    for (name, records, flag) in [("chats", chats, "--allow-lost-reasoning"), ("pairs", pairs, "--pairs")] {
+        kept(name, records, "pii");
+        let store = scratch.path(&format!("{name}.store"));
+        let prepare = ["prepare", &scratch.path(name), "--chat", "--inline-tools", flag, "--out", &store];
+        tokenloom(prepare).args(["--chat-template", &template]).finish().exits(0);
+        assert_eq!(Store::open(store).unwrap().read_report().documents as usize, records.len());
+    }
 }
 
 #[test]
@@ -285,6 +291,10 @@ fn fields_filters_tables_and_loose_json_are_read() {
         (&[nested("<EMAIL>", true)][..], &records[2]["page"])
     );
 
+    let pair = |question, rejected| json!({"question": question, "chosen": "Yes.", "rejected": rejected});
+    let pairs = [pair("Hi", "No."), pair("Ho", "No."), pair("Hi", "Never.")];
+    assert_eq!(dropped(&pairs, &["--field", "chosen", "--stages", "exact-dedup"]), [3]);
+
     let scratch = Scratch::new();
     let kept = |name, contents: &str| {
         Curated::by(&[&scratch.write(name, contents), "--chat", "--stages", "pii"]).kept
@@ -298,6 +308,41 @@ fn fields_filters_tables_and_loose_json_are_read() {
         kept("a.jsonl", loose),
         [json!({"score": null, "prompt": "\u{fffd} <EMAIL>", "completion": "Yes."})]
     );
+}
+
+#[test]
+fn whatever_a_text_holds_redaction_keeps_the_record_readable_and_is_done_in_one_run() {
+    const PIECES: [&str; 20] = [
+        "{",
+        "}",
+        "[",
+        "]",
+        "\"",
+        "\\",
+        ":",
+        ",",
+        " ",
+        "\n\n",
+        "é",
+        "Human:",
+        "Assistant:",
+        "<tool_call>",
+        "-1e5",
+        "NaN",
+        r"\ud83d",
+        r#"{"phone": 5551234567}"#,
+        r#"["\n ana@example.org"]"#,
+        " ana@example.org ",
+    ];
+    let mut random = fastrand::Rng::with_seed(5);
+    for _ in 0..150 {
+        let text: String = (0..random.usize(1..8)).map(|_| *random.choice(&PIECES).unwrap()).collect();
+        for record in every_shape(&text) {
+            let once = redacted(&record);
+            assert!(!once.to_string().contains("ana@"), "{once}");
+            assert_eq!(redacted(&once), once);
+        }
+    }
 }
 
 #[test]

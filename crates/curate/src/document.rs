@@ -1,5 +1,7 @@
 //! A text or a conversation, and the rest of the record that it came in.
 
+use std::borrow::Cow;
+
 use serde_json::{Value, json};
 use tokenloom_base::{Result, error};
 use tokenloom_corpus::{mended_json, parse_record};
@@ -134,9 +136,9 @@ impl Document {
     }
 
     /// The texts to search, of which no match may span two.
-    pub(crate) fn texts(&self) -> Vec<&str> {
+    pub(crate) fn texts(&self) -> Vec<Cow<'_, str>> {
         self.conversation()
-            .map_or_else(|| vec![&self.text[..]], |conversation| conversation.texts().collect())
+            .map_or_else(|| vec![self.text().into()], |conversation| conversation.texts().collect())
     }
 
     /// Takes a stage's edit of a plain text, if it is one.

@@ -78,6 +78,18 @@ pub fn find(json: &str, mut path: &str) -> Option<Span> {
     }
 }
 
+/// `source` with each range replaced, if that changes it. No two ranges overlap.
+pub fn spliced(source: &str, mut edits: Vec<(Span, String)>) -> Option<String> {
+    edits.retain(|(range, edited)| source[range.clone()] != *edited);
+    edits.sort_by_key(|(range, _)| range.start);
+    let (mut out, mut done) = (String::new(), 0);
+    for (range, edited) in &edits {
+        out.extend([&source[done..range.start], edited]);
+        done = range.end;
+    }
+    (!edits.is_empty()).then(|| out + &source[done..])
+}
+
 /// Appends `value` as JSON.
 pub fn push(out: &mut Vec<u8>, value: &(impl serde::Serialize + ?Sized)) {
     serde_json::to_writer(out, value).expect("plain data is written to memory");

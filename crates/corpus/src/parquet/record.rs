@@ -34,7 +34,8 @@ pub fn from_row(row: &Row, rules: &Rules) -> (Value, bool) {
     // Where text is wanted of a JSON column that holds something else, the JSON itself is the text.
     if rules.wants_text()
         && !rules.field.find(&record).is_ok_and(|found| found.is_string() || found.is_null())
-        && let Some(index) = rules.field.column(Vec::from_iter(columns().map(|(name, _)| name.as_str())).into_iter())
+        && let Some(index) =
+            rules.field.column(Vec::from_iter(columns().map(|(name, _)| name.as_str())).into_iter())
         && let Some((name, field)) = columns().nth(index)
     {
         conversion.parses_json = false;

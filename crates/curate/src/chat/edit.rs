@@ -4,9 +4,9 @@
 
 use foldhash::HashMap;
 
-use super::embedded::{MAX_QUOTING, held_json, scalars, tagged};
+use super::embedded::{MAX_QUOTING, held_json, scalars, stretches};
 use super::shapes::{Holds, Place, turns};
-use crate::json::{self, Span};
+use crate::json::{self, Span, spliced};
 
 /// A longer key is no label of its value.
 const MAX_LABEL_BYTES: usize = 64;
@@ -36,25 +36,9 @@ pub fn places(source: &str, found: &[Place], change: Change) -> Option<String> {
     spliced(source, edits)
 }
 
-fn spliced(source: &str, mut edits: Vec<(Span, String)>) -> Option<String> {
-    edits.retain(|(range, edited)| source[range.clone()] != *edited);
-    edits.sort_by_key(|(range, _)| range.start);
-    let (mut out, mut done) = (String::new(), 0);
-    for (range, edited) in &edits {
-        out.extend([&source[done..range.start], edited]);
-        done = range.end;
-    }
-    (!edits.is_empty()).then(|| out + &source[done..])
-}
-
 fn text(whole: &str, quoting: usize, change: Change) -> Option<String> {
-    let may_hold_json = quoting < MAX_QUOTING;
-    if let Some(inner) = held_json(whole).filter(|_| may_hold_json) {
-        return data(&inner, quoting + 1, change);
-    }
     let (mut edits, mut done) = (Vec::new(), 0);
-    for range in tagged(whole).into_iter().filter(|_| may_hold_json) {
-        let Some(inner) = held_json(&whole[range.clone()]) else { continue };
+    for (range, inner) in stretches(whole).into_iter().filter(|_| quoting < MAX_QUOTING) {
         edits.extend(change(&whole[done..range.start]).map(|edited| (done..range.start, edited)));
         done = range.end;
         edits.extend(data(&inner, quoting + 1, change).map(|edited| (range, edited)));

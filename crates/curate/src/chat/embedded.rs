@@ -14,19 +14,28 @@ pub fn held_json(text: &str) -> Option<Cow<'_, str>> {
     text.trim_ascii_start().starts_with(['{', '[']).then(|| json::strict(text).ok())?
 }
 
-/// The lists and objects that follow the tags in which Hermes and Qwen data has its calls and results.
-pub fn tagged(text: &str) -> Vec<Span> {
-    let mut found: Vec<Span> = Vec::new();
+/// The JSON in a text: all of it, or what follows the tags in which Hermes and Qwen data has calls and results.
+pub fn stretches(text: &str) -> Vec<(Span, Cow<'_, str>)> {
+    if let Some(whole) = held_json(text) {
+        return vec![(0..text.len(), whole)];
+    }
+    let mut found: Vec<(Span, _)> = Vec::new();
     for (at, _) in text.match_indices("<tool_") {
         let tag = ["<tool_call>", "<tool_response>"].into_iter().find(|tag| text[at..].starts_with(tag));
-        if let Some(tag) = tag.filter(|_| found.last().is_none_or(|last| last.end <= at))
+        if let Some(tag) = tag.filter(|_| found.last().is_none_or(|(last, _)| last.end <= at))
             && let Some((IgnoredAny, range)) = json::value_at(text, at + tag.len())
-            && text[range.start..].starts_with(['{', '['])
+            && let Some(inner) = held_json(&text[range.clone()])
         {
-            found.push(range);
+            found.push((range, inner));
         }
     }
     found
+}
+
+/// `text` with those [`unescaped`].
+pub fn readable(text: &str) -> Cow<'_, str> {
+    let edits = stretches(text).into_iter().map(|(range, inner)| (range, unescaped(&inner)));
+    json::spliced(text, edits.collect()).map_or(text.into(), Cow::Owned)
 }
 
 /// Each key, string and number of valid JSON.

@@ -7,15 +7,13 @@ mod edit;
 mod embedded;
 mod shapes;
 
+use std::borrow::Cow;
 use std::fmt::Write;
 
 pub use self::edit::Change;
+pub use self::shapes::COLUMNS;
 use self::shapes::{Holds, Place, Role, Side};
 use crate::json;
-
-/// A table's header is known by one of these.
-pub const COLUMNS: [&str; 6] =
-    ["messages", "conversations", "conversation", "instruction", "prompt", "chosen"];
 
 /// A message's content, its reasoning, a part of a call, or what goes with the messages.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -84,9 +82,9 @@ impl Conversation {
         self.texts.iter().any(|text| text.side != Side::Both && text.role != Role::Extra)
     }
 
-    /// Every text that a template might print.
-    pub fn texts(&self) -> impl Iterator<Item = &str> {
-        self.texts.iter().map(|text| &text.text[..])
+    /// Every text that a template might print, with no escapes in its JSON to hide words.
+    pub fn texts(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        self.texts.iter().map(|text| embedded::readable(&text.text))
     }
 
     /// What is said, each text with a number for who says it. With `context`, also the system prompt, tools and documents.

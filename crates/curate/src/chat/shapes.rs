@@ -3,7 +3,9 @@
 //! It knows the keys that the tokenizer's reader knows, and looks under all that a record has, so that nothing a template
 //! could print escapes redaction. Whether the messages make sense is left to that reader.
 
-use super::embedded::held_json;
+use serde_json::Value;
+
+use super::embedded::{MAX_QUOTING, held_json};
 use crate::json::{self, Span};
 use crate::text::excerpt;
 
@@ -15,7 +17,7 @@ pub enum Role {
     Reasoning,
     Call,
     Result,
-    /// A speaker with some other name.
+    /// A speaker with some other name, which is a text too.
     Unknown,
     /// Tools, documents and template variables.
     Context,
@@ -64,16 +66,32 @@ enum Entry {
     Context,
 }
 
+impl Entry {
+    /// Whether it is still read when `field` holds the messages. One side of a pair may have any kind of prompt.
+    fn goes_with(self, field: &str) -> bool {
+        match self {
+            Self::Text(Role::System) | Self::Turns(Role::User, _) | Self::Context => true,
+            Self::Turns(..) => false,
+            _ => ["chosen", "rejected"].contains(&field),
+        }
+    }
+}
+
+/// A conversation has one of these keys, and a table's header is known by them.
+pub const COLUMNS: [&str; 6] =
+    ["messages", "conversations", "conversation", "instruction", "prompt", "chosen"];
+
 const ANSWER: Entry = Entry::Turns(Role::Assistant, Side::Both);
 
 /// In a conversation's order, each with the keys of which one must stand beside it, if any must.
-const KEYS: [(&str, Entry, &[&str]); 19] = [
+const KEYS: [(&str, Entry, &[&str]); 20] = [
     ("system", Entry::Text(Role::System), &[]),
     ("system_prompt", Entry::Text(Role::System), &[]),
-    ("history", Entry::History, &["instruction"]),
+    ("history", Entry::History, &["instruction", "chosen"]),
     ("instruction", Entry::Text(Role::User), &[]),
-    ("input", Entry::Input, &["instruction"]),
-    ("context", Entry::Input, &["instruction"]),
+    ("question", Entry::Text(Role::User), &["chosen"]),
+    ("input", Entry::Input, &["instruction", "chosen"]),
+    ("context", Entry::Input, &["instruction", "chosen"]),
     ("prompt", Entry::Turns(Role::User, Side::Both), &[]),
     ("messages", Entry::Messages, &[]),
     ("conversations", Entry::Messages, &[]),
@@ -107,7 +125,7 @@ type Outcome = Result<(), String>;
 
 /// The places in a JSON object. With a `field`, that holds the messages, or the answer to the record's `prompt`.
 pub fn places(record: &str, field: Option<&str>) -> Result<Vec<Place>, String> {
-    let mut finder = Finder { source: record, side: Side::Both, places: Vec::new() };
+    let mut finder = Finder { source: record, side: Side::Both, quoting: 0, places: Vec::new() };
     let members = finder.members(&(0..record.len()));
     let has = |keys: &[&str]| named(&members, keys).next().is_some();
     let fields = || {
@@ -117,27 +135,21 @@ pub fn places(record: &str, field: Option<&str>) -> Result<Vec<Place>, String> {
             if names.is_empty() { "none".into() } else { names.join(", ") }
         )
     };
-    let chosen = field.map(|path| {
-        let found = json::find(record, path).filter(|range| &record[range.clone()] != "null");
-        found
-            .map(|range| (path, ANSWER, range))
-            .ok_or_else(|| format!("there is no field `{path}`; {}", fields()))
-    });
-    let chosen = chosen.transpose()?;
-    if chosen.is_none() && !has(&super::COLUMNS) {
-        let expected = "`messages`, `conversations`, `instruction`, `prompt` or `chosen`";
-        return Err(format!("this is no conversation: expected {expected}; {}", fields()));
-    }
     let mut entries = Vec::new();
     for (key, entry, beside) in KEYS {
-        let goes_with_any = matches!(entry, Entry::Text(Role::System) | Entry::Context) || key == "prompt";
-        if (beside.is_empty() || has(beside)) && (chosen.is_none() || goes_with_any) {
+        if (beside.is_empty() || has(beside)) && field.is_none_or(|field| entry.goes_with(field)) {
             entries.extend(named(&members, &[key]).map(|range| (key, entry, range.clone())));
         }
     }
-    if let Some(chosen) = chosen {
-        entries.retain(|(.., range)| !range.contains(&chosen.2.start));
-        entries.insert(entries.partition_point(|(_, entry, _)| !matches!(entry, Entry::Context)), chosen);
+    if let Some(path) = field {
+        let found = json::find(record, path).filter(|range| &record[range.clone()] != "null");
+        let found = found.ok_or_else(|| format!("there is no field `{path}`; {}", fields()))?;
+        entries.retain(|(.., range)| !range.contains(&found.start));
+        let last = entries.partition_point(|(_, entry, _)| !matches!(entry, Entry::Context));
+        entries.insert(last, (path, ANSWER, found));
+    } else if !has(&COLUMNS) {
+        let expected = "`messages`, `conversations`, `instruction`, `prompt` or `chosen`";
+        return Err(format!("this is no conversation: expected {expected}; {}", fields()));
     }
     for (key, entry, range) in entries {
         finder.entry(entry, &range).map_err(|reason| format!("in `{key}`: {reason}"))?;
@@ -165,6 +177,23 @@ pub fn turns(text: &str) -> Vec<(Role, Span)> {
     marks.iter().zip(ends).map(turn).collect()
 }
 
+fn role_named(name: &str) -> Role {
+    let is_named = |names: &[&str]| names.iter().any(|known| known.eq_ignore_ascii_case(name.trim()));
+    ROLES.iter().find(|(_, names)| is_named(names)).map_or(Role::Unknown, |known| known.0)
+}
+
+/// Whether `text` is a message or a list of them as JSON. An answer may well be other JSON.
+fn holds_messages(text: &str) -> bool {
+    let Some(Ok(value)) = held_json(text).map(|inner| serde_json::from_str::<Value>(&inner)) else {
+        return false;
+    };
+    let first = value.get(0).unwrap_or(&value);
+    [["role", "content"], ["role", "tool_calls"], ["from", "value"]].iter().any(|[speaker, said]| {
+        first.get(said).is_some()
+            && first[speaker].as_str().is_some_and(|name| role_named(name) != Role::Unknown)
+    })
+}
+
 fn named<'a>(members: &'a Members, keys: &'a [&str]) -> impl Iterator<Item = &'a Span> {
     members.iter().filter(|(name, _)| keys.contains(&name.as_str())).map(|(_, range)| range)
 }
@@ -172,6 +201,8 @@ fn named<'a>(members: &'a Members, keys: &'a [&str]) -> impl Iterator<Item = &'a
 struct Finder<'a> {
     source: &'a str,
     side: Side,
+    /// How many strings `source` lies in.
+    quoting: usize,
     places: Vec<Place>,
 }
 
@@ -207,8 +238,11 @@ impl Finder<'_> {
     /// Looks into a list or an object, which ShareGPT files and table cells hold as JSON text.
     fn unquoted(&mut self, range: &Span, find: impl Fn(&mut Finder, &Span) -> Outcome) -> Outcome {
         let text = self.string(range).unwrap_or_default();
-        let Some(inner) = held_json(&text) else { return find(self, range) };
-        let mut finder = Finder { source: &inner, side: self.side, places: Vec::new() };
+        let Some(inner) = held_json(&text).filter(|_| self.quoting < MAX_QUOTING) else {
+            return find(self, range);
+        };
+        let mut finder =
+            Finder { source: &inner, side: self.side, quoting: self.quoting + 1, places: Vec::new() };
         find(&mut finder, &(inner.len() - inner.trim_start().len()..inner.len()))?;
         let places = finder.places;
         self.add(range, Holds::Quoted(inner.into_owned(), places));
@@ -228,19 +262,11 @@ impl Finder<'_> {
             Entry::Messages => self.unquoted(range, |finder, range| finder.messages(range))?,
             Entry::Turns(role, _) => match self.string(range) {
                 Some(text) if !turns(&text).is_empty() => self.add(range, Holds::Transcript),
-                // An answer may well be JSON that is no list of messages.
-                Some(_) => {
-                    let before = self.places.len();
-                    let found = self.unquoted(range, |finder, range| finder.messages(range));
-                    if found.is_err()
-                        || matches!(&self.places[before].holds, Holds::Quoted(_, inner) if inner.is_empty())
-                    {
-                        self.places.truncate(before);
-                        self.text(range, role);
-                    }
+                Some(text) if holds_messages(&text) => {
+                    self.unquoted(range, |finder, range| finder.messages(range))?
                 }
                 None if self.starts(range, '[') || self.starts(range, '{') => self.messages(range)?,
-                None => self.text(range, role),
+                _ => self.text(range, role),
             },
         }
         Ok(())
@@ -273,15 +299,11 @@ impl Finder<'_> {
 
     fn message(&mut self, range: &Span) -> Outcome {
         let members = self.members(range);
-        let name = named(&members, &["role", "from"]).find_map(|range| self.string(range));
-        let name =
-            name.ok_or_else(|| self.expected("an object with a `role`", range))?.trim().to_ascii_lowercase();
-        let role =
-            ROLES.iter().find(|(_, names)| names.contains(&&*name)).map_or(Role::Unknown, |known| known.0);
-        if named(&members, &[&CONTENT[..], &CALLS, &REASONING].concat()).next().is_none()
-            && role == Role::Unknown
-        {
-            return Err(self.expected("a message with a `content`", range));
+        let speaker = named(&members, &["role", "from"]).find_map(|range| Some((self.string(range)?, range)));
+        let (name, speaker) = speaker.ok_or_else(|| self.expected("an object with a `role`", range))?;
+        let role = role_named(&name);
+        if role == Role::Unknown {
+            self.text(speaker, role);
         }
         named(&members, &REASONING).for_each(|range| self.text(range, Role::Reasoning));
         named(&members, &CONTENT).try_for_each(|range| self.content(range, role))?;
@@ -298,10 +320,7 @@ impl Finder<'_> {
 
     fn content(&mut self, range: &Span, role: Role) -> Outcome {
         match role {
-            Role::Call => self.unquoted(range, |finder, range| {
-                finder.calls(range);
-                Ok(())
-            })?,
+            Role::Call => self.unquoted(range, |finder, range| finder.calls(range))?,
             _ if self.starts(range, '[') => {
                 let parts = self.members(range).into_iter().map(|(_, part)| self.text_part(&part, role));
                 match parts.collect() {
@@ -328,16 +347,18 @@ impl Finder<'_> {
     }
 
     /// A call, its `function`, or a list of calls.
-    fn calls(&mut self, range: &Span) {
-        let members = self.members(range);
-        if self.starts(range, '[') {
-            return members.iter().for_each(|(_, call)| self.calls(call));
-        } else if !self.starts(range, '{') {
-            return self.text(range, Role::Call);
+    fn calls(&mut self, range: &Span) -> Outcome {
+        let (members, is_list) = (self.members(range), self.starts(range, '['));
+        if !is_list && !self.starts(range, '{') {
+            self.text(range, Role::Call);
         }
         named(&members, &["name"]).for_each(|name| self.text(name, Role::Call));
         for (name, range) in members.iter().filter(|(name, _)| name != "name" && !LABELS.contains(&&**name)) {
-            if name == "function" { self.calls(range) } else { self.add(range, Holds::Data(Role::Call)) }
+            match is_list || name == "function" {
+                true => self.content(range, Role::Call)?,
+                false => self.add(range, Holds::Data(Role::Call)),
+            }
         }
+        Ok(())
     }
 }

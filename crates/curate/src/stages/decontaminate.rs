@@ -151,7 +151,7 @@ impl Benchmarks {
     }
 
     pub fn judge(&self, document: &mut Document, _: &mut Notes) -> Verdict {
-        let texts: Vec<_> = document.texts().into_iter().map(tokens_of).collect();
+        let texts: Vec<_> = document.texts().iter().map(|text| tokens_of(text)).collect();
         let all = self
             .lengths
             .iter()

@@ -100,7 +100,7 @@ impl Safety {
             return reject("listed-domain", domain.clone());
         }
         // No phrase holds a line break, so none is found across two messages.
-        let text = document.texts().into_iter().map(folded).collect::<Vec<_>>().join("\n ");
+        let text = document.texts().iter().map(|text| folded(text)).collect::<Vec<_>>().join("\n ");
         let starts = text
             .match_indices("://")
             .map(|(at, _)| at + 3)
