@@ -28,7 +28,9 @@ def test_curate_keeps_the_shape_of_conversations(tmp_path):
     path.write_text(2 * (json.dumps(chat("Write to ana@example.org")) + "\n"))
     with pytest.raises(ValueError, match="choose one with `field`; conversations are read with chat=True"):
         curate(path, tmp_path / "text", stages=["pii"])
-    with pytest.warns(UserWarning, match=r"for conversations, start with stages=\['exact-dedup', 'fuzzy-dedup', 'pii'\]"):
+    with pytest.warns(
+        UserWarning, match=r"for conversations, start with stages=\['exact-dedup', 'fuzzy-dedup', 'pii'\]"
+    ):
         curate(path, tmp_path / "read", chat=True)
 
     rust("curate", path, "--chat", out=tmp_path / "rust", stages="exact-dedup,pii")
