@@ -262,6 +262,7 @@ fn a_record_that_is_no_conversation_is_a_bad_record() {
         (json!({"text": "Hi"}), "`text`"),
         (json!({"messages": "Hi"}), "a list of messages"),
         (json!({"messages": [{"content": "Hi"}]}), "message 1"),
+        (json!({"conversations": [{"from": "human", "text": "Hi"}]}), "a `content`"),
         (json!({"instruction": "Hi", "history": ["a"]}), "pairs"),
         (json!(7), "no conversation"),
         (image, "image_url"),

@@ -5,7 +5,8 @@
 use foldhash::HashMap;
 
 use super::embedded::{MAX_QUOTING, held_json, scalars, stretches};
-use super::shapes::{Holds, Place, turns};
+use super::place::{Holds, Place};
+use super::shapes::turns;
 use crate::json::{self, Span, spliced};
 
 /// A longer key is no label of its value.

@@ -5,14 +5,16 @@
 
 mod edit;
 mod embedded;
+mod messages;
+mod place;
 mod shapes;
 
 use std::borrow::Cow;
 use std::fmt::Write;
 
 pub use self::edit::Change;
+use self::place::{Holds, Place, Role, Side};
 pub use self::shapes::COLUMNS;
-use self::shapes::{Holds, Place, Role, Side};
 use crate::json;
 
 /// A message's content, its reasoning, a part of a call, or what goes with the messages.
