@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 __all__ = [
+    "CHAT_STARTER_STAGES",
     "SAMPLE_TEXT",
+    "STARTER_STAGES",
     "VERSION",
     "Batches",
     "Curate",
@@ -22,7 +24,9 @@ __all__ = [
     "train_tokenizer",
 ]
 
+CHAT_STARTER_STAGES: list[str]
 SAMPLE_TEXT: str
+STARTER_STAGES: list[str]
 VERSION: str
 
 def command(arguments: Sequence[str]) -> int: ...

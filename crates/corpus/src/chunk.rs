@@ -1,6 +1,5 @@
 //! A run of whole records, and the worker's side of reading: parsing them into documents.
 
-use std::io::Read;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
@@ -12,10 +11,12 @@ use super::format::InputFormat;
 use super::input::Input;
 use super::options::{OnError, Rules};
 use super::pieces::Piece;
-use super::reader::{CHUNK_BYTES, count_lines};
 use super::{json_text, record};
 
 const SKIPS_KEPT: usize = 5;
+/// The settings that the reason for a bad record may advise, those of a conversation's included.
+const ADVISED: &str = "--field --encoding --literal-quotes --on-error --documents --input-format \
+    --chat --chat-template --inline-tools --loss --allow-lost-reasoning --split-turns --pairs";
 
 /// What became of the records that were read.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -88,23 +89,20 @@ impl Origin {
     }
 
     fn describe(&self, name: &str, line: u64, reason: &str) -> String {
-        let lines_before = self.lines_before.get_or_init(|| {
-            let Some(Ok(file)) = self.input.path().filter(|_| self.start_byte > 0).map(std::fs::File::open)
-            else {
-                return 0;
-            };
-            let (mut before, mut block) = (file.take(self.start_byte), vec![0; CHUNK_BYTES]);
-            let blocks = std::iter::from_fn(|| {
-                before.read(&mut block).ok().filter(|&n| n > 0).map(|n| count_lines(&block[..n]))
-            });
-            blocks.sum()
-        });
+        let lines_before =
+            self.lines_before.get_or_init(|| self.input.count_line_breaks(0..self.start_byte).unwrap_or(0));
         let unit = if self.format == InputFormat::Parquet { "row" } else { "line" };
         format!("{name}, {unit} {}: {reason}", lines_before + line)
     }
 
+    /// A reason quotes a record in backticks, and gives its advice after them and a semicolon. A flag that stands
+    /// earlier too, as in a file's name, is not named, since a front would respell it there as well.
     pub fn error(&self, line: u64, reason: &str) -> Error {
-        error!(Input, "{}", self.describe(&self.input.name, line, reason))
+        let text = self.describe(&self.input.name, line, reason);
+        let advice = reason.rsplit('`').next().and_then(|unquoted| unquoted.split_once("; "));
+        let theirs = &text[..text.len() - advice.map_or(0, |(_, advice)| advice.len())];
+        let ours: Vec<_> = ADVISED.split(' ').filter(|flag| !theirs.contains(flag)).collect();
+        error!(Input, "{text}").reworded(|message| message.naming(&ours.join(" ")))
     }
 }
 

@@ -14,7 +14,6 @@ mod worker;
 use std::sync::Arc;
 
 use serde::Serialize;
-pub(crate) use spool::Spools;
 use tokenloom_base::job::Runner;
 use tokenloom_base::{Result, TaskReport};
 
@@ -56,6 +55,9 @@ impl Curate {
     /// A pipeline for web text that needs no settings.
     pub const STARTER_STAGES: &[Stage] =
         &[Stage::Normalize, Stage::Quality, Stage::ExactDedup, Stage::FuzzyDedup, Stage::Pii];
+
+    /// The same for conversations.
+    pub const CHAT_STARTER_STAGES: &[Stage] = &[Stage::ExactDedup, Stage::FuzzyDedup, Stage::Pii];
 
     /// Checks the settings, finds the inputs and plans the job. Nothing is written yet.
     pub fn new(config: &CurateConfig) -> Result<Self> {
