@@ -12,6 +12,7 @@ from ranks.with_trainers import (
     ACCUMULATED,
     CASES,
     LEARNING_RATE,
+    RESUMED,
     STEPS,
     make_trainer,
     store,
@@ -89,14 +90,12 @@ def test_on_two_ranks_the_loss_is_the_mean_over_tokens(two_ranks, case):
         assert case[0] == "Trainer" or 0 < runs["0"]["last"]["num_tokens"] <= STEPS * ACCUMULATED * 4 * 12
 
 
-@pytest.mark.parametrize(
-    "case", [*(case for case in CASES if case[2] == "plain"), ("Trainer", "packed", "dropout")], ids=" ".join
-)
+@pytest.mark.parametrize("case", RESUMED, ids=" ".join)
 def test_two_ranks_resume_exactly_and_make_no_batch_twice(two_ranks, case):
     steps = list(islice(steps_of(case[1], ranks=2), STEPS))
     assert case[1] == "mixture" or (len(steps[2][0]), steps[3][0][0].epoch) == (1, 1)
     for rank, runs in enumerate(two_ranks[1][" ".join(case)]):
-        assert len(runs) == 5
+        assert len(runs) == 4
         for done, found in runs.items():
             assert found["batches"] == [batch.inputs.tolist() for step in steps[int(done) :] for batch in step[rank]]
             assert (found["losses"], found["weights"]) == (runs["0"]["losses"], runs["0"]["weights"])

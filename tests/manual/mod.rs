@@ -15,7 +15,7 @@ use crate::support::{Finish, Finished, ROOT, Scratch, program, python_path};
 use crate::torch::{STAND_IN, dependent_crate, examples_folder};
 
 /// These need the wheel, so `python/tests` runs them.
-const PYTHON_PAGES: [&str; 2] = ["python", "cluster"];
+const PYTHON_PAGES: [&str; 3] = ["python", "cluster", "trainers"];
 
 static DESK: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("manual");

@@ -28,6 +28,13 @@ CASES = [
     ("Trainer", "padded", "mean"),
     ("SFTTrainer", "packed", "mask"),
 ]
+#: These are also resumed: before an epoch's last step, at its end, and within the next.
+RESUMED = [
+    ("Trainer", "packed", "dropout"),
+    ("Trainer", "mixture", "plain"),
+    ("SFTTrainer", "padded", "plain"),
+    ("SFTTrainer", "mixture", "plain"),
+]
 
 
 def store(documents, seed):
@@ -107,8 +114,8 @@ def run_case(name, layout, kind, resumed_steps):
 
 
 def main(rank):
-    for case in [*CASES, ("Trainer", "packed", "dropout")]:
-        record(" ".join(case), rank, partial(run_case, *case, range(1, 5) if case[2] in ("plain", "dropout") else ()))
+    for case in dict.fromkeys(CASES + RESUMED):
+        record(" ".join(case), rank, partial(run_case, *case, (2, 3, 4) if case in RESUMED else ()))
     for case, settings in [("whole", {"world_size": 1}), ("other", {"rank": 1 - rank, "world_size": 2})]:
         record(case, rank, make_trainer("Trainer", "refused", training_loader("packed", **settings)).train)
     trainer = make_trainer("Trainer", "predicted", None)
