@@ -5,15 +5,25 @@
 
 use std::ops::Range;
 
-use tokenloom_base::{Error, Result, error};
+use tokenloom_base::{Error, ErrorKind, Result, error};
 
 use super::conversation::Message;
+use super::forms::Parts;
+use super::markers::common_prefix;
+use super::profile::TemplateProfile;
 use super::python::is_space;
 use super::quotes::Rendering;
 use super::render_input::RenderInput;
-use super::spans::{Span, common_prefix, uncertain};
+use super::spans::{OUT_OF_TURN, Span, uncertain};
 
 const END_OF_THOUGHT: &str = "</think>";
+
+/// Whether a message's reasoning has to be in the text.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Reasoning {
+    Optional,
+    Needed,
+}
 
 #[derive(Clone, Copy)]
 enum Part {
@@ -25,7 +35,8 @@ enum Part {
 }
 
 /// What has to be found of `message`, in the order that templates write it.
-fn parts(message: &Message, with_reasoning: bool) -> impl Iterator<Item = (Part, &str)> {
+fn parts(message: &Message, reasoning: Reasoning) -> impl Iterator<Item = (Part, &str)> {
+    let with_reasoning = reasoning == Reasoning::Needed;
     let (thought, text) = match message.text.rsplit_once(END_OF_THOUGHT).filter(|_| message.is_answer()) {
         Some((before, text)) => (before.rsplit("<think>").next(), text),
         None => (None, message.text.as_str()),
@@ -55,82 +66,155 @@ fn changed(message: &Message, part: Part) -> Message {
     message
 }
 
-fn lost(index: usize, message: &Message, part: Part) -> Error {
-    let inline = "; pass --inline-tools to write tools as text";
-    let (what, advice) = match part {
-        Part::Call(_) => ("the tool call in", inline),
-        Part::Text if message.is_result() => ("the tool result in", inline),
-        Part::Text if !message.calls.is_empty() => ("the text beside the tool call in", inline),
-        Part::Text => ("the text of", ""),
-        Part::Reasoning | Part::Thought => {
-            ("the reasoning in", "; pass --allow-lost-reasoning to train without it")
-        }
-    };
+const INLINE: &str = "; pass --inline-tools to write tools as text";
+
+fn lost(what: &str, index: usize, message: &Message, advice: &'static str) -> Error {
     error!(Input, "the chat template would lose {what} message {} ({}){advice}", index + 1, message.role)
         .reworded(|text| text.naming(advice))
+}
+
+fn lost_reasoning(index: usize, message: &Message, is_kept_when_last: bool) -> Error {
+    let advice = match is_kept_when_last {
+        true => "; pass --split-turns to train it in a sequence of its own, or --allow-lost-reasoning to train without it",
+        false => "; it does so even in a last answer, so --split-turns cannot keep it: pass --allow-lost-reasoning to train without it",
+    };
+    lost("the reasoning in", index, message, advice)
+}
+
+/// Says what was lost of a message, and what would keep it.
+fn refusal(input: &RenderInput, index: usize, part: Part) -> Error {
+    let (TemplateProfile { forms, .. }, message) = (input.profile, &input.conversation.messages[index]);
+    let (what, advice) = match part {
+        Part::Call(_) if forms.names_by_id => (
+            "the tool's name in",
+            "; it writes only a call's `id`, so leave that out, or put the name in it, as in `functions.NAME:0`",
+        ),
+        Part::Call(_) if forms.needs_null && !message.has_null_content => {
+            ("the tool call in", "; it writes calls only where `content` is null: make it so, or pass --inline-tools")
+        }
+        Part::Call(_) => ("the tool call in", INLINE),
+        Part::Text if message.is_result() => ("the tool result in", INLINE),
+        Part::Text if !message.calls.is_empty() => ("the text beside the tool call in", INLINE),
+        Part::Text if forms.parts == Parts::Needed && message.parts.is_empty() => {
+            ("the text of", "; it takes `content` only as a list of parts")
+        }
+        Part::Text if message.is_instruction() && is_in_prompt(input, index) => {
+            ("the text of", "; it writes that only in a prompt, so pass --split-turns")
+        }
+        Part::Text => ("the text of", ""),
+        Part::Reasoning | Part::Thought => {
+            return lost_reasoning(index, message, is_written(input, index, part, index + 1, false));
+        }
+    };
+    lost(what, index, message, advice)
+}
+
+/// Whether a part of a message shows in the rendering of the first `count`.
+fn is_written(input: &RenderInput, index: usize, part: Part, count: usize, generation_prompt: bool) -> bool {
+    let mut messages = input.conversation.messages[..count].to_vec();
+    messages[index] = changed(&messages[index], part);
+    let other = input.with_messages(&messages).and_then(|other| other.render_all(generation_prompt));
+    other.is_ok_and(|other| input.render(count, generation_prompt).is_ok_and(|text| text != other))
+}
+
+fn is_in_prompt(input: &RenderInput, index: usize) -> bool {
+    let answer = input.conversation.messages.iter().position(Message::is_answer);
+    answer.is_some_and(|answer| index < answer && is_written(input, index, Part::Text, answer, true))
 }
 
 /// Refuses calls for a template that never writes one, before it can trip over them.
 pub(super) fn check_calls_are_written(messages: &[Message], writes_calls: bool) -> Result<()> {
     match messages.iter().position(|message| !writes_calls && !message.calls.is_empty()) {
-        Some(index) => Err(lost(index, &messages[index], Part::Call(0))),
+        Some(index) => Err(lost("the tool call in", index, &messages[index], INLINE)),
         None => Ok(()),
     }
 }
 
 /// Refuses reasoning that stands beside an answer's text, for a format that has no place for it.
-pub(super) fn check_no_reasoning(
-    messages: &[Message],
-    needs_reasoning: impl Fn(usize) -> bool,
-) -> Result<()> {
+pub(super) fn check_no_reasoning(messages: &[Message], reasoning: impl Fn(usize) -> Reasoning) -> Result<()> {
     let has_some =
-        |index: &usize| matches!(parts(&messages[*index], true).next(), Some((Part::Reasoning, _)));
-    match (0..messages.len()).filter(has_some).find(|&index| needs_reasoning(index)) {
-        Some(index) => Err(lost(index, &messages[index], Part::Reasoning)),
+        |&index: &usize| matches!(parts(&messages[index], reasoning(index)).next(), Some((Part::Reasoning, _)));
+    match (0..messages.len()).find(has_some) {
+        Some(index) => Err(lost_reasoning(index, &messages[index], false)),
         None => Ok(()),
     }
 }
 
-/// A message that has a span must lie in it, and any other between the spans around it. Reasoning is
-/// looked for in the messages that `needs_reasoning` picks.
+/// An answer is often in `doubt` only because the template left something out, which is then the reason.
+pub(super) fn explain(input: &RenderInput, rendering: &Rendering, doubt: Error) -> Error {
+    match doubt.kind() {
+        ErrorKind::Limit => doubt,
+        _ => check(input, rendering, &[], |_| Reasoning::Optional).err().unwrap_or(doubt),
+    }
+}
+
+/// A message that has a span must lie in it, and any other between the spans around it.
 pub(super) fn check(
     input: &RenderInput,
     rendering: &Rendering,
-    mut spans: &[Span],
-    needs_reasoning: impl Fn(usize) -> bool,
+    spans: &[Span],
+    reasoning: impl Fn(usize) -> Reasoning,
 ) -> Result<()> {
-    let (text, all_spans) = (&rendering.text, spans);
-    let (mut floor, mut cursor) = (0, 0);
-    for (index, message) in input.conversation.messages.iter().enumerate() {
-        let place: Range<usize> = match spans.first() {
-            Some((own, span)) if *own == index => {
-                (spans, floor) = (&spans[1..], span.end);
-                span.clone()
+    let (mut audit, mut ahead, mut floor) = (Audit { input, rendering, spans, cursor: 0 }, spans, 0);
+    for index in 0..input.conversation.messages.len() {
+        match ahead.first() {
+            Some(own) if own.message == index => {
+                (ahead, floor) = (&ahead[1..], own.bytes.end);
+                audit.message(index, own.bytes.clone(), own.resumed.is_some(), reasoning(index))?;
             }
-            next => floor..next.map_or(text.len(), |(_, span)| span.start),
-        };
-        cursor = cursor.clamp(place.start, place.end);
-        for (part, words) in parts(message, needs_reasoning(index)) {
-            match memchr::memmem::find(&text.as_bytes()[cursor..place.end], words.as_bytes()) {
+            next => {
+                let place = floor..next.map_or(rendering.text.len(), |span| span.bytes.start);
+                audit.message(index, place, false, reasoning(index))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The same for one answer alone.
+pub(super) fn check_answer(
+    input: &RenderInput,
+    rendering: &Rendering,
+    span: &Span,
+    reasoning: Reasoning,
+) -> Result<()> {
+    Audit { input, rendering, spans: &[], cursor: 0 }.message(span.message, span.bytes.clone(), false, reasoning)
+}
+
+struct Audit<'a> {
+    input: &'a RenderInput<'a>,
+    rendering: &'a Rendering,
+    spans: &'a [Span],
+    /// Where the last part that was found ends.
+    cursor: usize,
+}
+
+impl Audit<'_> {
+    /// The text of an answer that `resumes` after its results has been found already.
+    fn message(&mut self, index: usize, place: Range<usize>, resumes: bool, reasoning: Reasoning) -> Result<()> {
+        let Self { input, rendering, spans, .. } = *self;
+        let (message, text) = (&input.conversation.messages[index], &rendering.text);
+        self.cursor = self.cursor.clamp(place.start, place.end);
+        for (part, words) in parts(message, reasoning).filter(|(part, _)| !(resumes && matches!(part, Part::Text))) {
+            match memchr::memmem::find(&text.as_bytes()[self.cursor..place.end], words.as_bytes()) {
                 // Some templates move a system message, so it says nothing of where the next one is.
                 Some(_) if message.is_instruction() => continue,
                 Some(at) => {
-                    cursor += at + words.len();
+                    self.cursor += at + words.len();
                     continue;
                 }
                 None => {}
             }
             let other = input.render_with(index, &changed(message, part), rendering.generation_prompt)?;
+            if other == rendering.written() {
+                return Err(refusal(input, index, part));
+            }
             let at = common_prefix(text, &other);
-            let is_trained = || all_spans.iter().any(|(_, span)| span.contains(&at) && span.start != at);
-            match at == other.len() {
-                true => return Err(lost(index, message, part)),
-                false
-                    if (place.start..=place.end).contains(&at)
-                        || message.is_instruction() && !is_trained() => {}
-                false => return Err(uncertain(index, "the template writes it out of turn")),
+            let is_trained = || spans.iter().any(|span| span.bytes.contains(&at) && span.bytes.start != at);
+            if !(place.start..=place.end).contains(&at) && (!message.is_instruction() || is_trained()) {
+                return Err(uncertain(index, OUT_OF_TURN));
             }
         }
+        Ok(())
     }
-    Ok(())
 }

@@ -29,6 +29,8 @@ pub(super) struct Message {
     pub text: String,
     /// The same text, if the record gave it in parts.
     pub parts: Vec<String>,
+    /// Whether the record gave no text beside the calls, as opposed to an empty one.
+    pub has_null_content: bool,
     pub reasoning: Option<String>,
     pub calls: Vec<Call>,
     /// False for an answer that the record marks as context only.
@@ -49,7 +51,7 @@ pub(super) struct Call {
 impl Message {
     pub fn new(role: &'static str, text: impl Into<String>) -> Self {
         let (parts, calls, rest) = Default::default();
-        Self { role, text: text.into(), parts, reasoning: None, calls, trained: true, rest }
+        Self { role, text: text.into(), parts, has_null_content: false, reasoning: None, calls, trained: true, rest }
     }
 
     pub fn is_answer(&self) -> bool {

@@ -9,6 +9,7 @@ use std::ops::Range;
 use tokenloom_base::{Result, error};
 
 use super::conversation::Conversation;
+use super::markers;
 use super::profile::TemplateProfile;
 use super::render_input::RenderInput;
 
@@ -17,6 +18,8 @@ pub(super) struct Rendering {
     pub text: String,
     pub quotes: Vec<Range<usize>>,
     pub generation_prompt: bool,
+    /// How many bytes at the end are ours, and not the template's.
+    closing_bytes: usize,
 }
 
 impl Rendering {
@@ -34,12 +37,26 @@ impl Rendering {
             }
             text.into()
         })?;
-        let mut rendering =
-            Self { text: input.render_all(generation_prompt)?, quotes: Vec::new(), generation_prompt };
+        let text = input.render_all(generation_prompt)?;
+        let mut rendering = Self { text, quotes: Vec::new(), generation_prompt, closing_bytes: 0 };
         if !spelt.is_empty() {
             rendering.quotes = rendering.find_quotes(&input, spelt)?;
         }
         Ok((input, rendering))
+    }
+
+    /// Gives a last answer the end-of-turn marker that some templates write only when more follows.
+    pub fn close(&mut self, input: &RenderInput) {
+        if let Some(last) = input.conversation.messages.last().filter(|last| last.is_answer()) {
+            let closing = input.profile.endings.closing(last);
+            self.text += closing;
+            self.closing_bytes = closing.len();
+        }
+    }
+
+    /// The text as the template wrote it.
+    pub fn written(&self) -> &str {
+        &self.text[..self.text.len() - self.closing_bytes]
     }
 
     fn find_quotes(&self, input: &RenderInput, mut spelt: Vec<String>) -> Result<Vec<Range<usize>>> {
@@ -67,9 +84,7 @@ impl Rendering {
         reads: &[String],
     ) -> Option<Vec<Range<usize>>> {
         let RenderInput { profile, conversation, .. } = input;
-        // Digits come through any filter, and this one overlaps with no shift of itself.
-        let mark =
-            (0..).map(|number: u64| format!("9{number:012o}")).find(|mark| !self.text.contains(mark))?;
+        let mark = markers::absent_from(&self.text);
         let answers = conversation.messages.iter().filter(|message| message.is_answer());
         let answers: std::collections::HashSet<_> = answers.map(|answer| answer.text.as_ptr()).collect();
         let disguised = RenderInput::new(profile, conversation, &mut |text| {
@@ -97,13 +112,21 @@ impl Rendering {
         (restored == self.text).then_some(quotes)
     }
 
+    /// The first place in `range` where the template itself wrote one of the `markers`.
+    pub fn first_of(&self, markers: &[String], range: Range<usize>) -> Option<Range<usize>> {
+        markers.iter().fold(None, |first: Option<Range<usize>>, marker| {
+            let end = first.as_ref().map_or(range.end, |first| first.end);
+            self.find(marker, range.start..end).next().or(first)
+        })
+    }
+
     /// Each place in `range` where the template itself wrote `marker`.
     pub fn find<'a>(
         &'a self,
         marker: &'a str,
         range: Range<usize>,
     ) -> impl Iterator<Item = Range<usize>> + 'a {
-        let places = memchr::memmem::find_iter(&self.text.as_bytes()[range.clone()], marker);
+        let places = memchr::memmem::find_iter(self.text.as_bytes().get(range.clone()).unwrap_or_default(), marker);
         places.map(move |at| range.start + at..range.start + at + marker.len()).filter(|found| {
             let next = self.quotes.partition_point(|quote| quote.end <= found.start);
             self.quotes.get(next).is_none_or(|quote| quote.start >= found.end)

@@ -7,11 +7,15 @@ use serde_json::Value as Json;
 use tokenloom_base::{Result, ensure, error};
 
 use super::conversation::{Call, Conversation, Message};
-use super::profile::{Arguments, TemplateProfile};
+use super::forms::{Arguments, Parts};
+use super::profile::TemplateProfile;
 use super::python::dumps;
 
 /// The most messages that are rendered for one conversation, over all its renderings.
 const MAX_RENDERED_MESSAGES: usize = 1 << 20;
+
+/// The names under which templates look for an answer's reasoning.
+const REASONING_KEYS: [&str; 3] = ["thinking", "reasoning_content", "reasoning"];
 
 /// Every string of a record passes through this on its way to the template.
 pub(super) type Rewrite<'a> = &'a mut dyn FnMut(&str) -> Value;
@@ -45,6 +49,13 @@ impl<'a> RenderInput<'a> {
         Self::new(profile, conversation, &mut |text| text.into())
     }
 
+    /// The same conversation, with `messages` in the place of its own.
+    pub fn with_messages(&self, messages: &[Message]) -> Result<Self> {
+        let messages = messages.iter().map(|message| message_value(self.profile, message, &mut |text| text.into()));
+        let (tools, documents) = (self.tools.clone(), self.documents.clone());
+        Ok(Self { messages: messages.collect::<Result<_>>()?, tools, documents, rendered_messages: Cell::new(0), ..*self })
+    }
+
     pub fn render_all(&self, generation_prompt: bool) -> Result<String> {
         self.render(self.messages.len(), generation_prompt)
     }
@@ -63,13 +74,7 @@ impl<'a> RenderInput<'a> {
 
     /// Refuses to render this many more messages, if that passes the limit.
     pub fn afford(&self, messages: usize) -> Result<()> {
-        ensure!(
-            self.rendered_messages.get() + messages <= MAX_RENDERED_MESSAGES,
-            Limit,
-            "this template has to be rendered again for each turn, and {} messages are too many for that",
-            self.messages.len()
-        );
-        Ok(())
+        afford(self.rendered_messages.get() + messages, self.messages.len())
     }
 
     fn render_these(&self, messages: Vec<Value>, generation_prompt: bool) -> Result<String> {
@@ -88,22 +93,34 @@ impl<'a> RenderInput<'a> {
     }
 }
 
+/// Refuses to render so many messages in all for a conversation of this `length`, if that passes the limit.
+pub(super) fn afford(rendered: usize, length: usize) -> Result<()> {
+    ensure!(
+        rendered <= MAX_RENDERED_MESSAGES,
+        Limit,
+        "this template has to be rendered again for each turn, and {length} messages are too many for that"
+    );
+    Ok(())
+}
+
 fn message_value(profile: &TemplateProfile, message: &Message, rewrite: Rewrite) -> Result<Value> {
+    let is_spoken = matches!(message.role, "user" | "assistant");
     // A spelling may lie across two parts, where it could not be set aside.
-    let keeps_parts = profile.takes_parts
-        && !message.parts.is_empty()
-        && matches!(message.role, "user" | "assistant")
-        && !profile.spellings.is_match(&message.text);
-    let content = match keeps_parts {
-        true => {
-            let part = |text: &String| Value::from_pairs([("type", "text".into()), ("text", rewrite(text))]);
-            message.parts.iter().map(part).collect()
-        }
-        false => rewrite(&message.text),
+    let parts = match profile.forms.parts {
+        _ if message.parts.is_empty() => &[],
+        Parts::Kept if is_spoken && !profile.spellings.is_match(&message.text) => &message.parts[..],
+        Parts::Needed if profile.spellings.is_match(&message.text) => std::slice::from_ref(&message.text),
+        Parts::Needed => &message.parts,
+        _ => &[],
+    };
+    let content = match parts {
+        [] if message.has_null_content && message.text.is_empty() && profile.forms.takes_null => ().into(),
+        [] => rewrite(&message.text),
+        _ => parts.iter().map(|text| Value::from_pairs([("type", "text".into()), ("text", rewrite(text))])).collect(),
     };
     let mut pairs = vec![("role".into(), message.role.into()), ("content".into(), content)];
     if let Some(reasoning) = message.reasoning.as_deref().map(&mut *rewrite) {
-        pairs.extend([("thinking".into(), reasoning.clone()), ("reasoning_content".into(), reasoning)]);
+        pairs.extend(REASONING_KEYS.map(|key| (key.into(), reasoning.clone())));
     }
     if !message.calls.is_empty() {
         let calls = message.calls.iter().map(|call| call_value(profile, call, rewrite));
@@ -116,7 +133,7 @@ fn message_value(profile: &TemplateProfile, message: &Message, rewrite: Rewrite)
 /// Arguments go to a template in the form that it writes rightly. Text that is handed to one that
 /// expects an object comes out quoted twice.
 fn call_value(profile: &TemplateProfile, call: &Call, rewrite: Rewrite) -> Result<Value> {
-    let arguments = match (profile.arguments, &call.arguments) {
+    let arguments = match (profile.forms.arguments, &call.arguments) {
         (Arguments::Object, Json::String(_)) => {
             let not_json = || error!(Input, "the arguments of the call to `{:.40}` are not JSON", call.name);
             value(&call.parsed_arguments().ok_or_else(not_json)?, rewrite)

@@ -1,27 +1,46 @@
 //! Where each answer lies in a rendering, for a template that does not say.
 //!
 //! An answer is what a model would have to write: from the end of the generation prompt through the
-//! end-of-turn marker. The plain rule renders the prompt of each answer, which takes quadratic time.
-//! The fast one looks for the text that such a prompt ends in. It is used only for templates on which
-//! the two agree, and only where it finds one place for each answer.
+//! marker that it stops on. The plain rule renders the prompt of each answer, which takes quadratic time.
+//! The fast one looks for the text that such a prompt ends in, and then for the first stop. It is used
+//! only for the kinds of conversation on which the two agree, and only where it finds one place for each
+//! answer.
 
 use std::ops::Range;
 
-use tokenloom_base::{Result, error};
+use tokenloom_base::{Error, Result, error};
 
+use super::anchors::{Anchors, Partial};
 use super::conversation::Conversation;
+use super::markers;
 use super::profile::TemplateProfile;
+use super::python::is_space;
 use super::quotes::Rendering;
 use super::render_input::RenderInput;
 
-/// An answer's place among the messages, and its bytes in the rendering.
-pub(super) type Span = (usize, Range<usize>);
+/// An answer's bytes in the rendering.
+#[derive(Clone, PartialEq)]
+pub(super) struct Span {
+    /// Its place among the messages.
+    pub message: usize,
+    pub bytes: Range<usize>,
+    /// Its text, where that is written after the results of its calls, as by Gemma 4.
+    pub resumed: Option<Range<usize>>,
+}
+
+/// How an answer's generation prompt meets the whole text.
+pub(super) struct Start {
+    /// The bytes at the prompt's end that the text does not have, such as a forced `<think>`.
+    pub unmatched: usize,
+    /// The text from the prompt's end to the answer: a header, for a template with no generation prompt.
+    pub header: Range<usize>,
+}
 
 /// The spans of the answers at the sorted places `wanted`.
 pub(super) fn find(input: &RenderInput, rendering: &Rendering, wanted: &[usize]) -> Result<Vec<Span>> {
-    match by_header(input, rendering) {
+    match input.profile.suits_fast_rule(input.conversation).then(|| by_header(input, rendering)).flatten() {
         Some(mut spans) => {
-            spans.retain(|(index, _)| wanted.binary_search(index).is_ok());
+            spans.retain(|span| wanted.binary_search(&span.message).is_ok());
             Ok(spans)
         }
         None => by_prompts(input, rendering, wanted),
@@ -33,80 +52,153 @@ fn answers(conversation: &Conversation) -> Vec<usize> {
 }
 
 fn by_header(input: &RenderInput, rendering: &Rendering) -> Option<Vec<Span>> {
-    let (header, text) = (input.profile.header.as_ref()?, &rendering.text);
-    let starts = rendering.find(&header.text, 0..text.len()).map(|found| {
+    let (TemplateProfile { openings, endings, .. }, text) = (input.profile, &rendering.text);
+    let header = openings.header.as_ref()?;
+    let starts = rendering.find(&header.text, 0..endings.answered_length(text)).map(|found| {
         let sequel = header.sequels.iter().find(|&sequel| text[found.end..].starts_with(sequel));
         found.end + sequel.map_or(0, String::len)
     });
     let (starts, answers): (Vec<_>, _) = (starts.collect(), answers(input.conversation));
-    (starts.len() == answers.len()).then(|| ended(input, rendering, &answers, &starts).ok())?
+    let limits = starts.iter().skip(1).copied().chain([text.len()]);
+    let span = |((&message, &start), limit)| {
+        let end = rendering.first_of(&endings.stops, start..limit)?.end;
+        Some(Span { message, bytes: start..end, resumed: None })
+    };
+    (starts.len() == answers.len()).then(|| answers.iter().zip(&starts).zip(limits).map(span).collect())?
 }
 
 fn by_prompts(input: &RenderInput, rendering: &Rendering, wanted: &[usize]) -> Result<Vec<Span>> {
-    let TemplateProfile { extras, opening, .. } = input.profile;
     input.afford(wanted.iter().sum())?;
-    let start = |&index: &usize| {
-        let prompt = input.render(index, true).map_err(|error| uncertain(index, &error.to_string()))?;
-        let shorter = extras.iter().filter_map(|extra| prompt.strip_suffix(extra));
-        let fits =
-            |prompt: &&str| rendering.text.strip_prefix(prompt).is_some_and(|rest| rest.starts_with(opening));
-        let found = [prompt.as_str()].into_iter().chain(shorter).find(fits);
-        let differs =
-            || uncertain(index, "the template writes what comes before it differently once more follows");
-        Ok(found.ok_or_else(differs)?.len() + opening.len())
+    let (rule, mut floor) = (PlainRule::new(input, rendering)?, 0);
+    let span = |&index: &usize| {
+        let span = rule.span(index, rule.start(index)?.header.end)?;
+        let previous = std::mem::replace(&mut floor, span.resumed.as_ref().unwrap_or(&span.bytes).end);
+        if previous <= span.bytes.start { Ok(span) } else { Err(uncertain(index, OUT_OF_TURN)) }
     };
-    ended(input, rendering, wanted, &wanted.iter().map(start).collect::<Result<Vec<_>>>()?)
+    wanted.iter().map(span).collect()
 }
 
-fn ended(
-    input: &RenderInput,
-    rendering: &Rendering,
-    answers: &[usize],
-    starts: &[usize],
-) -> Result<Vec<Span>> {
-    let (stops, text) = (&input.profile.stops, &rendering.text);
-    let limits = starts.iter().skip(1).copied().chain([text.len()]);
-    let span = |((&index, &start), limit): ((&usize, &usize), usize)| {
-        let end = match stops.is_empty() {
-            _ if limit < start => None,
-            false => stops.iter().fold(None, |end, stop| {
-                rendering.find(stop, start..end.unwrap_or(limit)).next().map(|found| found.end).or(end)
-            }),
-            // A template of plain words has no marker, and an answer ends where its rendering does.
-            true if index + 1 == input.conversation.messages.len() => Some(text.len()),
-            true => Some(input.render(index + 1, false)?)
-                .filter(|said| text.starts_with(said))
-                .map(|said| said.len()),
+pub(super) struct PlainRule<'a> {
+    input: &'a RenderInput<'a>,
+    rendering: &'a Rendering,
+    anchors: Anchors<'a>,
+}
+
+impl<'a> PlainRule<'a> {
+    pub fn new(input: &'a RenderInput<'a>, rendering: &'a Rendering) -> Result<Self> {
+        Ok(Self { input, rendering, anchors: Anchors::new(input, rendering)? })
+    }
+
+    fn render(&self, index: usize, count: usize, generation_prompt: bool) -> Result<Partial> {
+        self.anchors.render(count, generation_prompt).map_err(|error| match error.kind() {
+            tokenloom_base::ErrorKind::Limit => error,
+            _ => uncertain(index, &error.to_string()),
+        })
+    }
+
+    pub fn start(&self, index: usize) -> Result<Start> {
+        let (prompt, text) = (self.render(index, index, true)?, &self.rendering.text);
+        let first = self.anchors.of(index).first().map(|anchor| anchor.at);
+        let place = prompt.whole..first.or_else(|| self.anchors.after(index)).unwrap_or(text.len());
+        let rest = text.get(place.clone()).ok_or_else(|| uncertain(index, OUT_OF_TURN))?;
+        let tail = &prompt.text[prompt.own..];
+        let (matched, end) = self.meet(index, tail, place.clone()).ok_or_else(|| {
+            uncertain(index, "the template writes what comes before it differently once more follows")
+        })?;
+        // A header is never the model's, even where the prompt lacks it.
+        let header = self.input.profile.openings.header.as_ref().map_or("", |header| &header.text);
+        let after = &rest[end - place.start..];
+        let blank = after.len() - after.trim_start().len();
+        let skipped = [0, blank].into_iter().find(|&at| {
+            let found = self.rendering.find(header, end + at..place.end).next();
+            !tail[..matched].ends_with(header) && found.is_some_and(|found| found.start == end + at)
+        });
+        Ok(Start { unmatched: tail.len() - matched, header: end..skipped.map_or(end, |at| end + at + header.len()) })
+    }
+
+    /// How much of a prompt's `tail` the text has in `place`, and where that ends.
+    fn meet(&self, index: usize, tail: &str, place: Range<usize>) -> Option<(usize, usize)> {
+        let TemplateProfile { openings, spellings, .. } = self.input.profile;
+        let rest = &self.rendering.text[place.clone()];
+        if let Some(length) = openings.shared(tail, rest) {
+            return Some((length, place.start + length));
+        }
+        let parting = markers::parting(spellings, tail, rest);
+        let header = openings.header.as_ref().and_then(|header| Some((&header.text, tail.rfind(&header.text)?)));
+        let Some((header, at)) = header else {
+            // All that the text lacks is a marker that the prompt forces.
+            let lacking = tail[parting..].trim();
+            let is_forced = markers::find(spellings, lacking).first().is_none_or(|first| first.start == 0);
+            return (is_forced && parting > 0 && !lacking.contains(char::is_whitespace))
+                .then_some((parting, place.start + parting));
         };
+        let floor = place.start + parting.min(at);
+        if let Some(found) = self.rendering.find(header, place.clone()).find(|found| found.end > floor) {
+            let (sequel, rest) = (&tail[at + header.len()..], &self.rendering.text[found.end..place.end]);
+            let length = openings.shared(sequel, rest).unwrap_or_else(|| markers::parting(spellings, sequel, rest));
+            return Some((at + header.len() + length, found.end + length));
+        }
+        // An answer may think where the header closes the thought, or go on from a result with no header.
+        let follows_result = index > 0 && self.input.conversation.messages[index - 1].is_result();
+        let has_header = parting > at && !tail[at..parting].trim().is_empty();
+        (has_header || follows_result && parting >= at).then_some((parting, place.start + parting))
+    }
+
+    pub fn span(&self, index: usize, start: usize) -> Result<Span> {
+        let (text, stops) = (&self.rendering.text, &self.input.profile.endings.stops);
+        let (own, limit) = (self.anchors.of(index), self.anchors.after(index).unwrap_or(text.len()));
+        let (early, late) = own.split_at(own.partition_point(|anchor| anchor.at <= limit));
+        let stop = |bytes: Range<usize>| self.rendering.first_of(stops, bytes).map(|found| found.end);
         let unended = || uncertain(index, "the template does not end it before the next one starts");
-        Ok((index, start..end.filter(|end| (start..=limit).contains(end)).ok_or_else(unended)?))
-    };
-    answers.iter().zip(starts).zip(limits).map(span).collect()
-}
+        let last = early.last().map(|anchor| anchor.at);
+        let (end, resumed) = match (last, late) {
+            (_, []) => (self.end(index, start, last, limit)?, None),
+            (Some(last), [late]) if late.is_text => {
+                let words = self.input.conversation.messages[index].text.trim_matches(is_space);
+                let from = text[..late.at].strip_suffix(words).ok_or_else(|| uncertain(index, OUT_OF_TURN))?;
+                (stop(last..limit), Some(from.len()..stop(late.at..text.len()).ok_or_else(unended)?))
+            }
+            _ => return Err(uncertain(index, OUT_OF_TURN)),
+        };
+        let end = end.filter(|end| (start..=limit).contains(end)).ok_or_else(unended)?;
+        Ok(Span { message: index, bytes: start..end, resumed })
+    }
 
-pub(super) fn uncertain(index: usize, reason: &str) -> tokenloom_base::Error {
-    error!(Input, "message {} cannot be found for certain in the rendered text: {reason}", index + 1)
-}
-
-/// Gives a last answer the end-of-turn marker that some templates write only when more follows.
-pub(super) fn close(input: &RenderInput, rendering: &mut Rendering) {
-    if let Some(last) = input.conversation.messages.last().filter(|last| last.is_answer()) {
-        rendering.text += &input.profile.closings[usize::from(!last.calls.is_empty())];
+    /// An answer ends as it would if it were the last, or else at the first stop after its `last` anchor.
+    fn end(&self, index: usize, start: usize, last: Option<usize>, limit: usize) -> Result<Option<usize>> {
+        let (messages, endings) = (&self.input.conversation.messages, &self.input.profile.endings);
+        let (answer, text) = (&messages[index], &self.rendering.text);
+        let stop = |stops, bytes| self.rendering.first_of(stops, bytes).map(|found| found.end);
+        // Within a call, only the stop that ends any turn is sure to end it.
+        let sure = if answer.calls.is_empty() { &endings.stops } else { endings.stops.get(..1).unwrap_or_default() };
+        if let Some(end) = last.filter(|_| answer.calls.is_empty()).and_then(|last| stop(sure, last..limit)) {
+            return Ok(Some(end));
+        }
+        let is_open = !endings.stops.is_empty() && !endings.closing(answer).is_empty();
+        let end = if index + 1 == messages.len() {
+            Some(if is_open { text.len() } else { endings.answered_length(text) })
+        } else {
+            let said = self.render(index, index + 1, false)?;
+            let own = said.text.get(said.own..endings.answered_length(&said.text)).unwrap_or_default();
+            match text.get(said.whole..limit).is_some_and(|rest| rest.starts_with(own)) {
+                true if is_open => stop(&endings.stops, said.whole + own.len()..limit),
+                true => Some(said.whole + own.len()),
+                false => stop(&endings.stops, last.unwrap_or(start)..limit),
+            }
+        };
+        Ok(end.map(|end| last.and_then(|last| stop(sure, last..end)).unwrap_or(end)))
     }
 }
 
-/// The answers by the fast rule and by the plain one.
-fn by_both(profile: &TemplateProfile, conversation: &Conversation) -> Option<[Option<Vec<Span>>; 2]> {
-    let (input, mut rendering) = Rendering::new(profile, conversation, false).ok()?;
-    close(&input, &mut rendering);
-    Some([by_header(&input, &rendering), by_prompts(&input, &rendering, &answers(conversation)).ok()])
+pub(super) const OUT_OF_TURN: &str = "the template writes it out of turn";
+
+pub(super) fn uncertain(index: usize, reason: &str) -> Error {
+    error!(Input, "message {} cannot be found for certain in the rendered text: {reason}", index + 1)
 }
 
-pub(super) fn rules_agree(profile: &TemplateProfile, conversation: &Conversation) -> bool {
-    by_both(profile, conversation).is_some_and(|[fast, plain]| fast.is_some() && fast == plain)
-}
-
-/// The length of what both texts start with.
-pub(super) fn common_prefix(text: &str, other: &str) -> usize {
-    text.floor_char_boundary(text.bytes().zip(other.bytes()).take_while(|(a, b)| a == b).count())
+/// Whether the fast rule finds what the plain one does. A sample that the template refuses says nothing.
+pub(super) fn rules_agree(profile: &TemplateProfile, sample: &Conversation) -> bool {
+    let Ok((input, mut rendering)) = Rendering::new(profile, sample, false) else { return true };
+    rendering.close(&input);
+    by_header(&input, &rendering).is_none_or(|fast| by_prompts(&input, &rendering, &answers(sample)) == Ok(fast))
 }
