@@ -52,6 +52,11 @@ pub fn run(args: &Args, config: &Config) -> Outcome {
             }
         }
         (Some(record), true) => writeln!(out, "{}", line(chat, &chat.read(record)?)?)?,
+        (Some(record), false) if chat.settings().split_turns => {
+            for turns in chat.encode_turns(&chat.read(record)?)? {
+                write_ids(&mut out, &turns.ids, args.mask.then_some(&turns.loss))?;
+            }
+        }
         (Some(record), false) => {
             let encoded = chat.encode(&chat.read(record)?)?;
             write_ids(&mut out, &encoded.ids, args.mask.then_some(&encoded.loss))?;
