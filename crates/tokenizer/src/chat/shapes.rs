@@ -208,10 +208,12 @@ fn message(item: Value) -> Result<Message> {
                 brief(&other)
             ));
         }
-        None => ensure!(!message.calls.is_empty(), Input, "there is no `content`, or it is null"),
+        None if message.calls.is_empty() => return Err(error!(Input, "there is no `content`, or it is null")),
+        None => message.has_null_content = true,
     }
     // Most messages end here, and each look-up has a price.
     if fields.values().any(|value| !value.is_null()) {
+        message.has_reasoning_key = fields.get("reasoning").is_some_and(Value::is_string);
         message.reasoning = take_text(&mut fields, &["reasoning_content", "thinking", "reasoning"])?;
         for name in WEIGHTS {
             message.trained &= match take(&mut fields, &[name]) {
