@@ -102,6 +102,10 @@ fn refusal(input: &RenderInput, index: usize, part: Part) -> Error {
             ("the text of", "; it writes that only in a prompt, so pass --split-turns")
         }
         Part::Text => ("the text of", ""),
+        Part::Reasoning if reads_other_key(input, index) => (
+            "the reasoning in",
+            "; it reads that only from a key `reasoning`, with --split-turns too: rename it, or pass --allow-lost-reasoning",
+        ),
         Part::Reasoning | Part::Thought => {
             return lost_reasoning(index, message, is_written(input, index, part, index + 1, false));
         }
@@ -113,8 +117,19 @@ fn refusal(input: &RenderInput, index: usize, part: Part) -> Error {
 fn is_written(input: &RenderInput, index: usize, part: Part, count: usize, generation_prompt: bool) -> bool {
     let mut messages = input.conversation.messages[..count].to_vec();
     messages[index] = changed(&messages[index], part);
-    let other = input.with_messages(&messages).and_then(|other| other.render_all(generation_prompt));
-    other.is_ok_and(|other| input.render(count, generation_prompt).is_ok_and(|text| text != other))
+    differs(input, &messages, generation_prompt)
+}
+
+/// Whether `messages` are written otherwise than as many of the conversation's own.
+fn differs(input: &RenderInput, messages: &[Message], generation_prompt: bool) -> bool {
+    let other = input.with_messages(messages).and_then(|other| other.render_all(generation_prompt));
+    other.is_ok_and(|other| input.render(messages.len(), generation_prompt).is_ok_and(|text| text != other))
+}
+
+fn reads_other_key(input: &RenderInput, index: usize) -> bool {
+    let mut messages = input.conversation.messages[..=index].to_vec();
+    messages[index].has_reasoning_key = true;
+    differs(input, &messages, false)
 }
 
 fn is_in_prompt(input: &RenderInput, index: usize) -> bool {

@@ -4,12 +4,11 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use serde_json::Value;
-use tokenloom_base::{Result, ensure, error, files};
-use xxhash_rust::xxh3::xxh3_128;
+use tokenloom_base::{Result, ensure, files};
 
-use super::profile::TemplateProfile;
-use super::template::Template;
+use super::profiles::Profiles;
 use super::{Chat, ChatSettings, Loss, Parts, chatglm3, pairs};
+use crate::tokenizer::ChatTemplates;
 use crate::{Special, Tokenizer};
 
 /// What each conversation hands to the template itself.
@@ -108,58 +107,46 @@ impl ChatBuilder {
         }
         pairs::check_settings(&settings, field.as_deref())?;
         settings.variables.sort_keys();
-        let (text, place) = match &source {
-            Source::Tokenizer => {
-                (tokenizer.chat_template().map(String::from), Some(tokenizer.name().to_owned()))
-            }
-            Source::Text(text) => (Some(text.clone()), None),
-            Source::File(path) => (Some(read(path)?), Some(path.display().to_string())),
+        if settings.split_turns {
+            super::split::check_loss(settings.loss)?;
+        }
+        let (sources, place) = match source {
+            Source::Tokenizer => (tokenizer.chat_templates().clone(), Some(tokenizer.name().to_owned())),
+            Source::Text(text) => (ChatTemplates { default: Some(text), tool_use: None }, None),
+            Source::File(path) => (read(&path)?, Some(path.display().to_string())),
         };
         let is_stock = |text: &String| text.contains(chatglm3::PREFIX);
-        let profile = if tokenizer.is_chatglm3() && text.as_ref().is_none_or(is_stock) {
+        let profiles = if tokenizer.is_chatglm3() && sources.default.as_ref().is_none_or(is_stock) {
             settings.template = "chatglm3".into();
             None
         } else {
-            let name = tokenizer.name();
-            let text = text.ok_or_else(|| {
-                error!(Settings, "the tokenizer {name} has no chat template; name a model's with --tokenizer, or pass --chat-template FILE")
-            })?;
-            let profile = Template::new(&text).and_then(|template| {
-                TemplateProfile::of(Arc::new(template), &tokenizer, &settings.variables)
-            });
-            let profile =
-                profile.map_err(|error| place.into_iter().fold(error, tokenloom_base::Error::at))?;
-            settings.template = format!("{:032x}", xxh3_128(profile.template.source.as_bytes()));
-            Some(Arc::new(profile))
+            ensure!(
+                !sources.is_empty(),
+                Settings,
+                "the tokenizer {} has no chat template; name a model's with --tokenizer, or pass --chat-template FILE",
+                tokenizer.name()
+            );
+            let profiles = Profiles::new(&sources, &tokenizer, &settings.variables);
+            let profiles = profiles.map_err(|error| place.into_iter().fold(error, tokenloom_base::Error::at))?;
+            settings.template = profiles.hash();
+            Some(profiles)
         };
-        Ok(Chat(Arc::new(Parts {
-            tokenizer,
-            special,
-            field,
-            settings,
-            profile,
-            variants: Default::default(),
-        })))
+        Ok(Chat(Arc::new(Parts { tokenizer, special, field, settings, profiles })))
     }
 }
 
-fn read(path: &Path) -> Result<String> {
+fn read(path: &Path) -> Result<ChatTemplates> {
     let text = files::read_text(path)?;
-    let template = match serde_json::from_str::<Value>(&text) {
-        Ok(config) => {
-            let listed = config["chat_template"]
-                .as_array()
-                .and_then(|list| list.iter().find(|one| one["name"] == "default"));
-            listed.map_or(&config["chat_template"], |one| &one["template"]).as_str().map(String::from)
-        }
-        Err(_) => Some(text),
+    let templates = match serde_json::from_str::<Value>(&text) {
+        Ok(config) => ChatTemplates::of_config(&config),
+        Err(_) => ChatTemplates { default: Some(text), tool_use: None },
     };
-    let unfit = || {
-        error!(
-            Settings,
-            "{} holds no chat template, which is Jinja that writes out `messages`",
-            path.display()
-        )
-    };
-    template.filter(|source| source.contains("{{") || source.contains("{%")).ok_or_else(unfit)
+    let is_jinja = |source: &String| source.contains("{{") || source.contains("{%");
+    ensure!(
+        templates.default.iter().chain(&templates.tool_use).any(is_jinja),
+        Settings,
+        "{} holds no chat template, which is Jinja that writes out `messages`",
+        path.display()
+    );
+    Ok(templates)
 }

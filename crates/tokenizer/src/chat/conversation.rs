@@ -32,6 +32,8 @@ pub(super) struct Message {
     /// Whether the record gave no text beside the calls, as opposed to an empty one.
     pub has_null_content: bool,
     pub reasoning: Option<String>,
+    /// Whether the record has that under `reasoning`, which is the only key that some templates read.
+    pub has_reasoning_key: bool,
     pub calls: Vec<Call>,
     /// False for an answer that the record marks as context only.
     pub trained: bool,
@@ -51,7 +53,7 @@ pub(super) struct Call {
 impl Message {
     pub fn new(role: &'static str, text: impl Into<String>) -> Self {
         let (parts, calls, rest) = Default::default();
-        Self { role, text: text.into(), parts, has_null_content: false, reasoning: None, calls, trained: true, rest }
+        Self { role, text: text.into(), parts, has_null_content: false, reasoning: None, has_reasoning_key: false, calls, trained: true, rest }
     }
 
     pub fn is_answer(&self) -> bool {

@@ -1,20 +1,18 @@
 //! One conversation from messages to marked ids: render, find the answers, check, tokenize, mark.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
-use tokenloom_base::pipeline::lock;
 use tokenloom_base::{Result, ensure};
 
+use super::audit::Reasoning;
 use super::profile::TemplateProfile;
 use super::quotes::Rendering;
 use super::render_input::RenderInput;
-use super::spans::Span;
-use super::{Chat, Conversation, EncodedChat, Loss, Preference, audit, chatglm3, preference, spans};
+use super::{Chat, Conversation, EncodedChat, Loss, Preference, audit, chatglm3, preference, spans, split};
 use crate::Special;
 use crate::tokenizer::{Encoder, Id};
-
-const KEPT_VARIANTS: usize = 16;
 
 /// Ids, and for each whether predicting it counts.
 #[derive(Default)]
@@ -29,10 +27,9 @@ pub struct Marked<T> {
 
 impl Chat {
     pub(super) fn render_with(&self, conversation: &Conversation, generation_prompt: bool) -> Result<String> {
-        let conversation = &*self.as_written(conversation)?;
-        match self.profile_for(conversation)? {
-            Some(profile) => RenderInput::verbatim(&profile, conversation)?.render_all(generation_prompt),
-            None => Ok(chatglm3::render(conversation, generation_prompt)),
+        match self.as_written(conversation)? {
+            (written, Some(profile)) => RenderInput::verbatim(&profile, &written)?.render_all(generation_prompt),
+            (written, None) => Ok(chatglm3::render(&written, generation_prompt)),
         }
     }
 
@@ -81,8 +78,36 @@ impl Chat {
         encoder: (&mut Encoder<T>, Special),
         out: &mut Marked<T>,
     ) -> Result<()> {
+        if self.0.settings.split_turns {
+            return self.append_turns(conversation, encoder, out);
+        }
         self.append(conversation, Some(self.0.settings.loss), encoder, out)?;
         out.ends.push(out.ids.len());
+        Ok(())
+    }
+
+    /// Appends each stretch that the model would have seen as a document.
+    pub(super) fn append_turns<T: Id>(
+        &self,
+        conversation: &Conversation,
+        (encoder, special): (&mut Encoder<T>, Special),
+        out: &mut Marked<T>,
+    ) -> Result<()> {
+        let loss = self.0.settings.loss;
+        split::check_loss(loss)?;
+        let (written, Some(profile)) = self.as_written(conversation)? else {
+            self.append(conversation, Some(loss), (encoder, special), out)?;
+            out.ends.push(out.ids.len());
+            return Ok(());
+        };
+        let wanted = trained_answers(&written, Some(loss))?;
+        check_profile(&profile, &written, &wanted)?;
+        for sequence in split::sequences(&profile, &written, &wanted, self.reasoning(true))? {
+            let start = out.ids.len();
+            self.append_text(&sequence.rendering, &sequence.trained, (encoder, special), out)?;
+            finish(&mut out.loss[start..], Some(loss))?;
+            out.ends.push(out.ids.len());
+        }
         Ok(())
     }
 
@@ -94,62 +119,53 @@ impl Chat {
         (encoder, special): (&mut Encoder<T>, Special),
         out: &mut Marked<T>,
     ) -> Result<()> {
-        let (conversation, start) = (&*self.as_written(conversation)?, out.ids.len());
-        let wanted = trained_answers(conversation, loss)?;
-        match self.profile_for(conversation)? {
+        let ((conversation, profile), start) = (self.as_written(conversation)?, out.ids.len());
+        let wanted = trained_answers(&conversation, loss)?;
+        let reasoning = |index| self.reasoning(loss == Some(Loss::All) || wanted.binary_search(&index).is_ok());
+        match profile {
             Some(profile) => {
-                let (rendering, spans) = self.locate(&profile, conversation, loss, &wanted)?;
-                let (quotes, mut ends) =
-                    (if special == Special::Text { &rendering.quotes[..] } else { &[] }, Vec::new());
-                encoder.encode_aligned(&rendering.text, quotes, &mut out.ids, &mut ends)?;
-                out.loss.resize(out.ids.len(), false);
-                self.mark(&spans, &ends, &out.ids[start..], &mut out.loss[start..]);
+                check_profile(&profile, &conversation, &wanted)?;
+                let (input, mut rendering) = Rendering::new(&profile, &conversation, loss.is_none())?;
+                if loss.is_some() {
+                    rendering.close(&input);
+                }
+                let spans = spans::find(&input, &rendering, &wanted).map_err(|doubt| audit::explain(&input, &rendering, doubt))?;
+                audit::check(&input, &rendering, &spans, reasoning)?;
+                let trained: Vec<_> = spans.into_iter().flat_map(|span| [span.bytes].into_iter().chain(span.resumed)).collect();
+                self.append_text(&rendering, &trained, (encoder, special), out)?;
             }
             None => {
                 audit::check_calls_are_written(&conversation.messages, false)?;
-                audit::check_no_reasoning(&conversation.messages, self.needs_reasoning(loss, &wanted))?;
+                audit::check_no_reasoning(&conversation.messages, reasoning)?;
                 let encoder = (self.tokenizer(), encoder, special);
-                chatglm3::encode(encoder, conversation, (&wanted, loss.is_none()), out)?;
+                chatglm3::encode(encoder, &conversation, (&wanted, loss.is_none()), out)?;
             }
         }
-        let marks = &mut out.loss[start..];
-        if loss == Some(Loss::All) {
-            marks.fill(true);
-        }
-        marks.iter_mut().take(1).for_each(|first| *first = false);
-        ensure!(loss.is_none() || marks.contains(&true), Input, "no token is left to count in the loss");
+        finish(&mut out.loss[start..], loss)
+    }
+
+    fn append_text<T: Id>(
+        &self,
+        rendering: &Rendering,
+        trained: &[Range<usize>],
+        (encoder, special): (&mut Encoder<T>, Special),
+        out: &mut Marked<T>,
+    ) -> Result<()> {
+        let quotes = if special == Special::Text { &rendering.quotes[..] } else { &[] };
+        let (start, mut ends) = (out.ids.len(), Vec::new());
+        encoder.encode_aligned(&rendering.text, quotes, &mut out.ids, &mut ends)?;
+        out.loss.resize(out.ids.len(), false);
+        self.mark(trained, &ends, &out.ids[start..], &mut out.loss[start..]);
         Ok(())
     }
 
-    fn locate(
-        &self,
-        profile: &TemplateProfile,
-        conversation: &Conversation,
-        loss: Option<Loss>,
-        wanted: &[usize],
-    ) -> Result<(Rendering, Vec<Span>)> {
-        if let Some(fault) = profile.fault.as_ref().filter(|_| !wanted.is_empty()) {
-            return Err(fault.clone().at("its answers cannot be found for certain"));
-        }
-        audit::check_calls_are_written(&conversation.messages, profile.writes_calls)?;
-        let (input, mut rendering) = Rendering::new(profile, conversation, loss.is_none())?;
-        if loss.is_some() {
-            spans::close(&input, &mut rendering);
-        }
-        let spans = if wanted.is_empty() { Vec::new() } else { spans::find(&input, &rendering, wanted)? };
-        audit::check(&input, &rendering, &spans, self.needs_reasoning(loss, wanted))?;
-        Ok((rendering, spans))
-    }
-
-    /// Whether the message at a place may not lose its reasoning.
-    fn needs_reasoning(&self, loss: Option<Loss>, wanted: &[usize]) -> impl Fn(usize) -> bool {
-        let is_trained = move |index| loss == Some(Loss::All) || wanted.binary_search(&index).is_ok();
-        move |index| !self.0.settings.allow_lost_reasoning && is_trained(index)
+    fn reasoning(&self, is_trained: bool) -> Reasoning {
+        if is_trained && !self.0.settings.allow_lost_reasoning { Reasoning::Needed } else { Reasoning::Optional }
     }
 
     /// A token counts if it overlaps a span. `ends` has the byte at which each token ends.
-    fn mark<T: Id>(&self, spans: &[Span], ends: &[usize], ids: &[T], loss: &mut [bool]) {
-        for (_, span) in spans.iter().filter(|(_, span)| !span.is_empty()) {
+    fn mark<T: Id>(&self, spans: &[Range<usize>], ends: &[usize], ids: &[T], loss: &mut [bool]) {
+        for span in spans.iter().filter(|span| !span.is_empty()) {
             let mut first = ends.partition_point(|&end| end <= span.start);
             // The pieces of one character all end where it does.
             let past = ends
@@ -169,29 +185,34 @@ impl Chat {
         }
     }
 
-    fn as_written<'a>(&self, conversation: &'a Conversation) -> Result<Cow<'a, Conversation>> {
+    /// The conversation in the form that its template takes, and that template's profile.
+    fn as_written<'a>(&self, conversation: &'a Conversation) -> Result<(Cow<'a, Conversation>, Option<Arc<TemplateProfile>>)> {
         ensure!(!conversation.messages.is_empty(), Input, "there is no message");
         let inlines = self.0.settings.inline_tools && conversation.uses_tools();
-        Ok(if inlines { Cow::Owned(conversation.with_tools_inline()) } else { Cow::Borrowed(conversation) })
+        let written = if inlines { Cow::Owned(conversation.with_tools_inline()) } else { Cow::Borrowed(conversation) };
+        let Some(profiles) = &self.0.profiles else { return Ok((written, None)) };
+        let profile = profiles.of(&written)?;
+        Ok((profile.forms.fit(written), Some(profile)))
     }
+}
 
-    fn profile_for(
-        &self,
-        Conversation { variables, .. }: &Conversation,
-    ) -> Result<Option<Arc<TemplateProfile>>> {
-        let Some(usual) = self.0.profile.as_ref().filter(|_| !variables.is_empty()) else {
-            return Ok(self.0.profile.clone());
-        };
-        if let Some((_, profile)) = lock(&self.0.variants).iter().find(|(known, _)| known == variables) {
-            return Ok(Some(Arc::clone(profile)));
-        }
-        let all = self.0.settings.variables.clone().into_iter().chain(variables.clone()).collect();
-        let profile = Arc::new(TemplateProfile::of(Arc::clone(&usual.template), self.tokenizer(), &all)?);
-        let mut variants = lock(&self.0.variants);
-        variants.truncate(KEPT_VARIANTS - 1);
-        variants.insert(0, (variables.clone(), Arc::clone(&profile)));
-        Ok(Some(profile))
+/// Refuses what the template is known not to do.
+fn check_profile(profile: &TemplateProfile, conversation: &Conversation, wanted: &[usize]) -> Result<()> {
+    if let Some(fault) = profile.fault.as_ref().filter(|_| !wanted.is_empty()) {
+        let (input, rendering) = Rendering::new(profile, conversation, false)?;
+        return Err(audit::explain(&input, &rendering, fault.clone().at("its answers cannot be found for certain")));
     }
+    audit::check_calls_are_written(&conversation.messages, profile.forms.writes_calls)
+}
+
+/// Settles the marks of one sequence.
+fn finish(marks: &mut [bool], loss: Option<Loss>) -> Result<()> {
+    if loss == Some(Loss::All) {
+        marks.fill(true);
+    }
+    marks.iter_mut().take(1).for_each(|first| *first = false);
+    ensure!(loss.is_none() || marks.contains(&true), Input, "no token is left to count in the loss");
+    Ok(())
 }
 
 /// The places of the answers that have to be found.

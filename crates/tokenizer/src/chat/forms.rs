@@ -30,13 +30,22 @@ pub(super) enum Arguments {
     Either,
 }
 
+/// What a template is given for a call whose `content` is null.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum NullContent {
+    /// As by transformers.
+    Absent,
+    Null,
+    #[default]
+    Empty,
+}
+
 #[derive(Default)]
 pub(super) struct Forms {
     pub parts: Parts,
     pub writes_calls: bool,
     pub arguments: Arguments,
-    /// Whether a call's null `content` can be handed on. Otherwise it becomes an empty string.
-    pub takes_null: bool,
+    pub null_content: NullContent,
     /// Whether calls are written only beside a null `content`.
     pub needs_null: bool,
     /// Whether a call's id is all that the template writes to name the tool.
@@ -53,16 +62,14 @@ impl Forms {
     /// Each finding is put in `profile` at once, since the next samples are rendered by it.
     pub fn learn(profile: &mut TemplateProfile) {
         profile.forms.parts = learn_parts(profile);
-        profile.forms.takes_null = true;
-        let [empty, null] = [false, true].map(|is_null| learn_arguments(profile, is_null));
-        let nones = |text: &str| text.matches("None").count() + text.matches("null").count();
-        profile.forms.takes_null = match (&empty, &null) {
-            (Some((_, empty)), Some((_, null))) => nones(null) <= nones(empty),
-            _ => null.is_some(),
-        };
-        profile.forms.needs_null = empty.is_none() && null.is_some();
-        if let Some((arguments, _)) = empty.or(null) {
-            profile.forms.arguments = arguments;
+        let forms = [NullContent::Absent, NullContent::Null, NullContent::Empty];
+        let written = forms.map(|form| {
+            profile.forms.null_content = form;
+            learn_arguments(profile).map(|(arguments, text)| (form, arguments, text.matches("None").count()))
+        });
+        profile.forms.needs_null = written[2].is_none() && written.iter().any(Option::is_some);
+        if let Some((form, arguments, _)) = written.into_iter().flatten().min_by_key(|&(.., nones)| nones) {
+            (profile.forms.null_content, profile.forms.arguments) = (form, arguments);
             learn_names(profile);
         }
     }
@@ -131,11 +138,15 @@ fn learn_parts(profile: &TemplateProfile) -> Parts {
 }
 
 /// The form in which arguments are written, and a rendering that shows it.
-fn learn_arguments(profile: &TemplateProfile, has_null_content: bool) -> Option<(Arguments, String)> {
+fn learn_arguments(profile: &TemplateProfile) -> Option<(Arguments, String)> {
     let written = |arguments, wanted: &str| {
-        let mut answer = Message { has_null_content, ..samples::call(ID) };
+        let mut answer = Message { has_null_content: true, ..samples::call(ID) };
         answer.calls[0].arguments = arguments;
-        render(profile, &profile.samples.asked().with(answer)).filter(|text| text.contains(wanted))
+        let called = profile.samples.asked().with(answer);
+        // A call may be written otherwise once a question follows it.
+        let later = called.clone().with(samples::result(ID)).assistant(ANSWER).user(REPLY);
+        let fails_later = profile.forms.null_content != NullContent::Empty && render(profile, &later).is_none();
+        render(profile, &called).filter(|text| text.contains(wanted) && !fails_later)
     };
     let text = format!("{{\"key\":  \"{ARGUMENT}\"}}");
     let is_pythons = |text: &String| text.contains(&format!("{{'key': '{ARGUMENT}"));

@@ -4,30 +4,38 @@
 //! it is worked out from what the template does, and a conversation for which that is in any doubt is
 //! refused.
 
+mod anchors;
 mod audit;
 mod builder;
 mod chatglm3;
 mod conversation;
 mod encoder;
+mod endings;
+mod forms;
+mod jinja;
+mod markers;
+mod openings;
 mod pairs;
 mod preference;
 mod profile;
+mod profiles;
 mod python;
 mod quotes;
 mod render_input;
+mod samples;
 mod shapes;
 mod spans;
-mod template;
+mod split;
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 pub use builder::ChatBuilder;
 pub use conversation::Conversation;
 pub use encoder::Marked;
 pub use preference::Preference;
-use profile::TemplateProfile;
+use profiles::Profiles;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 use tokenloom_base::{Error, Result, choice};
 use tokenloom_corpus::{Corpus, ReadReport};
 
@@ -70,12 +78,8 @@ struct Parts {
     field: Option<String>,
     settings: ChatSettings,
     /// None for ChatGLM3, whose ids are built without a template.
-    profile: Option<Arc<TemplateProfile>>,
-    /// The template's profile under the variables that recent records brought along.
-    variants: Mutex<Vec<Variant>>,
+    profiles: Option<Profiles>,
 }
-
-type Variant = (Map<String, Value>, Arc<TemplateProfile>);
 
 /// How conversations became ids and loss marks. A store records it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -153,6 +157,30 @@ impl Chat {
         self.encode_alone(conversation, false)
     }
 
+    /// One sequence for each stretch that the model would really have seen, as `--split-turns` makes them.
+    ///
+    /// Each answer is trained once, with its reasoning, after the text that a server would have given it.
+    /// A template that leaves earlier turns as they were gives one sequence.
+    ///
+    /// ```
+    /// # use tokenloom_tokenizer::{Chat, Conversation, Tokenizer};
+    /// let template = "{% for m in messages %}{{ m.role }}:\n{{ m.content if loop.last else m.content.split('</think>')[-1] }}\
+    ///                 {{ eos_token }}{% endfor %}{% if add_generation_prompt %}assistant:\n{% endif %}";
+    /// let chat = Chat::builder(&Tokenizer::gpt2()).template(template).build()?;
+    /// let first = Conversation::new().user("2 + 2?").assistant("Easy.</think>4");
+    /// let turns = chat.encode_turns(&first.user("And 3?").assistant("4 + 3.</think>7"))?;
+    /// assert_eq!(chat.tokenizer().decode(&turns[0].trained_ids())?, "Easy.</think>4<|endoftext|>");
+    /// assert_eq!(turns.len(), 2);
+    /// # Ok::<(), tokenloom_base::Error>(())
+    /// ```
+    pub fn encode_turns(&self, conversation: &Conversation) -> Result<Vec<EncodedChat>> {
+        let mut out = Marked::default();
+        self.tokenizer().with_encoder(|encoder| self.append_turns(conversation, (encoder, self.0.special), &mut out))?;
+        let starts = [0].into_iter().chain(out.ends.iter().copied());
+        let sequence = |(start, &end)| EncodedChat { ids: out.ids[start..end].to_vec(), loss: out.loss[start..end].to_vec() };
+        Ok(starts.zip(&out.ends).map(sequence).collect())
+    }
+
     /// The ids to generate the next answer from.
     pub fn encode_prompt(&self, conversation: &Conversation) -> Result<Vec<TokenId>> {
         self.encode_alone(conversation, true).map(|encoded| encoded.ids)
@@ -174,9 +202,9 @@ impl Chat {
     /// What the user may not have meant: a variable that the template never reads, or an end-of-turn
     /// marker that the tokenizer does not have.
     pub fn warnings(&self) -> Vec<String> {
-        let Some(profile) = &self.0.profile else { return Vec::new() };
-        let unread = self.0.settings.variables.keys().filter(|name| !profile.template.mentions(name));
-        let unknown = profile.stops.first().filter(|stop| self.tokenizer().token_id(stop).is_none());
+        let Some(profiles) = &self.0.profiles else { return Vec::new() };
+        let unread = self.0.settings.variables.keys().filter(|name| !profiles.mention(name));
+        let unknown = profiles.usual.endings.stops.first().filter(|stop| self.tokenizer().token_id(stop).is_none());
         let unknown = unknown.map(|stop| {
             let name = self.tokenizer().name();
             format!("the chat template ends answers with `{stop}`, which is no token of {name}; is it another model's template?")
@@ -206,7 +234,12 @@ impl Chat {
     /// What shapes the ids besides the settings, so that work from another day is not taken for today's.
     #[doc(hidden)]
     pub fn identity(&self) -> Value {
-        serde_json::json!([self.0.field, self.0.profile.as_ref().map(|profile| &profile.sample)])
+        let profiles = self.0.profiles.as_ref();
+        let mut identity = vec![json!(self.0.field), json!(profiles.map(|profiles| &profiles.usual.sample))];
+        // These have a part only where they apply, so that other work is still known.
+        identity.extend(profiles.and_then(Profiles::late_stops).map(Value::from));
+        identity.extend(self.tokenizer().adds_blank_once().then(|| "legacy = false".into()));
+        identity.into()
     }
 }
 

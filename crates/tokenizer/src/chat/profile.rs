@@ -17,7 +17,7 @@ use super::openings::Openings;
 use super::render_input::{self, RenderInput};
 use super::samples::Samples;
 use super::spans;
-use super::template::Template;
+use super::jinja::Template;
 use crate::Tokenizer;
 
 pub(super) struct TemplateProfile {

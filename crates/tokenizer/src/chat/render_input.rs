@@ -7,15 +7,12 @@ use serde_json::Value as Json;
 use tokenloom_base::{Result, ensure, error};
 
 use super::conversation::{Call, Conversation, Message};
-use super::forms::{Arguments, Parts};
+use super::forms::{Arguments, NullContent, Parts};
 use super::profile::TemplateProfile;
 use super::python::dumps;
 
 /// The most messages that are rendered for one conversation, over all its renderings.
 const MAX_RENDERED_MESSAGES: usize = 1 << 20;
-
-/// The names under which templates look for an answer's reasoning.
-const REASONING_KEYS: [&str; 3] = ["thinking", "reasoning_content", "reasoning"];
 
 /// Every string of a record passes through this on its way to the template.
 pub(super) type Rewrite<'a> = &'a mut dyn FnMut(&str) -> Value;
@@ -113,14 +110,18 @@ fn message_value(profile: &TemplateProfile, message: &Message, rewrite: Rewrite)
         Parts::Needed => &message.parts,
         _ => &[],
     };
-    let content = match parts {
-        [] if message.has_null_content && message.text.is_empty() && profile.forms.takes_null => ().into(),
-        [] => rewrite(&message.text),
-        _ => parts.iter().map(|text| Value::from_pairs([("type", "text".into()), ("text", rewrite(text))])).collect(),
+    let is_null = message.has_null_content && message.text.is_empty();
+    let content = match (parts, profile.forms.null_content) {
+        ([], NullContent::Absent) if is_null => None,
+        ([], NullContent::Null) if is_null => Some(().into()),
+        ([], _) => Some(rewrite(&message.text)),
+        _ => Some(parts.iter().map(|text| Value::from_pairs([("type", "text".into()), ("text", rewrite(text))])).collect()),
     };
-    let mut pairs = vec![("role".into(), message.role.into()), ("content".into(), content)];
+    let mut pairs = vec![("role".into(), message.role.into())];
+    pairs.extend(content.map(|content| ("content".into(), content)));
     if let Some(reasoning) = message.reasoning.as_deref().map(&mut *rewrite) {
-        pairs.extend(REASONING_KEYS.map(|key| (key.into(), reasoning.clone())));
+        let keys = ["thinking", "reasoning_content"].into_iter().chain(message.has_reasoning_key.then_some("reasoning"));
+        pairs.extend(keys.map(|key| (key.into(), reasoning.clone())));
     }
     if !message.calls.is_empty() {
         let calls = message.calls.iter().map(|call| call_value(profile, call, rewrite));

@@ -64,7 +64,7 @@ impl Samples {
         }
         let answers = samples.iter_mut().flat_map(|sample| &mut sample.messages);
         for answer in answers.filter(|message| reasoning && message.is_answer()) {
-            answer.reasoning = Some(REASONING.into());
+            (answer.reasoning, answer.has_reasoning_key) = (Some(REASONING.into()), true);
         }
         samples
     }

@@ -38,6 +38,9 @@ pub(super) struct Start {
 
 /// The spans of the answers at the sorted places `wanted`.
 pub(super) fn find(input: &RenderInput, rendering: &Rendering, wanted: &[usize]) -> Result<Vec<Span>> {
+    if wanted.is_empty() {
+        return Ok(Vec::new());
+    }
     match input.profile.suits_fast_rule(input.conversation).then(|| by_header(input, rendering)).flatten() {
         Some(mut spans) => {
             spans.retain(|span| wanted.binary_search(&span.message).is_ok());

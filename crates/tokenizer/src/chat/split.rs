@@ -6,8 +6,9 @@
 
 use std::ops::Range;
 
-use tokenloom_base::Result;
+use tokenloom_base::{Result, ensure};
 
+use super::Loss;
 use super::audit::{self, Reasoning};
 use super::conversation::{Conversation, Message};
 use super::markers;
@@ -19,6 +20,15 @@ use super::spans::PlainRule;
 pub(super) struct Sequence {
     pub rendering: Rendering,
     pub trained: Vec<Range<usize>>,
+}
+
+pub(super) fn check_loss(loss: Loss) -> Result<()> {
+    ensure!(
+        loss != Loss::All,
+        Settings,
+        "--split-turns repeats earlier turns, which --loss all would train again each time; leave out one of them"
+    );
+    Ok(())
 }
 
 /// The sequences that train the answers at the sorted places `wanted`, in the order of their last answers.

@@ -25,7 +25,10 @@ impl Tokenizer {
         for &id in ids {
             let token = self.token_bytes(id)?;
             bytes.extend_from_slice(token.strip_prefix(b" ").filter(|_| starts_text).unwrap_or(token));
-            starts_text = adds_blank && self.model.added.get(id).is_some() && Some(id) != self.unknown_id();
+            starts_text = adds_blank
+                && !self.model.adds_blank_once
+                && self.model.added.get(id).is_some()
+                && Some(id) != self.unknown_id();
         }
         match &self.model.core {
             // The crate's decoders give text only, so part of a character is left as the tokens have it.

@@ -8,6 +8,7 @@ mod added;
 mod batch;
 mod bpe;
 pub(crate) mod byte_level;
+mod chat_templates;
 mod cuts;
 mod decode;
 mod encoder;
@@ -23,10 +24,12 @@ use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 pub use batch::{EncodeOptions, Encoding, Padding};
+pub(crate) use chat_templates::ChatTemplates;
 pub use encoder::{Encoder, Id};
 pub use load::Files;
 pub use load::TokenizerBuilder;
 use model::{Core, Model};
+use serde_json::{Map, Value};
 pub use split::{Pattern, SplitterTwin};
 use tokenloom_base::pipeline::lock;
 use tokenloom_base::{Result, choice};
@@ -203,9 +206,25 @@ impl Tokenizer {
             .filter_map(|(role, id)| Some((role, str::from_utf8(self.model.bytes(id)?).ok()?)))
     }
 
-    /// The Jinja template that came with it.
+    /// The variables in which a chat template gets tokens: those with a role, and any that the settings name.
+    pub(crate) fn template_tokens(&self) -> Map<String, Value> {
+        let mut tokens: Map<_, _> = self.named_tokens().map(|(role, spelling)| (role.into(), spelling.into())).collect();
+        tokens.extend(self.model.named_in_settings.clone());
+        tokens.retain(|_, spelling| !spelling.is_null());
+        tokens
+    }
+
+    /// The Jinja template that came with it. Of several, it is the one named `default`.
     pub fn chat_template(&self) -> Option<&str> {
-        self.model.chat_template.as_deref()
+        self.model.chat_templates.default.as_deref()
+    }
+
+    pub(crate) fn chat_templates(&self) -> &ChatTemplates {
+        &self.model.chat_templates
+    }
+
+    pub(crate) fn adds_blank_once(&self) -> bool {
+        self.model.adds_blank_once
     }
 
     pub(crate) fn is_chatglm3(&self) -> bool {

@@ -2,12 +2,14 @@
 
 use std::sync::{Arc, OnceLock};
 
+use serde_json::{Map, Value};
+
 use super::added::AddedTokens;
 use super::bpe::Tables;
 use super::general::General;
 use super::sentencepiece::SentencePiece;
 use super::token_bytes::TokenBytes;
-use super::{Files, Pattern, TokenId};
+use super::{ChatTemplates, Files, Pattern, TokenId};
 
 pub struct Model {
     pub name: String,
@@ -19,7 +21,11 @@ pub struct Model {
     pub roles: Roles,
     pub prefix: Vec<TokenId>,
     pub suffix: Vec<TokenId>,
-    pub chat_template: Option<String>,
+    pub chat_templates: ChatTemplates,
+    /// The spelling of each token that the settings name, such as `sep_token`, or null where they say there is none.
+    pub named_in_settings: Map<String, Value>,
+    /// Whether SentencePiece's blank goes only before the whole text, and not after each added token.
+    pub adds_blank_once: bool,
     pub hash: OnceLock<String>,
 }
 
@@ -75,7 +81,9 @@ impl Model {
             roles: Roles::default(),
             prefix: Vec::new(),
             suffix: Vec::new(),
-            chat_template: None,
+            chat_templates: ChatTemplates::default(),
+            named_in_settings: Map::new(),
+            adds_blank_once: false,
             hash: OnceLock::new(),
         }
     }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::{Map, Value};
 use tokenloom_base::{Result, error};
 
 use super::add_token;
 use super::files::{ADDED, CONFIG, Files, JSON, MODEL_CONFIG, SPECIAL_MAP, TEMPLATE};
-use crate::tokenizer::TokenId;
+use crate::tokenizer::{ChatTemplates, TokenId};
 use crate::tokenizer::added::AddedToken;
 use crate::tokenizer::model::{Core, Model, Roles};
 
@@ -84,16 +84,42 @@ pub fn apply(files: &Files, model: &mut Model) -> Result<()> {
         if config["add_eos_token"].as_bool().unwrap_or(class.starts_with("T5")) {
             model.suffix = model.roles.eos.into_iter().collect();
         }
+        settle_blanks(&config, class, model);
     }
 
     let in_file = files
         .get(TEMPLATE)
         .map(|bytes| str::from_utf8(bytes).map_err(|_| error!(Input, "its {TEMPLATE} is not UTF-8")));
-    let template = &config["chat_template"];
-    let default =
-        || template.as_array()?.iter().find(|entry| entry["name"] == "default")?["template"].as_str();
-    model.chat_template = in_file.transpose()?.or(template.as_str()).or_else(default).map(str::to_owned);
+    model.chat_templates = match in_file.transpose()? {
+        Some(default) => ChatTemplates { default: Some(default.into()), tool_use: None },
+        None => ChatTemplates::of_config(&config),
+    };
+    model.named_in_settings = named_tokens(&config, &special_map);
     Ok(())
+}
+
+/// Every `…_token` of the settings, with those in `extra_special_tokens`.
+fn named_tokens(config: &Value, special_map: &Value) -> Map<String, Value> {
+    let mut tokens = Map::new();
+    for file in [config, special_map] {
+        let own = file.as_object().into_iter().flatten().filter(|(key, _)| key.ends_with("_token"));
+        for (key, token) in own.chain(file["extra_special_tokens"].as_object().into_iter().flatten()) {
+            if (token.is_null() || spelling(token).is_some()) && tokens.get(key).is_none_or(Value::is_null) {
+                tokens.insert(key.clone(), spelling(token).into());
+            }
+        }
+    }
+    tokens
+}
+
+/// Where a SentencePiece model puts its blank. `legacy` is false by default for Llama's class, and T5's ignores it.
+fn settle_blanks(config: &Value, class: &str, model: &mut Model) {
+    let Core::Pieces(pieces) = &mut model.core else { return };
+    if config["add_prefix_space"] == false && class.contains("Llama") {
+        pieces.add_no_blank();
+    }
+    let is_legacy = config["legacy"].as_bool().unwrap_or(!class.starts_with("Llama"));
+    model.adds_blank_once = pieces.adds_blank() && !is_legacy && !class.contains("T5");
 }
 
 /// Settings give a token as its spelling, or as an object that holds it.

@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 
 use fancy_regex::Regex;
 use serde::de::DeserializeOwned;
+use serde_json::{Map, Value, json};
 use tokenloom_base::error::OnFile;
+use tokenloom_base::files::read_text;
 use tokenloom_base::{Result, ensure, error};
 use tokenloom_location::Repository;
 
@@ -18,6 +20,9 @@ pub const SPECIAL_MAP: &str = "special_tokens_map.json";
 pub const ADDED: &str = "added_tokens.json";
 pub const MODEL_CONFIG: &str = "config.json";
 pub const TEMPLATE: &str = "chat_template.jinja";
+/// Where a processor keeps its template.
+const PROCESSOR_TEMPLATE: &str = "chat_template.json";
+const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
 /// What a user has declared.
 pub const DECLARED: &str = "tokenloom.json";
 
@@ -59,8 +64,11 @@ impl Files {
         let vocabulary = found.next().transpose()?;
         let vocabulary =
             vocabulary.ok_or_else(|| repository.not_found("tokenizer.json or SentencePiece model"))?;
-        Self::gather(Some(vocabulary), |name| {
-            if name == DECLARED { Ok(None) } else { repository.file_if_there(name) }
+        Self::gather(Some(vocabulary), |name| match name {
+            DECLARED => Ok(None),
+            // Few models have these, and a cache that other programs filled must serve without a network.
+            PROCESSOR_TEMPLATE | TOOL_TEMPLATE => Ok(repository.file_if_there(name).ok().flatten()),
+            _ => repository.file_if_there(name),
         })
     }
 
@@ -92,7 +100,34 @@ impl Files {
                 files.insert(name, as_utf8(read(&path)?));
             }
         }
+        files.take_in_templates(find)?;
         Ok(files)
+    }
+
+    /// Moves the templates that lie elsewhere into the settings, where transformers reads them too. So a
+    /// store needs no other file, and no folder.
+    fn take_in_templates(&mut self, find: impl Fn(&str) -> Result<Option<PathBuf>>) -> Result<()> {
+        let text = |name| find(name)?.map(|path| read_text(&path)).transpose();
+        // Damage is reported when the settings are applied.
+        let Ok(mut config) = self.parse::<Map<String, Value>>(CONFIG) else { return Ok(()) };
+        let Ok(default) = self.get(TEMPLATE).map(str::from_utf8).transpose() else { return Ok(()) };
+        if default.is_none() && config.get("chat_template").is_some_and(|templates| !templates.is_null()) {
+            return Ok(());
+        }
+        let templates = if let Some(tool_use) = text(TOOL_TEMPLATE)? {
+            let named = default.map(|default| ("default", default)).into_iter().chain([("tool_use", &*tool_use)]);
+            named.map(|(name, template)| json!({"name": name, "template": template})).collect()
+        } else if default.is_none() && let Some(json) = text(PROCESSOR_TEMPLATE)? {
+            let file: Value = serde_json::from_str(&json)
+                .map_err(|cause| error!(Input, "its {PROCESSOR_TEMPLATE} is damaged: {cause}"))?;
+            file["chat_template"].clone()
+        } else {
+            return Ok(());
+        };
+        config.insert("chat_template".into(), templates);
+        self.0.remove(TEMPLATE);
+        self.insert(CONFIG, format!("{:#}\n", Value::from(config)).into_bytes());
+        Ok(())
     }
 
     pub(super) fn insert(&mut self, name: &'static str, bytes: Vec<u8>) {

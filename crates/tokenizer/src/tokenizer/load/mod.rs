@@ -158,6 +158,9 @@ pub(super) fn assemble(name: &str, files: Files) -> Result<Model> {
     };
     let prefix = declared.prefix.as_ref().map(|spellings| spellings.iter().map(id).collect()).transpose()?;
     model.roles.eos = declared.eos_token.as_ref().map(id).transpose()?.or(model.roles.eos);
+    if declared.eos_token.is_some() {
+        model.named_in_settings.shift_remove("eos_token");
+    }
     model.prefix = prefix.unwrap_or(model.prefix);
     let is_built_in = declared == Declared { built_in: Some(name.into()), ..Declared::default() }
         && files.iter().count() == 1;

@@ -120,6 +120,11 @@ impl SentencePiece {
         self.normalizer.adds_blank
     }
 
+    /// For a model whose settings say `add_prefix_space: false`.
+    pub fn add_no_blank(&mut self) {
+        self.normalizer.adds_blank = false;
+    }
+
     /// Encodes text that holds no added token.
     pub fn encode<T: Id>(
         &self,

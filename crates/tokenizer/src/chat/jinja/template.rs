@@ -7,7 +7,7 @@ use minijinja::syntax::SyntaxConfig;
 use minijinja::{AutoEscape, Environment, ErrorKind, Value};
 use tokenloom_base::{Error, Result, error};
 
-use super::python::{self, invalid};
+use super::{filters, invalid, json, methods, printing, source};
 
 const NAME: &str = "chat";
 /// One step is an instruction, or 64 bytes made. Stock templates take about a hundred a message.
@@ -15,7 +15,7 @@ const MAX_STEPS: u64 = 8_000_000;
 /// Macros recurse on a worker's stack.
 const MAX_RECURSION: usize = 200;
 
-pub(super) struct Template {
+pub struct Template {
     environment: Environment<'static>,
     pub source: String,
 }
@@ -31,7 +31,10 @@ impl Template {
         environment.set_fuel(Some(MAX_STEPS));
         environment.set_recursion_limit(MAX_RECURSION);
         environment.set_debug(false);
-        python::add_to(&mut environment);
+        environment.set_unknown_method_callback(methods::call);
+        filters::add_to(&mut environment);
+        printing::add_to(&mut environment);
+        environment.add_filter("tojson", json::tojson);
         environment.add_function("raise_exception", |reason: String| Err::<Value, _>(invalid(reason)));
         let now = now();
         environment.add_function("strftime_now", move |format: &str| {
@@ -41,7 +44,7 @@ impl Template {
             Ok(text)
         });
         environment
-            .add_template_owned(NAME, without_generation_tags(&source))
+            .add_template_owned(NAME, source::reworded(&source))
             .map_err(|cause| error!(Settings, "the chat template is not valid Jinja{}", explain(&cause)))?;
         Ok(Self { environment, source })
     }
@@ -80,19 +83,4 @@ fn failure(cause: minijinja::Error) -> Error {
 fn explain(cause: &minijinja::Error) -> String {
     let line = cause.line().map(|line| format!(" on its line {line}")).unwrap_or_default();
     format!("{line}: {:.500}", cause.detail().map_or_else(|| cause.kind().to_string(), String::from))
-}
-
-/// `{% generation %}` marks answers for transformers and writes nothing, so a plain scope stands in.
-fn without_generation_tags(source: &str) -> String {
-    let mut tags = source.split("{%");
-    let mut plain = tags.next().unwrap_or_default().to_owned();
-    for tag in tags {
-        let statement = tag.split_once("%}").map_or("", |(inside, _)| inside.trim_matches(['-', '+']).trim());
-        plain += "{%";
-        match statement {
-            "generation" | "endgeneration" => plain += &tag.replacen("generation", "with", 1),
-            _ => plain += tag,
-        }
-    }
-    plain
 }
