@@ -1,14 +1,18 @@
 //! Chat data: shapes, templates, spans and the commands, and all of it against transformers.
 
+mod calls;
 mod commands;
+mod jinja;
 mod preferences;
 mod shapes;
 mod spans;
+mod split;
+mod sweep;
 mod templates;
 mod transformers;
 
 use serde_json::{Value, json};
-use tokenloom_data::{Chat, ChatBuilder, Conversation, Result, Tokenizer};
+use tokenloom_data::{Chat, ChatBuilder, Conversation, EncodedChat, Result, Tokenizer};
 
 use crate::support::assert_mentions;
 
@@ -18,11 +22,15 @@ const SPECIALS: [&str; 7] = ["<s>", "</s>", "<|start|>", "<|end|>", "<|user|>", 
 
 /// A tokenizer.json of single bytes and [`SPECIALS`], which puts `<s>` before a text as Llama's does.
 fn tokenizer_json() -> String {
+    tokenizer_json_with(&SPECIALS)
+}
+
+fn tokenizer_json_with(specials: &[&str]) -> String {
     let is_printed = |byte: &u32| matches!(byte, 33..=126 | 161..=172 | 174..);
     let letters =
         (0..256).filter(is_printed).chain(256..324).map(|code| char::from_u32(code).unwrap().to_string());
     let vocabulary: serde_json::Map<_, _> = letters.zip((0..256).map(Value::from)).collect();
-    let added = SPECIALS.iter().zip(256..).map(|(content, id)| {
+    let added = specials.iter().zip(256..).map(|(content, id)| {
         json!({"id": id, "content": content, "special": true, "single_word": false, "lstrip": false, "rstrip": false, "normalized": false})
     });
     let bytes =
@@ -56,13 +64,16 @@ fn record(record: Value) -> Conversation {
 
 /// The conversation's text, with «marks» around what is trained.
 fn marked(chat: &Chat, conversation: &Conversation) -> Result<String> {
-    let encoded = chat.encode(conversation)?;
+    Ok(show(chat, &chat.encode(conversation)?))
+}
+
+fn show(chat: &Chat, encoded: &EncodedChat) -> String {
     let mut ids = &encoded.ids[..];
     let stretches = encoded.loss.chunk_by(|a, b| a == b).map(|stretch| {
         let text = chat.tokenizer().decode(ids.split_off(..stretch.len()).unwrap()).unwrap();
         if stretch[0] { format!("«{text}»") } else { text }
     });
-    Ok(stretches.collect())
+    stretches.collect()
 }
 
 /// The first block of code in this language in the manual's page.

@@ -45,8 +45,7 @@ PYTHON = """{% for m in messages %}
   {{ m.content | trim }}|{{ m.content.strip() }}|{{ m.content.rstrip() }}|{{ m.content.split(' ')[-1] }}
   {{ m.content is sequence }} {{ m.content | tojson(ensure_ascii=true) }} {{ m.content[:3] }} {{ m.get('name') }}
 {% endfor %}
-{# Outside tojson, exponents are written otherwise, as the manual says. #}
-{{ tools | string | replace('e-07', 'e-7') | replace('e+22', 'e22') }}
+{{ tools | string }}
 {{ tools is iterable }} {{ tools | tojson }} {{ tools | tojson(indent=2, sort_keys=true) }}
 {{ tools | tojson(separators=(',', ':')) }} {{ strftime_now('%Y') | length }} {{ documents }}
 """

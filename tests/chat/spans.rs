@@ -6,7 +6,7 @@ use tokenloom_data::{Chat, Conversation, Loss, Special, Tokenizer};
 use super::{CHATML, marked, record, refused, with_template};
 
 /// Like Qwen3: only the last answer keeps its reasoning, and the prompt can close the thought.
-const THINKING: &str = "{% for m in messages %}<|start|>{{ m.role }}\n\
+pub(super) const THINKING: &str = "{% for m in messages %}<|start|>{{ m.role }}\n\
     {% if m.role != 'assistant' %}{{ m.content }}{% else %}\
     {% if loop.last %}<think>{{ m.content.split('</think>')[0] if '</think>' in m.content else m.reasoning_content }}</think>{% endif %}\
     {{ m.content.split('</think>')[-1] }}{% endif %}<|end|>{% endfor %}\
@@ -61,6 +61,46 @@ fn answers_are_found_however_a_template_opens_and_ends_them() {
             "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}{{ '<|assistant|><think>' if add_generation_prompt }}",
             "<|user|>Q1<|end|><|assistant|>«A1<|end|>»<|user|>Q2<|end|><|assistant|>«A2<|end|>»",
         ),
+        // What stands before the first turn changes as turns are added.
+        (
+            "{{ messages | length }}{% for m in messages %}<|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}{{ '<|assistant|>' if add_generation_prompt }}",
+            "4<|user|>Q1<|end|><|assistant|>«A1<|end|>»<|user|>Q2<|end|><|assistant|>«A2<|end|>»",
+        ),
+        // An answer ends in two markers, and a header follows the last one unasked.
+        (
+            "{% for m in messages %}<|start|><|{{ m.role }}|>{{ m.content }}{{ '<|end|>' if m.role == 'assistant' }}</s>{% endfor %}<|start|><|assistant|>",
+            "<|start|><|user|>Q1</s><|start|><|assistant|>«A1<|end|></s>»<|start|><|user|>Q2</s><|start|><|assistant|>«A2<|end|></s>»<|start|><|assistant|>",
+        ),
+        // The last answer has a stop of its own.
+        (
+            "{% for m in messages %}<|start|>{{ m.role }}:{{ m.content }}{{ '</s>' if loop.last and m.role == 'assistant' else '<|end|>' }}{% endfor %}{{ '<|start|>assistant' if add_generation_prompt }}",
+            "<|start|>user:Q1<|end|><|start|>assistant«:A1<|end|>»<|start|>user:Q2<|end|><|start|>assistant«:A2</s>»",
+        ),
+        // An instruction stands before the prompt's header alone.
+        (
+            "{% for m in messages %}<|start|>{{ m.role }}:{{ m.content }}<|end|>{% endfor %}<|start|>system:Go.<|end|>{{ '<|start|>assistant:' if add_generation_prompt }}",
+            "<|start|>user:Q1<|end|><|start|>assistant:«A1<|end|>»<|start|>user:Q2<|end|><|start|>assistant:«A2<|end|>»<|start|>system:Go.<|end|>",
+        ),
+        // The prompt is spaced otherwise than a finished turn.
+        (
+            "{% for m in messages %} <|{{ m.role }}|>{{ m.content }}<|end|>{% endfor %}{{ '\n<|assistant|>' if add_generation_prompt }}",
+            " <|user|>Q1<|end|> <|assistant|>«A1<|end|>» <|user|>Q2<|end|> <|assistant|>«A2<|end|>»",
+        ),
+        // Turns are elements, whose tags are no special tokens.
+        (
+            "{% for m in messages %}<{{ m.role }}>{{ m.content }}</{{ m.role }}>{% endfor %}{{ '<assistant>' if add_generation_prompt }}",
+            "<user>Q1</user><assistant>«A1</assistant>»<user>Q2</user><assistant>«A2</assistant>»",
+        ),
+        // An element holds only the answer's text, and the next role ends the turn.
+        (
+            "{% for m in messages %}<|{{ m.role }}|>{{ m.content if m.role == 'user' else '<a>' ~ m.content ~ '</a>' }}{% endfor %}{{ '<|assistant|>' if add_generation_prompt }}",
+            "<|user|>Q1<|assistant|>«<a>A1</a><|user|>»Q2<|assistant|>«<a>A2</a><|user|>»",
+        ),
+        // A finished turn has only the end of the empty thought that the prompt forces.
+        (
+            "{% for m in messages %}<|{{ m.role }}|>{{ '</think>' if m.role == 'assistant' }}{{ m.content }}<|end|>{% endfor %}{{ '<|assistant|><think></think>' if add_generation_prompt }}",
+            "<|user|>Q1<|end|><|assistant|></think>«A1<|end|>»<|user|>Q2<|end|><|assistant|></think>«A2<|end|>»",
+        ),
         // It rewords what it is given, and has generation tags.
         (
             "{% for m in messages %}<|{{ m.role }}|>{%- generation %}{{ m.content | lower }}{% endgeneration -%}<|end|>{% endfor %}",
@@ -79,14 +119,20 @@ fn answers_are_found_however_a_template_opens_and_ends_them() {
 
 #[test]
 fn an_answer_that_cannot_be_found_for_certain_is_refused() {
+    let unheaded =
+        CHATML.replace("<|start|>{{ m.role }}\n", "{{ '<|start|>' ~ m.role ~ '\n' if loop.index < 4 }}");
     for template in [
-        format!("{{{{ messages | length }}}}{CHATML}"),
         CHATML.replace("in messages", "in messages | reverse"),
-        CHATML.replace("in messages", "in messages if m.role == 'user'"),
-        CHATML.replace("in messages", "in messages[-2:]"),
         CHATML.replace("in messages", "in (messages | sort(attribute='role') | reverse)"),
+        unheaded,
     ] {
         refused(trained(&template, &two_rounds()), &["found for certain"]);
+    }
+    for (kept, lost) in [("messages if m.role == 'user'", "message 2"), ("messages[-2:]", "message 1")] {
+        refused(
+            trained(&CHATML.replace("in messages", &format!("in {kept}")), &two_rounds()),
+            &["would lose", lost],
+        );
     }
     let no_system = CHATML.replace("in messages", "in messages if m.role != 'system'");
     refused(
@@ -184,6 +230,12 @@ fn reasoning_is_trained_where_the_template_keeps_it_and_never_lost_in_silence() 
         "{text}"
     );
 
+    // The prompt closes the thought, so an answer that thinks has to open it.
+    let always = THINKING.replace("if loop.last", "if true");
+    let thinking = Conversation::new().user("Q").assistant("R</think>A");
+    let text = ending(with_template(&always).variable("quick", true), &thinking).unwrap();
+    assert!(text.ends_with("assistant\n«<think>R</think>A<|end|>»"), "{text}");
+
     let turns = |answer: &dyn Fn(&str) -> Value| {
         record(
             json!([{"role": "user", "content": "Q"}, answer("1"), {"role": "user", "content": "Q"}, answer("2")]),
@@ -196,7 +248,7 @@ fn reasoning_is_trained_where_the_template_keeps_it_and_never_lost_in_silence() 
     for conversation in [&inline, &apart] {
         refused(
             ending(with_template(THINKING), conversation),
-            &["lose the reasoning in message 2", "--allow-lost-reasoning"],
+            &["lose the reasoning in message 2", "pass --split-turns", "--allow-lost-reasoning"],
         );
         for builder in
             [with_template(THINKING).loss(Loss::Last), with_template(THINKING).allow_lost_reasoning(true)]

@@ -1,9 +1,9 @@
 //! Where a template comes from, and what stops a bad one.
 
 use serde_json::json;
-use tokenloom_data::{Chat, Conversation, ErrorKind, Tokenizer};
+use tokenloom_data::{Chat, Conversation, ErrorKind, Tokenizer, TokenizerBuilder};
 
-use super::{CHATML, record, refused, tokenizer_json, with_template};
+use super::{CHATML, marked, record, refused, tokenizer_json, with_template};
 use crate::support::{Scratch, assert_mentions, test_data};
 
 fn exchange() -> Conversation {
@@ -35,6 +35,76 @@ fn the_template_comes_from_the_folder_or_from_a_file_however_it_was_saved() {
 }
 
 #[test]
+fn a_conversation_with_tools_gets_the_template_named_for_them() {
+    let (scratch, tool_use) = (Scratch::new(), format!("{{{{ tools | length }}}} tool{CHATML}"));
+    let listed = json!([{"name": "tool_use", "template": tool_use}, {"name": "default", "template": CHATML}]);
+    scratch.write("listed/tokenizer_config.json", json!({"chat_template": listed}).to_string());
+    scratch.write("processor/chat_template.json", json!({"chat_template": listed}).to_string());
+    scratch.write("files/chat_template.jinja", CHATML);
+    scratch.write("files/additional_chat_templates/tool_use.jinja", &tool_use);
+    let with_tools = record(json!({"prompt": "Q", "completion": "A", "tools": [{"name": "add"}]}));
+    let plain = with_template(CHATML).build().unwrap();
+    let expected = marked(&plain, &exchange()).unwrap();
+    for folder in ["listed", "processor", "files"] {
+        scratch.write(&format!("{folder}/tokenizer.json"), tokenizer_json());
+        let tokenizer = Tokenizer::load(&scratch.path(folder)).unwrap();
+        let saved = scratch.path(&format!("{folder}-saved"));
+        tokenizer.save(&saved).unwrap();
+        let from_file = Chat::builder(&tokenizer).template_file(scratch.path("processor/chat_template.json"));
+        for chat in [Chat::new(&tokenizer), Chat::new(&Tokenizer::load(&saved).unwrap()), from_file.build()] {
+            let chat = chat.unwrap();
+            assert_eq!(marked(&chat, &exchange()).unwrap(), expected, "{folder}");
+            assert_eq!(marked(&chat, &with_tools).unwrap(), format!("1 tool{expected}"), "{folder}");
+            assert_ne!(chat.settings().template, plain.settings().template);
+        }
+    }
+
+    std::fs::remove_file(scratch.path("files/chat_template.jinja")).unwrap();
+    let only_for_tools = Chat::new(&Tokenizer::load(&scratch.path("files")).unwrap()).unwrap();
+    assert_eq!(marked(&only_for_tools, &with_tools).unwrap(), format!("1 tool{expected}"));
+    refused(only_for_tools.encode(&exchange()), &["no `tools`", "`tool_use`"]);
+    scratch.write("processor/chat_template.json", "{");
+    refused(Tokenizer::load(&scratch.path("processor")), &["chat_template.json is damaged"]);
+}
+
+#[test]
+fn a_template_gets_every_token_that_the_settings_name_and_none_that_they_deny() {
+    let scratch = Scratch::new();
+    let config = json!({
+        "bos_token": null, "eos_token": "</s>", "sep_token": {"content": "<|end|>"}, "add_bos_token": true,
+        "turn_token": "<|start|>", "extra_special_tokens": {"role_token": "<|user|>"},
+        "chat_template": "{{ bos_token is defined }} {{ eos_token }} {{ sep_token }} {{ turn_token }} {{ role_token }} \
+                          {{ cls_token }} {{ add_bos_token is defined }}",
+    });
+    scratch.write("tokenizer.json", tokenizer_json());
+    scratch.write("tokenizer_config.json", config.to_string());
+    scratch.write("special_tokens_map.json", r#"{"cls_token": "<s>"}"#);
+    scratch.write("config.json", r#"{"bos_token_id": 256}"#);
+    let text = |builder: TokenizerBuilder| {
+        Chat::new(&builder.build().unwrap()).unwrap().render(&exchange()).unwrap()
+    };
+    let builder = Tokenizer::builder(scratch.root().to_str().unwrap());
+    assert_eq!(text(builder.clone()), "False </s> <|end|> <|start|> <|user|> <s> False");
+    assert!(text(builder.eos_token("<|end|>")).starts_with("False <|end|> "));
+}
+
+#[test]
+fn text_parts_reach_a_template_in_the_form_that_it_takes() {
+    let parts = json!([{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]);
+    let in_parts =
+        record(json!([{"role": "user", "content": parts}, {"role": "assistant", "content": parts}]));
+    let writing = |content: &str| with_template(&CHATML.replace("m.content", content)).build().unwrap();
+    let spaced = "m.content | map(attribute='text') | join(' ')";
+    let either = format!("m.content if m.content is string else {spaced}");
+    for (content, answer) in
+        [("m.content", "«ab<|end|>»"), (&either, "«a b<|end|>»"), (spaced, "«a b<|end|>»")]
+    {
+        assert_mentions(&marked(&writing(content), &in_parts).unwrap(), &[answer]);
+    }
+    refused(writing(spaced).encode(&exchange()), &["would lose the text of message 1", "list of parts"]);
+}
+
+#[test]
 fn a_template_that_does_not_end_is_stopped() {
     let doubling = |step: &str, end: &str| {
         format!(
@@ -44,6 +114,9 @@ fn a_template_that_does_not_end_is_stopped() {
     for endless in [
         "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}".into(),
         doubling("n.x ~ n.x", ""),
+        doubling("n.x + n.x | safe", ""),
+        doubling("[n.x, n.x]", "{{ n.x }}"),
+        "{{ 'x'.center(99999999999) }}{{ 'x' | indent(99999999999) }}".into(),
         doubling("[n.x, n.x]", "{{ n.x | tojson }}"),
     ] {
         assert_eq!(with_template(&endless).build().unwrap_err().kind(), ErrorKind::Limit, "{endless}");

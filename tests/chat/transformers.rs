@@ -58,10 +58,6 @@ fn text_ids_and_marks_equal_those_of_transformers() {
                 // It leaves out the header of each call after the first.
                 lost if has_calls(case) && name == "deepseekv3" => refused(lost, &["found for certain"]),
                 lost if has_calls(case) => refused(lost, &["would lose the tool call"]),
-                // An answer that thinks does not follow a prompt that has closed its thinking.
-                lost if !variables.is_empty() && about.contains("<think>") => {
-                    refused(lost, &["found for certain"])
-                }
                 lost => {
                     assert_eq!(name, "deepseekv3", "{about}: {lost:?}");
                     refused(lost, &["would lose the reasoning"]);

@@ -53,6 +53,12 @@ tokenizer.save("qwen.json")
 for name, settings in {
     "bpe": {"model_type": "bpe", "user_defined_symbols": ["ferry", "ｘ y"]},
     "bytes": {"model_type": "bpe", "byte_fallback": True, "add_dummy_prefix": False, "split_by_whitespace": False},
+    "llama": {
+        "model_type": "bpe",
+        "byte_fallback": True,
+        "normalization_rule_name": "identity",
+        "remove_extra_whitespaces": False,
+    },
     "unigram": {"user_defined_symbols": ["ferry"], "byte_fallback": True, "remove_extra_whitespaces": False},
     "char": {"model_type": "char"},
     "suffix": {"treat_whitespace_as_suffix": True},

@@ -123,6 +123,30 @@ fn chatglm3_gives_the_tutorials_values_from_its_bare_folder() {
 }
 
 #[test]
+fn a_sentencepiece_model_puts_its_blank_where_its_settings_say() {
+    const REFERENCE: &str = "import sys, transformers
+for folder in sys.argv[2:]:
+    print(transformers.AutoTokenizer.from_pretrained(folder).encode(sys.argv[1], add_special_tokens=False))";
+    let (scratch, text) = (Scratch::new(), "the ferry</s>the<s>ferry</s>\nthe");
+    let settings =
+        [json!({"legacy": false}), json!({"legacy": true}), json!({}), json!({"add_prefix_space": false})];
+    let folders = settings.into_iter().enumerate().map(|(number, mut config)| {
+        config["tokenizer_class"] = "LlamaTokenizer".into();
+        scratch.write(&format!("{number}/tokenizer_config.json"), config.to_string());
+        scratch.write(&format!("{number}/tokenizer.model"), fs::read(made("llama.model")).unwrap());
+        scratch.path(&number.to_string())
+    });
+    let folders: Vec<_> = folders.collect();
+    let expected = python(REFERENCE).arg(text).args(&folders).finish().json_lines();
+    assert_ne!(expected[0], expected[1]);
+    for (folder, expected) in folders.iter().zip(expected) {
+        let ours = Tokenizer::load(folder).unwrap();
+        let ids = ours.encode_with(text, Special::Parse).unwrap();
+        assert_eq!((json!(ids), &*ours.decode(&ids).unwrap()), (expected, text), "{folder}");
+    }
+}
+
+#[test]
 fn a_store_keeps_its_tokenizer_and_what_a_config_declared() {
     let scratch = Scratch::new();
     scratch.write("job/words.model", fs::read(made("bytes.model")).unwrap());

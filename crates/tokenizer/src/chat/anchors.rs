@@ -87,14 +87,15 @@ impl<'a> Anchors<'a> {
         &self.anchors[message]
     }
 
-    /// The first anchor of the messages after this one.
-    pub fn after(&self, message: usize) -> Option<usize> {
-        self.anchors[message + 1..].iter().find_map(|own| Some(own.first()?.at))
+    /// The first anchor of the messages after this one, from the place `floor` on.
+    pub fn after(&self, message: usize, floor: usize) -> Option<usize> {
+        self.anchors[message + 1..].iter().flatten().map(|anchor| anchor.at).find(|&at| at >= floor)
     }
 
     /// The first `count` messages.
     pub fn render(&self, count: usize, generation_prompt: bool) -> Result<Partial> {
-        let Unnumbered { text, places } = unnumbered(&self.numbered.render(count, generation_prompt)?, &self.sign);
+        let Unnumbered { text, places } =
+            unnumbered(&self.numbered.render(count, generation_prompt)?, &self.sign);
         let shared = places.iter().filter_map(|(number, &own)| Some((own, *self.places.get(number)?)));
         let (own, whole) = shared.max().unwrap_or_default();
         Ok(Partial { text, own, whole })

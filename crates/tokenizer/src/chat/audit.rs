@@ -17,6 +17,10 @@ use super::render_input::RenderInput;
 use super::spans::{OUT_OF_TURN, Span, uncertain};
 
 const END_OF_THOUGHT: &str = "</think>";
+/// A text of this length may be found by chance.
+const CHANCE_BYTES: usize = 4;
+/// What is added to a part to see where it goes.
+const CHANGE: char = '~';
 
 /// Whether a message's reasoning has to be in the text.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,16 +56,16 @@ fn parts(message: &Message, reasoning: Reasoning) -> impl Iterator<Item = (Part,
 fn changed(message: &Message, part: Part) -> Message {
     let mut message = message.clone();
     match part {
-        Part::Reasoning => message.reasoning.iter_mut().for_each(|text| text.push('~')),
+        Part::Reasoning => message.reasoning.iter_mut().for_each(|text| text.push(CHANGE)),
         Part::Text => {
-            [&mut message.text].into_iter().chain(message.parts.last_mut()).for_each(|text| text.push('~'))
+            [&mut message.text].into_iter().chain(message.parts.last_mut()).for_each(|text| text.push(CHANGE))
         }
         Part::Thought => {
             for text in [&mut message.text].into_iter().chain(&mut message.parts) {
-                *text = text.replace(END_OF_THOUGHT, &format!("~{END_OF_THOUGHT}"));
+                *text = text.replace(END_OF_THOUGHT, &format!("{CHANGE}{END_OF_THOUGHT}"));
             }
         }
-        Part::Call(index) => message.calls[index].name.push('~'),
+        Part::Call(index) => message.calls[index].name.push(CHANGE),
     }
     message
 }
@@ -75,8 +79,12 @@ fn lost(what: &str, index: usize, message: &Message, advice: &'static str) -> Er
 
 fn lost_reasoning(index: usize, message: &Message, is_kept_when_last: bool) -> Error {
     let advice = match is_kept_when_last {
-        true => "; pass --split-turns to train it in a sequence of its own, or --allow-lost-reasoning to train without it",
-        false => "; it does so even in a last answer, so --split-turns cannot keep it: pass --allow-lost-reasoning to train without it",
+        true => {
+            "; pass --split-turns to train it in a sequence of its own, or --allow-lost-reasoning to train without it"
+        }
+        false => {
+            "; it does so even in a last answer, so --split-turns cannot keep it: pass --allow-lost-reasoning to train without it"
+        }
     };
     lost("the reasoning in", index, message, advice)
 }
@@ -89,9 +97,10 @@ fn refusal(input: &RenderInput, index: usize, part: Part) -> Error {
             "the tool's name in",
             "; it writes only a call's `id`, so leave that out, or put the name in it, as in `functions.NAME:0`",
         ),
-        Part::Call(_) if forms.needs_null && !message.has_null_content => {
-            ("the tool call in", "; it writes calls only where `content` is null: make it so, or pass --inline-tools")
-        }
+        Part::Call(_) if forms.needs_null && !message.has_null_content => (
+            "the tool call in",
+            "; it writes calls only where `content` is null: make it so, or pass --inline-tools",
+        ),
         Part::Call(_) => ("the tool call in", INLINE),
         Part::Text if message.is_result() => ("the tool result in", INLINE),
         Part::Text if !message.calls.is_empty() => ("the text beside the tool call in", INLINE),
@@ -147,8 +156,9 @@ pub(super) fn check_calls_are_written(messages: &[Message], writes_calls: bool) 
 
 /// Refuses reasoning that stands beside an answer's text, for a format that has no place for it.
 pub(super) fn check_no_reasoning(messages: &[Message], reasoning: impl Fn(usize) -> Reasoning) -> Result<()> {
-    let has_some =
-        |&index: &usize| matches!(parts(&messages[index], reasoning(index)).next(), Some((Part::Reasoning, _)));
+    let has_some = |&index: &usize| {
+        matches!(parts(&messages[index], reasoning(index)).next(), Some((Part::Reasoning, _)))
+    };
     match (0..messages.len()).find(has_some) {
         Some(index) => Err(lost_reasoning(index, &messages[index], false)),
         None => Ok(()),
@@ -193,7 +203,12 @@ pub(super) fn check_answer(
     span: &Span,
     reasoning: Reasoning,
 ) -> Result<()> {
-    Audit { input, rendering, spans: &[], cursor: 0 }.message(span.message, span.bytes.clone(), false, reasoning)
+    Audit { input, rendering, spans: &[], cursor: 0 }.message(
+        span.message,
+        span.bytes.clone(),
+        false,
+        reasoning,
+    )
 }
 
 struct Audit<'a> {
@@ -206,12 +221,23 @@ struct Audit<'a> {
 
 impl Audit<'_> {
     /// The text of an answer that `resumes` after its results has been found already.
-    fn message(&mut self, index: usize, place: Range<usize>, resumes: bool, reasoning: Reasoning) -> Result<()> {
+    fn message(
+        &mut self,
+        index: usize,
+        place: Range<usize>,
+        resumes: bool,
+        reasoning: Reasoning,
+    ) -> Result<()> {
         let Self { input, rendering, spans, .. } = *self;
         let (message, text) = (&input.conversation.messages[index], &rendering.text);
         self.cursor = self.cursor.clamp(place.start, place.end);
-        for (part, words) in parts(message, reasoning).filter(|(part, _)| !(resumes && matches!(part, Part::Text))) {
-            match memchr::memmem::find(&text.as_bytes()[self.cursor..place.end], words.as_bytes()) {
+        for (part, words) in
+            parts(message, reasoning).filter(|(part, _)| !(resumes && matches!(part, Part::Text)))
+        {
+            let is_often_dropped =
+                message.is_instruction() || matches!(part, Part::Reasoning | Part::Thought);
+            let found = memchr::memmem::find(&text.as_bytes()[self.cursor..place.end], words.as_bytes());
+            match found.filter(|_| !is_often_dropped || words.len() > CHANCE_BYTES) {
                 // Some templates move a system message, so it says nothing of where the next one is.
                 Some(_) if message.is_instruction() => continue,
                 Some(at) => {
@@ -221,7 +247,7 @@ impl Audit<'_> {
                 None => {}
             }
             let other = input.render_with(index, &changed(message, part), rendering.generation_prompt)?;
-            if other == rendering.written() {
+            if other.matches(CHANGE).count() <= text.matches(CHANGE).count() {
                 return Err(refusal(input, index, part));
             }
             let at = common_prefix(text, &other);

@@ -127,7 +127,8 @@ impl ChatBuilder {
                 tokenizer.name()
             );
             let profiles = Profiles::new(&sources, &tokenizer, &settings.variables);
-            let profiles = profiles.map_err(|error| place.into_iter().fold(error, tokenloom_base::Error::at))?;
+            let profiles =
+                profiles.map_err(|error| place.into_iter().fold(error, tokenloom_base::Error::at))?;
             settings.template = profiles.hash();
             Some(profiles)
         };

@@ -53,7 +53,17 @@ pub(super) struct Call {
 impl Message {
     pub fn new(role: &'static str, text: impl Into<String>) -> Self {
         let (parts, calls, rest) = Default::default();
-        Self { role, text: text.into(), parts, has_null_content: false, reasoning: None, has_reasoning_key: false, calls, trained: true, rest }
+        Self {
+            role,
+            text: text.into(),
+            parts,
+            has_null_content: false,
+            reasoning: None,
+            has_reasoning_key: false,
+            calls,
+            trained: true,
+            rest,
+        }
     }
 
     pub fn is_answer(&self) -> bool {

@@ -28,7 +28,9 @@ pub struct Marked<T> {
 impl Chat {
     pub(super) fn render_with(&self, conversation: &Conversation, generation_prompt: bool) -> Result<String> {
         match self.as_written(conversation)? {
-            (written, Some(profile)) => RenderInput::verbatim(&profile, &written)?.render_all(generation_prompt),
+            (written, Some(profile)) => {
+                RenderInput::verbatim(&profile, &written)?.render_all(generation_prompt)
+            }
             (written, None) => Ok(chatglm3::render(&written, generation_prompt)),
         }
     }
@@ -121,7 +123,8 @@ impl Chat {
     ) -> Result<()> {
         let ((conversation, profile), start) = (self.as_written(conversation)?, out.ids.len());
         let wanted = trained_answers(&conversation, loss)?;
-        let reasoning = |index| self.reasoning(loss == Some(Loss::All) || wanted.binary_search(&index).is_ok());
+        let reasoning =
+            |index| self.reasoning(loss == Some(Loss::All) || wanted.binary_search(&index).is_ok());
         match profile {
             Some(profile) => {
                 check_profile(&profile, &conversation, &wanted)?;
@@ -129,9 +132,11 @@ impl Chat {
                 if loss.is_some() {
                     rendering.close(&input);
                 }
-                let spans = spans::find(&input, &rendering, &wanted).map_err(|doubt| audit::explain(&input, &rendering, doubt))?;
+                let spans = spans::find(&input, &rendering, &wanted)
+                    .map_err(|doubt| audit::explain(&input, &rendering, doubt))?;
                 audit::check(&input, &rendering, &spans, reasoning)?;
-                let trained: Vec<_> = spans.into_iter().flat_map(|span| [span.bytes].into_iter().chain(span.resumed)).collect();
+                let trained: Vec<_> =
+                    spans.into_iter().flat_map(|span| [span.bytes].into_iter().chain(span.resumed)).collect();
                 self.append_text(&rendering, &trained, (encoder, special), out)?;
             }
             None => {
@@ -160,7 +165,11 @@ impl Chat {
     }
 
     fn reasoning(&self, is_trained: bool) -> Reasoning {
-        if is_trained && !self.0.settings.allow_lost_reasoning { Reasoning::Needed } else { Reasoning::Optional }
+        if is_trained && !self.0.settings.allow_lost_reasoning {
+            Reasoning::Needed
+        } else {
+            Reasoning::Optional
+        }
     }
 
     /// A token counts if it overlaps a span. `ends` has the byte at which each token ends.
@@ -186,10 +195,14 @@ impl Chat {
     }
 
     /// The conversation in the form that its template takes, and that template's profile.
-    fn as_written<'a>(&self, conversation: &'a Conversation) -> Result<(Cow<'a, Conversation>, Option<Arc<TemplateProfile>>)> {
+    fn as_written<'a>(
+        &self,
+        conversation: &'a Conversation,
+    ) -> Result<(Cow<'a, Conversation>, Option<Arc<TemplateProfile>>)> {
         ensure!(!conversation.messages.is_empty(), Input, "there is no message");
         let inlines = self.0.settings.inline_tools && conversation.uses_tools();
-        let written = if inlines { Cow::Owned(conversation.with_tools_inline()) } else { Cow::Borrowed(conversation) };
+        let written =
+            if inlines { Cow::Owned(conversation.with_tools_inline()) } else { Cow::Borrowed(conversation) };
         let Some(profiles) = &self.0.profiles else { return Ok((written, None)) };
         let profile = profiles.of(&written)?;
         Ok((profile.forms.fit(written), Some(profile)))
@@ -200,7 +213,11 @@ impl Chat {
 fn check_profile(profile: &TemplateProfile, conversation: &Conversation, wanted: &[usize]) -> Result<()> {
     if let Some(fault) = profile.fault.as_ref().filter(|_| !wanted.is_empty()) {
         let (input, rendering) = Rendering::new(profile, conversation, false)?;
-        return Err(audit::explain(&input, &rendering, fault.clone().at("its answers cannot be found for certain")));
+        return Err(audit::explain(
+            &input,
+            &rendering,
+            fault.clone().at("its answers cannot be found for certain"),
+        ));
     }
     audit::check_calls_are_written(&conversation.messages, profile.forms.writes_calls)
 }

@@ -9,7 +9,6 @@ use std::ops::Range;
 use tokenloom_base::{Result, error};
 
 use super::conversation::Message;
-use super::markers;
 use super::profile::TemplateProfile;
 use super::samples::{self, ANSWER, ARGUMENT, ID, QUESTION, REPLY, Samples};
 use crate::Tokenizer;
@@ -21,7 +20,7 @@ pub(super) struct Endings {
     /// What a last answer lacks, if it does not call a tool and if it does.
     pub closings: [String; 2],
     /// What is written after the last turn and is no part of it, such as a header that nobody asked for.
-    trailer: String,
+    pub trailer: String,
     /// Whether an answer's first marker may be none of the stops.
     pub ends_late: bool,
 }
@@ -96,11 +95,13 @@ impl Learner<'_> {
         let sample = profile.samples.asked().with(answer);
         let after = |sample| Some(profile.render(sample, false).ok()?.split_once(word)?.1.to_owned());
         let when_last = after(sample.clone())?;
-        let when_followed = after(sample.with(next)).and_then(|text| Some(text.split_once(REPLY)?.0.to_owned()));
+        let when_followed =
+            after(sample.with(next)).and_then(|text| Some(text.split_once(REPLY)?.0.to_owned()));
         let when_followed = when_followed.unwrap_or_else(|| when_last.clone());
-        let header = opener.as_ref().and_then(|opener| when_followed.find(opener)).unwrap_or(when_followed.len());
-        let own = markers::parting(&profile.spellings, &when_followed, &when_last).min(header);
-        let markers = markers::find(&profile.spellings, &when_followed[..header]);
+        let header =
+            opener.as_ref().and_then(|opener| when_followed.find(opener)).unwrap_or(when_followed.len());
+        let own = profile.markers.parting(&when_followed, &when_last).min(header);
+        let markers = profile.markers.find(&when_followed[..header]);
         Some(Sequel { when_last, when_followed, own, markers })
     }
 
@@ -108,9 +109,16 @@ impl Learner<'_> {
         self.sequel(Message::new("assistant", ANSWER), ANSWER, next)
     }
 
-    /// A tag such as `</answer>` closes a part of an answer, and need not end it.
+    /// A tag such as `</answer>` closes only a part of an answer, unless the prompt opens it.
     fn can_stop(&self, marker: &str) -> bool {
-        !marker.starts_with("</") || marker == "</s>" || self.profile.spellings.is_match(marker)
+        let Self { profile, .. } = self;
+        let is_opened = |name| {
+            let prompt = profile.render(profile.samples.asked(), true).unwrap_or_default();
+            prompt.split_once(QUESTION).is_some_and(|(_, header)| header.contains(&format!("<{name}")))
+        };
+        marker
+            .strip_prefix("</")
+            .is_none_or(|name| name == "s>" || profile.markers.has_special(marker) || is_opened(name))
     }
 
     /// Returns whether answers are left open, so that it is the next turn's first marker that ends them.
@@ -131,7 +139,7 @@ impl Learner<'_> {
 
         self.endings.stops.extend(next.map(|marker| sequel.spelling(marker)));
         // A last answer may have a marker of its own, as gpt-oss's has.
-        if let Some(last) = markers::find(&self.profile.spellings, after).first() {
+        if let Some(last) = self.profile.markers.find(after).first() {
             if next.is_some() {
                 self.endings.add_stop(after[last.clone()].to_owned());
                 self.endings.trailer = after[last.end..].trim().to_owned();
@@ -167,12 +175,13 @@ impl Learner<'_> {
         if endings.stops.iter().any(|stop| said.contains(stop)) {
             return;
         }
-        let next = sequel.next_marker();
-        if let Some(next) = next.filter(|next| is_open || endings.stops.contains(&sequel.spelling(next))) {
-            endings.closings[1] = sequel.when_followed[sequel.own..next.end].to_owned();
-            endings.add_stop(sequel.spelling(next));
+        let known = sequel.markers.iter().find(|marker| endings.stops.contains(&sequel.spelling(marker)));
+        if let Some(stop) = known.or(sequel.next_marker().filter(|_| is_open)) {
+            let start = sequel.when_followed[..stop.start].trim_end().len().max(sequel.own);
+            endings.closings[1] = sequel.when_followed[start..stop.end].to_owned();
+            endings.add_stop(sequel.spelling(stop));
         } else if let Some(last) = sequel.own_markers().next_back().filter(|last| last.end == said.len()) {
-            endings.ends_late |= self.profile.spellings.is_match(&said[..last.start]);
+            endings.ends_late |= self.profile.markers.has_special(&said[..last.start]);
             endings.add_stop(sequel.spelling(last));
         }
     }
@@ -181,14 +190,17 @@ impl Learner<'_> {
 /// It comes before a conversation's first word, and again between turns, though not as the first there.
 fn opener(profile: &TemplateProfile) -> Option<String> {
     let instructed = Samples { with_system: true, ..profile.samples };
-    let text = [instructed, profile.samples].into_iter().find_map(|one| profile.render(one.two_rounds(), false).ok())?;
+    let text = [instructed, profile.samples]
+        .into_iter()
+        .find_map(|one| profile.render(one.two_rounds(), false).ok())?;
     let between = text.split_once(ANSWER)?.1.split_once(REPLY)?.0;
-    let mut recurring = markers::find(&profile.spellings, between).into_iter().map(|marker| &between[marker]);
+    let mut recurring = profile.markers.spellings(between).into_iter();
     let first = recurring.next()?;
     let recurring: Vec<_> = recurring.filter(|&marker| marker != first).collect();
     let mut end = 0;
-    let leading = markers::find(&profile.spellings, &text)
-        .into_iter()
-        .take_while(|marker| text[std::mem::replace(&mut end, marker.end)..marker.start].trim().is_empty());
+    let leading =
+        profile.markers.find(&text).into_iter().take_while(|marker| {
+            text[std::mem::replace(&mut end, marker.end)..marker.start].trim().is_empty()
+        });
     leading.map(|marker| &text[marker]).find(|marker| recurring.contains(marker)).map(String::from)
 }

@@ -5,10 +5,10 @@ use std::collections::{HashMap, VecDeque};
 
 use serde_json::{Value, json};
 
-use super::conversation::{Call, Conversation, Message};
+use super::conversation::{Call, Conversation};
 use super::profile::TemplateProfile;
 use super::render_input::RenderInput;
-use super::samples::{self, ANSWER, ARGUMENT, ID, REPLY, TOOL};
+use super::samples::{self, ANSWER, ARGUMENT, ID, QUESTION, REPLY, TOOL};
 
 /// What a template makes of text that comes in parts.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -131,21 +131,24 @@ fn learn_parts(profile: &TemplateProfile) -> Parts {
     if !writes(&whole) && writes(&in_parts) {
         return Parts::Needed;
     }
-    for message in &mut in_parts.messages {
-        message.parts = vec![message.text[..2].into(), message.text[2..].into()];
-    }
-    if render(profile, &in_parts) == render(profile, &whole) { Parts::Kept } else { Parts::Joined }
+    in_parts.messages.iter_mut().for_each(|message| message.parts.push(message.text.clone()));
+    let is_whole = |text: String| {
+        let is_printed = ["'text'", "\"text\""].iter().any(|key| text.contains(&format!("{key}: ")));
+        !is_printed && [QUESTION, ANSWER].iter().all(|word| text.matches(word).count() >= 2)
+    };
+    if render(profile, &in_parts).is_some_and(is_whole) { Parts::Kept } else { Parts::Joined }
 }
 
 /// The form in which arguments are written, and a rendering that shows it.
 fn learn_arguments(profile: &TemplateProfile) -> Option<(Arguments, String)> {
     let written = |arguments, wanted: &str| {
-        let mut answer = Message { has_null_content: true, ..samples::call(ID) };
+        let mut answer = samples::call(ID);
         answer.calls[0].arguments = arguments;
         let called = profile.samples.asked().with(answer);
         // A call may be written otherwise once a question follows it.
         let later = called.clone().with(samples::result(ID)).assistant(ANSWER).user(REPLY);
-        let fails_later = profile.forms.null_content != NullContent::Empty && render(profile, &later).is_none();
+        let fails_later =
+            profile.forms.null_content != NullContent::Empty && render(profile, &later).is_none();
         render(profile, &called).filter(|text| text.contains(wanted) && !fails_later)
     };
     let text = format!("{{\"key\":  \"{ARGUMENT}\"}}");

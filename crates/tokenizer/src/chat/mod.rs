@@ -175,9 +175,13 @@ impl Chat {
     /// ```
     pub fn encode_turns(&self, conversation: &Conversation) -> Result<Vec<EncodedChat>> {
         let mut out = Marked::default();
-        self.tokenizer().with_encoder(|encoder| self.append_turns(conversation, (encoder, self.0.special), &mut out))?;
+        self.tokenizer()
+            .with_encoder(|encoder| self.append_turns(conversation, (encoder, self.0.special), &mut out))?;
         let starts = [0].into_iter().chain(out.ends.iter().copied());
-        let sequence = |(start, &end)| EncodedChat { ids: out.ids[start..end].to_vec(), loss: out.loss[start..end].to_vec() };
+        let sequence = |(start, &end)| EncodedChat {
+            ids: out.ids[start..end].to_vec(),
+            loss: out.loss[start..end].to_vec(),
+        };
         Ok(starts.zip(&out.ends).map(sequence).collect())
     }
 
@@ -204,7 +208,8 @@ impl Chat {
     pub fn warnings(&self) -> Vec<String> {
         let Some(profiles) = &self.0.profiles else { return Vec::new() };
         let unread = self.0.settings.variables.keys().filter(|name| !profiles.mention(name));
-        let unknown = profiles.usual.endings.stops.first().filter(|stop| self.tokenizer().token_id(stop).is_none());
+        let unknown =
+            profiles.usual.endings.stops.first().filter(|stop| self.tokenizer().token_id(stop).is_none());
         let unknown = unknown.map(|stop| {
             let name = self.tokenizer().name();
             format!("the chat template ends answers with `{stop}`, which is no token of {name}; is it another model's template?")

@@ -3,7 +3,7 @@
 
 use tokenloom_base::Result;
 
-use super::markers;
+use super::markers::Markers;
 use super::profile::TemplateProfile;
 use super::samples::{ANSWER, ARGUMENT, QUESTION};
 
@@ -23,30 +23,33 @@ pub(super) struct Header {
 
 impl Openings {
     pub fn learn(profile: &TemplateProfile) -> Result<Self> {
-        let (samples, parting) = (profile.samples, |a: &str, b: &str| markers::parting(&profile.spellings, a, b));
+        let TemplateProfile { samples, markers, .. } = profile;
         // What stands before the question may move, as the tools do in Mistral's templates.
         let after_question = |sample, generation_prompt| -> Result<String> {
             let text = profile.render(sample, generation_prompt)?;
             Ok(text.split_once(QUESTION).unwrap_or_default().1.to_owned())
         };
-        let (prompt, unprompted) = (after_question(samples.asked(), true)?, after_question(samples.asked(), false)?);
+        let (prompt, unprompted) =
+            (after_question(samples.asked(), true)?, after_question(samples.asked(), false)?);
         let calling = profile.forms.writes_calls.then(|| samples.calling(1));
         let texts = [samples.answered(), samples.two_rounds()].into_iter().chain(calling);
         // Each is cut at the answer's first known word.
         let texts: Vec<_> = texts
             .filter_map(|sample| {
                 let text = after_question(sample, false).ok()?;
-                Some(text[..[ANSWER, ARGUMENT].iter().find_map(|word| text.find(word))?].to_owned())
+                Some(text[..[ANSWER, ARGUMENT].iter().filter_map(|word| text.find(word)).min()?].to_owned())
             })
             .collect();
 
-        let added = parting(&prompt, &unprompted);
+        let added = markers.parting(&prompt, &unprompted);
         // A prompt may have more before its header than a finished turn does, as Command R+'s has.
-        let end = |text: &String| {
-            let starts = (0..=text.len()).filter(|&at| text.is_char_boundary(at));
-            let shared = starts.map(|at| parting(&prompt[added..], &text[at..])).max().unwrap_or(0);
-            let end = parting(&prompt, text);
-            if end < added && shared > 0 { added + shared } else { end }
+        let end = |text: &String| match markers.loose_parting(&prompt, text).0 {
+            end if end < added => {
+                let starts = text.char_indices().map(|(at, _)| &text[at..]);
+                let shared = starts.map(|text| markers.parting(&prompt[added..], text)).max();
+                shared.filter(|&shared| shared > 0).map_or(end, |shared| added + shared)
+            }
+            end => end,
         };
         let mut ends: Vec<_> = texts.iter().map(end).collect();
         ends.sort_unstable_by(|a, b| b.cmp(a));
@@ -56,23 +59,49 @@ impl Openings {
         let mut opened = prompt[..shortest].to_owned();
         if prompt == unprompted && shortest == prompt.len() {
             // With no generation prompt to say so, the header is what every answer starts with.
-            let shared = texts.iter().map(|text| parting(&texts[0], text)).min().unwrap_or(shortest);
-            let opening = texts[0].get(shortest..shared).filter(|opening| !opening.trim().is_empty());
+            let shared = texts.iter().map(|text| markers.parting(&texts[0], text)).min().unwrap_or(shortest);
+            let opening = texts[0].get(markers.loose_parting(&prompt, &texts[0]).1..shared);
             // A space belongs to the answer's first word.
-            opened += opening.unwrap_or_default().trim_end_matches(' ');
+            opened += opening
+                .filter(|opening| !opening.trim().is_empty())
+                .unwrap_or_default()
+                .trim_end_matches(' ');
         }
         let own = Some(added.min(shortest)).filter(|&at| !opened[at..].trim().is_empty());
-        let start = own.or_else(|| Some(markers::find(&profile.spellings, &opened).last()?.start));
-        let sequels = [prompt.len()].iter().chain(&ends).map(|&end| prompt[shortest..end].to_owned()).collect();
+        // A template may write the header whether it is asked to or not.
+        let trailer = &profile.endings.trailer;
+        let unasked =
+            prompt.rfind(trailer).filter(|&at| prompt == unprompted && !trailer.is_empty() && at < shortest);
+        let start = own.or(unasked).or_else(|| Some(markers.find(&opened).last()?.start));
+        let sequels =
+            [prompt.len()].iter().chain(&ends).map(|&end| &prompt[shortest..end]).collect::<Vec<_>>();
+        let sequels = sequels.into_iter().chain(end_of_thought(markers, &prompt[shortest..]));
+        let mut sequels: Vec<_> = sequels.map(String::from).collect();
+        sequels.sort_by_key(|sequel| std::cmp::Reverse(sequel.len()));
         Ok(Self {
-            extras: ends.iter().filter(|&&end| end < prompt.len()).map(|&end| prompt[end..].to_owned()).collect(),
-            header: start.map(|start| Header { text: opened[start..].to_owned(), sequels }),
+            extras: ends
+                .iter()
+                .filter(|&&end| end < prompt.len())
+                .map(|&end| prompt[end..].to_owned())
+                .collect(),
+            header: start.map(|start| Header { text: opened[start..].trim_start().to_owned(), sequels }),
         })
     }
 
-    /// How much of `prompt` the finished `text` starts with, if that is all of it but for an extra.
-    pub fn shared(&self, prompt: &str, text: &str) -> Option<usize> {
+    /// How much of `prompt` and of the finished `text` are the same, if that is all of the prompt but for an extra.
+    pub fn shared(&self, markers: &Markers, prompt: &str, text: &str) -> Option<(usize, usize)> {
         let shorter = self.extras.iter().filter_map(|extra| prompt.strip_suffix(extra));
-        [prompt].into_iter().chain(shorter).find(|prompt| text.starts_with(prompt)).map(str::len)
+        [prompt].into_iter().chain(shorter).find_map(|prompt| {
+            let (own, other) = markers.loose_parting(prompt, text);
+            prompt[own..].trim().is_empty().then_some((prompt.len(), other))
+        })
+    }
+}
+
+/// The marker that closes a thought, where the end of a prompt both opens and closes one.
+pub(super) fn end_of_thought<'a>(markers: &Markers, end_of_prompt: &'a str) -> Option<&'a str> {
+    match markers.spellings(end_of_prompt)[..] {
+        [_, close] => Some(close),
+        _ => None,
     }
 }

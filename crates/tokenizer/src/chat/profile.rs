@@ -13,11 +13,12 @@ use tokenloom_base::{Error, ErrorKind, Result, error};
 use super::conversation::Conversation;
 use super::endings::Endings;
 use super::forms::{Forms, Parts};
+use super::jinja::Template;
+use super::markers::Markers;
 use super::openings::Openings;
 use super::render_input::{self, RenderInput};
-use super::samples::Samples;
+use super::samples::{QUESTION, Samples};
 use super::spans;
-use super::jinja::Template;
 use crate::Tokenizer;
 
 pub(super) struct TemplateProfile {
@@ -27,6 +28,7 @@ pub(super) struct TemplateProfile {
     pub forms: Forms,
     pub openings: Openings,
     pub endings: Endings,
+    pub markers: Markers,
     /// What must not be taken for the template's own words when a message has it.
     pub spellings: AhoCorasick,
     /// Why no answer can be found with this template.
@@ -58,6 +60,7 @@ impl TemplateProfile {
             .iter()
             .chain(variables)
             .map(|(name, json)| (name.into(), render_input::value(json, &mut |text| text.into())));
+        let spellings = matcher(specials())?;
         let mut profile = Self {
             template,
             variables: given.collect(),
@@ -65,19 +68,19 @@ impl TemplateProfile {
             forms: Forms::default(),
             openings: Openings::default(),
             endings: Endings::default(),
-            spellings: matcher(specials())?,
+            markers: Markers(spellings.clone()),
+            spellings,
             fault: None,
             sample: String::new(),
             fast_rule_holds: Default::default(),
         };
-        match profile.render(profile.samples.answered(), false) {
-            Err(endless) if endless.kind() == ErrorKind::Limit => return Err(endless),
-            Err(_) => {
-                let instructed = Samples { with_system: true, ..profile.samples };
-                profile.samples.with_system = profile.render(instructed.answered(), false).is_ok();
-            }
-            Ok(_) => {}
-        }
+        // Some templates fail without a system message, and others take the first message for one.
+        let merit = |with_system| match profile.render(Samples { with_tools, with_system }.answered(), false)
+        {
+            Err(endless) if endless.kind() == ErrorKind::Limit => Err(endless),
+            rendered => Ok(rendered.ok().map(|text| text.contains(QUESTION))),
+        };
+        profile.samples.with_system = merit(false)? < merit(true)?;
         Forms::learn(&mut profile);
         profile.fault = profile.learn_turns(tokenizer).err();
         let own = profile.endings.stops.iter().chain(profile.openings.header.as_ref().map(|one| &one.text));
@@ -98,11 +101,9 @@ impl TemplateProfile {
     }
 
     fn fitted(&self, mut sample: Conversation) -> Conversation {
-        for message in &mut sample.messages {
-            message.has_null_content = !message.calls.is_empty() && message.text.is_empty();
-            if self.forms.parts == Parts::Needed {
-                message.parts = vec![message.text.clone()];
-            }
+        if self.forms.parts == Parts::Needed {
+            let spoken = sample.messages.iter_mut().filter(|message| !message.text.is_empty());
+            spoken.for_each(|message| message.parts = vec![message.text.clone()]);
         }
         sample
     }

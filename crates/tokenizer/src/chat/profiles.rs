@@ -33,11 +33,19 @@ pub(super) struct Profiles {
 type Variant = (Map<String, Value>, Arc<TemplateProfile>);
 
 impl Profiles {
-    pub fn new(sources: &ChatTemplates, tokenizer: &Tokenizer, variables: &Map<String, Value>) -> Result<Self> {
-        let compile = |source: &Option<String>| source.as_deref().map(|source| Template::new(source).map(Arc::new)).transpose();
+    pub fn new(
+        sources: &ChatTemplates,
+        tokenizer: &Tokenizer,
+        variables: &Map<String, Value>,
+    ) -> Result<Self> {
+        let compile = |source: &Option<String>| {
+            source.as_deref().map(|source| Template::new(source).map(Arc::new)).transpose()
+        };
         let (default, tool_use) = (compile(&sources.default)?, compile(&sources.tool_use)?);
         let has_default = default.is_some();
-        let usual = default.or_else(|| tool_use.clone()).ok_or_else(|| error!(Settings, "there is no chat template"))?;
+        let usual = default
+            .or_else(|| tool_use.clone())
+            .ok_or_else(|| error!(Settings, "there is no chat template"))?;
         Ok(Self {
             usual: Arc::new(TemplateProfile::of(usual, tokenizer, variables, false)?),
             tokenizer: tokenizer.clone(),
@@ -59,11 +67,13 @@ impl Profiles {
         if variables.is_empty() {
             return if has_tools { self.with_tools().clone() } else { Ok(Arc::clone(&self.usual)) };
         }
-        let fits = |(known, profile): &&Variant| known == variables && profile.samples.with_tools == has_tools;
+        let fits =
+            |(known, profile): &&Variant| known == variables && profile.samples.with_tools == has_tools;
         if let Some((_, profile)) = lock(&self.variants).iter().find(fits) {
             return Ok(Arc::clone(profile));
         }
-        let profile = self.learn(&self.variables.clone().into_iter().chain(variables.clone()).collect(), has_tools)?;
+        let profile =
+            self.learn(&self.variables.clone().into_iter().chain(variables.clone()).collect(), has_tools)?;
         let mut variants = lock(&self.variants);
         variants.truncate(KEPT_VARIANTS - 1);
         variants.insert(0, (variables.clone(), Arc::clone(&profile)));

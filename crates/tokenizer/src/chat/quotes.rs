@@ -65,11 +65,17 @@ impl Rendering {
         }
         // Templates look for `</think>` and the like in an answer, and write it out as their own.
         input.afford(spelt.len() * input.conversation.messages.len())?;
-        let read: Vec<_> = spelt
+        let mut read: Vec<_> = spelt
             .iter()
             .filter(|&one| self.places_of(input, std::slice::from_ref(one), &[]).is_none())
             .cloned()
             .collect();
+        if read.is_empty() {
+            // It may be content with any one of several.
+            let suffices =
+                |&one: &&String| self.places_of(input, &spelt, std::slice::from_ref(one)).is_some();
+            read = spelt.iter().filter(suffices).cloned().collect();
+        }
         self.places_of(input, &spelt, &read).ok_or_else(|| {
             let spelling = read.into_iter().next().unwrap_or_else(|| spelt.swap_remove(0));
             error!(Input, "a message spells `{spelling}`, and the chat template acts on that, so it cannot be kept as text")
@@ -126,7 +132,8 @@ impl Rendering {
         marker: &'a str,
         range: Range<usize>,
     ) -> impl Iterator<Item = Range<usize>> + 'a {
-        let places = memchr::memmem::find_iter(self.text.as_bytes().get(range.clone()).unwrap_or_default(), marker);
+        let places =
+            memchr::memmem::find_iter(self.text.as_bytes().get(range.clone()).unwrap_or_default(), marker);
         places.map(move |at| range.start + at..range.start + at + marker.len()).filter(|found| {
             let next = self.quotes.partition_point(|quote| quote.end <= found.start);
             self.quotes.get(next).is_none_or(|quote| quote.start >= found.end)

@@ -48,9 +48,16 @@ impl<'a> RenderInput<'a> {
 
     /// The same conversation, with `messages` in the place of its own.
     pub fn with_messages(&self, messages: &[Message]) -> Result<Self> {
-        let messages = messages.iter().map(|message| message_value(self.profile, message, &mut |text| text.into()));
+        let messages =
+            messages.iter().map(|message| message_value(self.profile, message, &mut |text| text.into()));
         let (tools, documents) = (self.tools.clone(), self.documents.clone());
-        Ok(Self { messages: messages.collect::<Result<_>>()?, tools, documents, rendered_messages: Cell::new(0), ..*self })
+        Ok(Self {
+            messages: messages.collect::<Result<_>>()?,
+            tools,
+            documents,
+            rendered_messages: Cell::new(0),
+            ..*self
+        })
     }
 
     pub fn render_all(&self, generation_prompt: bool) -> Result<String> {
@@ -115,12 +122,19 @@ fn message_value(profile: &TemplateProfile, message: &Message, rewrite: Rewrite)
         ([], NullContent::Absent) if is_null => None,
         ([], NullContent::Null) if is_null => Some(().into()),
         ([], _) => Some(rewrite(&message.text)),
-        _ => Some(parts.iter().map(|text| Value::from_pairs([("type", "text".into()), ("text", rewrite(text))])).collect()),
+        _ => Some(
+            parts
+                .iter()
+                .map(|text| Value::from_pairs([("type", "text".into()), ("text", rewrite(text))]))
+                .collect(),
+        ),
     };
     let mut pairs = vec![("role".into(), message.role.into())];
     pairs.extend(content.map(|content| ("content".into(), content)));
     if let Some(reasoning) = message.reasoning.as_deref().map(&mut *rewrite) {
-        let keys = ["thinking", "reasoning_content"].into_iter().chain(message.has_reasoning_key.then_some("reasoning"));
+        let keys = ["thinking", "reasoning_content"]
+            .into_iter()
+            .chain(message.has_reasoning_key.then_some("reasoning"));
         pairs.extend(keys.map(|key| (key.into(), reasoning.clone())));
     }
     if !message.calls.is_empty() {

@@ -43,7 +43,7 @@ impl Samples {
 
     /// So many calls in one answer, their results, and a last answer.
     pub fn calling(self, calls: usize) -> Conversation {
-        let (mut answer, mut results) = (Message::new("assistant", ""), Vec::new());
+        let (mut answer, mut results) = (Message { calls: Vec::new(), ..call(ID) }, Vec::new());
         for number in 1..=calls {
             let id = format!("a{number:08}");
             answer.calls.extend(call(&id).calls);
@@ -56,11 +56,13 @@ impl Samples {
     pub fn like(self, calls: bool, reasoning: bool) -> Vec<Conversation> {
         let mut samples = vec![self.answered(), self.two_rounds()];
         if calls {
-            let mut twice = self.calling(1).user(REPLY).with(call("a00000002")).with(result("a00000002"));
-            twice.messages.iter_mut().filter(|message| message.is_answer()).for_each(|answer| {
-                answer.text = if reasoning && !answer.calls.is_empty() { "" } else { ANSWER }.into();
-            });
-            samples.extend([self.asked().with(call(ID)), self.calling(1), self.calling(2), twice]);
+            let twice = self.calling(1).user(REPLY).with(call("a00000002")).with(result("a00000002"));
+            // Beside a call there may be no text, an empty one or some.
+            let beside = |text: &str| {
+                self.asked().with(Message { text: text.into(), has_null_content: false, ..call(ID) })
+            };
+            let answered = ["", ANSWER].map(|text| beside(text).with(result(ID)).assistant(LAST_ANSWER));
+            samples.extend([self.calling(1), self.calling(2), twice, beside("")].into_iter().chain(answered));
         }
         let answers = samples.iter_mut().flat_map(|sample| &mut sample.messages);
         for answer in answers.filter(|message| reasoning && message.is_answer()) {
@@ -73,7 +75,7 @@ impl Samples {
 pub(super) fn call(id: &str) -> Message {
     let rest = Map::from_iter([("id".into(), id.into()), ("type".into(), "function".into())]);
     let call = Call { name: TOOL.into(), arguments: json!({"key": ARGUMENT}), rest };
-    Message { calls: vec![call], ..Message::new("assistant", "") }
+    Message { calls: vec![call], has_null_content: true, ..Message::new("assistant", "") }
 }
 
 pub(super) fn result(id: &str) -> Message {

@@ -208,7 +208,9 @@ fn message(item: Value) -> Result<Message> {
                 brief(&other)
             ));
         }
-        None if message.calls.is_empty() => return Err(error!(Input, "there is no `content`, or it is null")),
+        None if message.calls.is_empty() => {
+            return Err(error!(Input, "there is no `content`, or it is null"));
+        }
         None => message.has_null_content = true,
     }
     // Most messages end here, and each look-up has a price.

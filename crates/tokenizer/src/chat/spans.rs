@@ -12,7 +12,7 @@ use tokenloom_base::{Error, Result, error};
 
 use super::anchors::{Anchors, Partial};
 use super::conversation::Conversation;
-use super::markers;
+use super::openings::end_of_thought;
 use super::profile::TemplateProfile;
 use super::python::is_space;
 use super::quotes::Rendering;
@@ -102,54 +102,70 @@ impl<'a> PlainRule<'a> {
     pub fn start(&self, index: usize) -> Result<Start> {
         let (prompt, text) = (self.render(index, index, true)?, &self.rendering.text);
         let first = self.anchors.of(index).first().map(|anchor| anchor.at);
-        let place = prompt.whole..first.or_else(|| self.anchors.after(index)).unwrap_or(text.len());
-        let rest = text.get(place.clone()).ok_or_else(|| uncertain(index, OUT_OF_TURN))?;
-        let tail = &prompt.text[prompt.own..];
+        let place = prompt.whole..first.or_else(|| self.anchors.after(index, 0)).unwrap_or(text.len());
+        if place.start > place.end {
+            return Err(uncertain(index, OUT_OF_TURN));
+        }
+        let (TemplateProfile { openings, markers, .. }, tail) =
+            (self.input.profile, &prompt.text[prompt.own..]);
         let (matched, end) = self.meet(index, tail, place.clone()).ok_or_else(|| {
             uncertain(index, "the template writes what comes before it differently once more follows")
         })?;
+        let after = &text[end..place.end];
+        // A finished turn may have only the end of an empty thought that the prompt has whole.
+        if let Some(close) =
+            end_of_thought(markers, &tail[matched..]).filter(|close| after.starts_with(close))
+        {
+            return Ok(Start { unmatched: 0, header: end + close.len()..end + close.len() });
+        }
         // A header is never the model's, even where the prompt lacks it.
-        let header = self.input.profile.openings.header.as_ref().map_or("", |header| &header.text);
-        let after = &rest[end - place.start..];
-        let blank = after.len() - after.trim_start().len();
-        let skipped = [0, blank].into_iter().find(|&at| {
-            let found = self.rendering.find(header, end + at..place.end).next();
-            !tail[..matched].ends_with(header) && found.is_some_and(|found| found.start == end + at)
-        });
-        Ok(Start { unmatched: tail.len() - matched, header: end..skipped.map_or(end, |at| end + at + header.len()) })
+        let header = openings.header.as_ref().filter(|header| !tail[..matched].contains(&header.text));
+        let found = header.and_then(|header| self.rendering.find(&header.text, end..place.end).next());
+        let found = found.filter(|found| text[end..found.start].trim().is_empty());
+        Ok(Start { unmatched: tail.len() - matched, header: end..found.map_or(end, |found| found.end) })
     }
 
     /// How much of a prompt's `tail` the text has in `place`, and where that ends.
     fn meet(&self, index: usize, tail: &str, place: Range<usize>) -> Option<(usize, usize)> {
-        let TemplateProfile { openings, spellings, .. } = self.input.profile;
-        let rest = &self.rendering.text[place.clone()];
-        if let Some(length) = openings.shared(tail, rest) {
-            return Some((length, place.start + length));
+        let (TemplateProfile { openings, markers, .. }, text) = (self.input.profile, &self.rendering.text);
+        if let Some((matched, length)) = openings.shared(markers, tail, &text[place.clone()]) {
+            return Some((matched, place.start + length));
         }
-        let parting = markers::parting(spellings, tail, rest);
-        let header = openings.header.as_ref().and_then(|header| Some((&header.text, tail.rfind(&header.text)?)));
+        let (matched, length) = markers.loose_parting(tail, &text[place.clone()]);
+        let parting = (matched, place.start + length);
+        let follows_result = index > 0 && self.input.conversation.messages[index - 1].is_result();
+        let header =
+            openings.header.as_ref().and_then(|header| Some((&header.text, tail.rfind(&header.text)?)));
         let Some((header, at)) = header else {
-            // All that the text lacks is a marker that the prompt forces.
-            let lacking = tail[parting..].trim();
-            let is_forced = markers::find(spellings, lacking).first().is_none_or(|first| first.start == 0);
-            return (is_forced && parting > 0 && !lacking.contains(char::is_whitespace))
-                .then_some((parting, place.start + parting));
+            // After a result there may be no header, and the prompt may have one marker more.
+            let lacking = tail[matched..].trim();
+            return (follows_result && markers.spellings(lacking) == [lacking]).then_some(parting);
         };
-        let floor = place.start + parting.min(at);
+        let floor = parting.1.min(place.start + at);
         if let Some(found) = self.rendering.find(header, place.clone()).find(|found| found.end > floor) {
-            let (sequel, rest) = (&tail[at + header.len()..], &self.rendering.text[found.end..place.end]);
-            let length = openings.shared(sequel, rest).unwrap_or_else(|| markers::parting(spellings, sequel, rest));
-            return Some((at + header.len() + length, found.end + length));
+            let (sequel, rest) = (&tail[at + header.len()..], &text[found.end..place.end]);
+            let (matched, length) =
+                openings.shared(markers, sequel, rest).unwrap_or_else(|| markers.loose_parting(sequel, rest));
+            return Some((at + header.len() + matched, found.end + length));
         }
         // An answer may think where the header closes the thought, or go on from a result with no header.
-        let follows_result = index > 0 && self.input.conversation.messages[index - 1].is_result();
-        let has_header = parting > at && !tail[at..parting].trim().is_empty();
-        (has_header || follows_result && parting >= at).then_some((parting, place.start + parting))
+        (matched > at || follows_result && matched == at).then(|| self.before_thought(tail, parting))
+    }
+
+    /// An answer that fills a thought which the prompt leaves empty has to open it too.
+    fn before_thought(&self, tail: &str, (matched, end): (usize, usize)) -> (usize, usize) {
+        let open = tail[matched..].trim().strip_prefix("</").map(|name| format!("<{name}"));
+        let before = |text: &str| {
+            let rest = text.trim_end().strip_suffix(open.as_ref()?)?;
+            // White space after a marker is the model's, and after a role's name it ends the header.
+            Some(if rest.trim_end().ends_with('>') { rest.trim_end().len() } else { rest.len() })
+        };
+        before(&tail[..matched]).zip(before(&self.rendering.text[..end])).unwrap_or((matched, end))
     }
 
     pub fn span(&self, index: usize, start: usize) -> Result<Span> {
         let (text, stops) = (&self.rendering.text, &self.input.profile.endings.stops);
-        let (own, limit) = (self.anchors.of(index), self.anchors.after(index).unwrap_or(text.len()));
+        let (own, limit) = (self.anchors.of(index), self.anchors.after(index, 0).unwrap_or(text.len()));
         let (early, late) = own.split_at(own.partition_point(|anchor| anchor.at <= limit));
         let stop = |bytes: Range<usize>| self.rendering.first_of(stops, bytes).map(|found| found.end);
         let unended = || uncertain(index, "the template does not end it before the next one starts");
@@ -158,8 +174,10 @@ impl<'a> PlainRule<'a> {
             (_, []) => (self.end(index, start, last, limit)?, None),
             (Some(last), [late]) if late.is_text => {
                 let words = self.input.conversation.messages[index].text.trim_matches(is_space);
-                let from = text[..late.at].strip_suffix(words).ok_or_else(|| uncertain(index, OUT_OF_TURN))?;
-                (stop(last..limit), Some(from.len()..stop(late.at..text.len()).ok_or_else(unended)?))
+                let from =
+                    text[..late.at].strip_suffix(words).ok_or_else(|| uncertain(index, OUT_OF_TURN))?;
+                let next = self.anchors.after(index, late.at).unwrap_or(text.len());
+                (stop(last..limit), Some(from.len()..stop(late.at..next).unwrap_or(late.at)))
             }
             _ => return Err(uncertain(index, OUT_OF_TURN)),
         };
@@ -173,7 +191,8 @@ impl<'a> PlainRule<'a> {
         let (answer, text) = (&messages[index], &self.rendering.text);
         let stop = |stops, bytes| self.rendering.first_of(stops, bytes).map(|found| found.end);
         // Within a call, only the stop that ends any turn is sure to end it.
-        let sure = if answer.calls.is_empty() { &endings.stops } else { endings.stops.get(..1).unwrap_or_default() };
+        let sure =
+            if answer.calls.is_empty() { &endings.stops } else { endings.stops.get(..1).unwrap_or_default() };
         if let Some(end) = last.filter(|_| answer.calls.is_empty()).and_then(|last| stop(sure, last..limit)) {
             return Ok(Some(end));
         }
@@ -203,5 +222,6 @@ pub(super) fn uncertain(index: usize, reason: &str) -> Error {
 pub(super) fn rules_agree(profile: &TemplateProfile, sample: &Conversation) -> bool {
     let Ok((input, mut rendering)) = Rendering::new(profile, sample, false) else { return true };
     rendering.close(&input);
-    by_header(&input, &rendering).is_none_or(|fast| by_prompts(&input, &rendering, &answers(sample)) == Ok(fast))
+    by_header(&input, &rendering)
+        .is_none_or(|fast| by_prompts(&input, &rendering, &answers(sample)) == Ok(fast))
 }

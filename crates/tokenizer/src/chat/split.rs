@@ -11,7 +11,7 @@ use tokenloom_base::{Result, ensure};
 use super::Loss;
 use super::audit::{self, Reasoning};
 use super::conversation::{Conversation, Message};
-use super::markers;
+use super::openings::end_of_thought;
 use super::profile::TemplateProfile;
 use super::quotes::Rendering;
 use super::spans::PlainRule;
@@ -75,7 +75,7 @@ fn last_turn(
 
     let matched = prompt.text.len().saturating_sub(start.unmatched);
     let unmatched = prompt.text.get(matched..).unwrap_or_default();
-    if !skips_thinking(profile, unmatched, &answer, &whole.text[span.bytes.clone()]) {
+    if !can_follow(profile, unmatched, &answer, &whole.text[span.bytes.clone()]) {
         prompt.text.truncate(prompt.text.floor_char_boundary(matched));
     }
     let moved = |at: usize| at - start.header.start + prompt.text.len();
@@ -86,11 +86,15 @@ fn last_turn(
     Ok((prompt, trained))
 }
 
-/// Whether the end of a prompt opens a thought and closes it, and the answer can follow that. One that
-/// only opens a thought cannot stand before an answer that never closes it.
-fn skips_thinking(profile: &TemplateProfile, end_of_prompt: &str, answer: &Message, written: &str) -> bool {
-    match &markers::find(&profile.spellings, end_of_prompt)[..] {
-        [_, close] => answer.reasoning.is_none() && !written.contains(&end_of_prompt[close.clone()]),
-        _ => false,
+/// Whether an answer, as it is `written`, can follow the end of a prompt that its finished turn lacks. A
+/// thought that the prompt opens has to be closed once, by the one or the other.
+fn can_follow(profile: &TemplateProfile, end_of_prompt: &str, answer: &Message, written: &str) -> bool {
+    if let Some(close) = end_of_thought(&profile.markers, end_of_prompt) {
+        return answer.reasoning.is_none() && !written.contains(close);
     }
+    let (TemplateProfile { openings, endings, .. }, end) = (profile, end_of_prompt.trim());
+    let mut known = endings.stops.iter().chain(openings.header.as_ref().map(|header| &header.text));
+    let is_closed =
+        end.strip_prefix('<').is_some_and(|name| written.trim_start().starts_with(&format!("</{name}")));
+    end.is_empty() || is_closed || known.any(|marker| marker.trim() == end)
 }

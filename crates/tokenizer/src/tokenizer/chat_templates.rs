@@ -15,7 +15,8 @@ impl ChatTemplates {
     pub fn of_config(config: &Value) -> Self {
         let templates = &config["chat_template"];
         let named = |name: &str| {
-            let listed = templates.as_array().and_then(|list| list.iter().find(|entry| entry["name"] == name));
+            let listed =
+                templates.as_array().and_then(|list| list.iter().find(|entry| entry["name"] == name));
             listed.map_or(&templates[name], |entry| &entry["template"]).as_str()
         };
         Self {

@@ -150,7 +150,8 @@ impl<T: Id> Encoder<T> {
             for (inner, token) in
                 model.added.split(true, text, |range| parses(origin(range.start)..origin(range.end)))?
             {
-                let continues = if outer.start + inner.start == 0 { continues } else { model.adds_blank_once };
+                let continues =
+                    if outer.start + inner.start == 0 { continues } else { model.adds_blank_once };
                 match token {
                     Some(id) => out.push(id, origin(inner.end)),
                     None => out.moved(

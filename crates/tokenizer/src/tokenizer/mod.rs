@@ -208,7 +208,8 @@ impl Tokenizer {
 
     /// The variables in which a chat template gets tokens: those with a role, and any that the settings name.
     pub(crate) fn template_tokens(&self) -> Map<String, Value> {
-        let mut tokens: Map<_, _> = self.named_tokens().map(|(role, spelling)| (role.into(), spelling.into())).collect();
+        let mut tokens: Map<_, _> =
+            self.named_tokens().map(|(role, spelling)| (role.into(), spelling.into())).collect();
         tokens.extend(self.model.named_in_settings.clone());
         tokens.retain(|_, spelling| !spelling.is_null());
         tokens

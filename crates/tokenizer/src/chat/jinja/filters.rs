@@ -45,12 +45,28 @@ pub(super) fn add_to(environment: &mut Environment) {
         });
     }
 
+    for (name, filter, zero) in [
+        ("int", Value::from_function(filters::int), Value::from(0)),
+        ("float", Value::from_function(filters::float), 0.0.into()),
+    ] {
+        // Text that is no number gives zero.
+        environment.add_filter(name, move |state: &mut State, arguments: Rest<ValueOrKwargs>| {
+            let arguments = arguments.into_values();
+            filter
+                .call(state, &arguments)
+                .or_else(|cause| if arguments.len() == 1 { Ok(zero.clone()) } else { Err(cause) })
+        });
+    }
+
     environment.add_test("iterable", |value: &Value| !value.is_none() && value.try_iter().is_ok());
     environment.add_test("sequence", |value: &Value| value.is_undefined() || value.len().is_some());
-    environment.add_test("number", |value: &Value| matches!(value.kind(), ValueKind::Number | ValueKind::Bool));
+    environment
+        .add_test("number", |value: &Value| matches!(value.kind(), ValueKind::Number | ValueKind::Bool));
     environment.add_function("joiner", |separator: Option<String>| {
         let (separator, calls) = (separator.unwrap_or_else(|| ", ".into()), AtomicUsize::new(0));
-        Value::from_function(move || if calls.fetch_add(1, Relaxed) == 0 { String::new() } else { separator.clone() })
+        Value::from_function(
+            move || if calls.fetch_add(1, Relaxed) == 0 { String::new() } else { separator.clone() },
+        )
     });
     environment.add_function("cycler", |items: Rest<Value>| Value::from_object(Cycler(items.0, 0.into())));
 }
@@ -61,12 +77,19 @@ fn like(value: &Value, text: &str) -> Value {
 }
 
 /// The argument at this place, or of this name.
-pub(super) fn argument(given: &[Value], named: &Kwargs, place: usize, name: &str) -> Result<Option<Value>, Error> {
+pub(super) fn argument(
+    given: &[Value],
+    named: &Kwargs,
+    place: usize,
+    name: &str,
+) -> Result<Option<Value>, Error> {
     Ok(named.get::<Option<Value>>(name)?.or(given.get(place).cloned()).filter(|value| !value.is_none()))
 }
 
 fn indent(state: &State, value: &Value, given: Rest<Value>, named: Kwargs) -> Result<Value, Error> {
-    let is_set = |place, name| argument(&given, &named, place, name).map(|flag| flag.is_some_and(|flag| flag.is_true()));
+    let is_set = |place, name| {
+        argument(&given, &named, place, name).map(|flag| flag.is_some_and(|flag| flag.is_true()))
+    };
     let (first, blank) = (is_set(1, "first")?, is_set(2, "blank")?);
     let width = argument(&given, &named, 0, "width")?.unwrap_or(4.into());
     let margin = match width.as_str() {
@@ -84,7 +107,9 @@ fn indent(state: &State, value: &Value, given: Rest<Value>, named: Kwargs) -> Re
 
 fn truncate(text: &str, given: Rest<Value>, named: Kwargs) -> Result<String, Error> {
     let option = |place, name| argument(&given, &named, place, name);
-    let number = |place, name, usual| option(place, name).map(|given| given.and_then(|one| one.as_usize()).unwrap_or(usual));
+    let number = |place, name, usual| {
+        option(place, name).map(|given| given.and_then(|one| one.as_usize()).unwrap_or(usual))
+    };
     let (length, leeway) = (number(0, "length", 255)?, number(3, "leeway", 5)?);
     let end = option(2, "end")?.map_or("...".into(), |end| end.to_string());
     if text.chars().count() <= length.saturating_add(leeway) {
@@ -115,7 +140,10 @@ fn add(state: &mut State, left: &Value, right: &Value) -> Result<Value, Error> {
             let items: Vec<_> = left.try_iter()?.chain(right.try_iter()?).collect();
             state.consume_fuel(items.len() as u64).map(|()| items.into())
         }
-        _ => state.env().compile_expression("a + b")?.eval(Value::from_pairs([("a", left.clone()), ("b", right.clone())])),
+        _ => state
+            .env()
+            .compile_expression("a + b")?
+            .eval(Value::from_pairs([("a", left.clone()), ("b", right.clone())])),
     }
 }
 
@@ -164,7 +192,9 @@ impl Object for Cycler {
 
     fn call_method(self: &Arc<Self>, _: &mut State, method: &str, _: &[Value]) -> Result<Value, Error> {
         match method {
-            "next" => self.item(self.1.fetch_add(1, Relaxed)).ok_or_else(|| invalid("a cycler needs an item")),
+            "next" => {
+                self.item(self.1.fetch_add(1, Relaxed)).ok_or_else(|| invalid("a cycler needs an item"))
+            }
             "reset" => {
                 self.1.store(0, Relaxed);
                 Ok(().into())

@@ -26,7 +26,12 @@ pub fn dumps_indented(value: &serde_json::Value, indent: Option<usize>) -> Strin
 }
 
 /// transformers' filter: `json.dumps`, with `ensure_ascii`, `indent`, `separators` and `sort_keys`.
-pub(super) fn tojson(state: &State, value: &Value, given: Rest<Value>, named: Kwargs) -> Result<String, Error> {
+pub(super) fn tojson(
+    state: &State,
+    value: &Value,
+    given: Rest<Value>,
+    named: Kwargs,
+) -> Result<String, Error> {
     let option = |place, name| argument(&given, &named, place, name);
     let indent = option(1, "indent")?.map(|indent| match (indent.as_str(), indent.as_usize()) {
         (Some(text), _) if text.len() <= MAX_INDENT => Ok(text.to_owned()),
@@ -93,7 +98,11 @@ impl<'a, 'template, 'source> Json<'a, 'template, 'source> {
                     keys.sort();
                 }
                 self.items(['{', '}'], keys.into_iter(), depth, |json, key| {
-                    json.string(&key.as_str().map_or_else(|| key.to_string().into(), std::borrow::Cow::from));
+                    match key.as_str() {
+                        Some(name) => json.string(name),
+                        None if key.is_none() => json.string("null"),
+                        None => json.string(&key.to_string().to_lowercase()),
+                    }
                     json.out += &json.colon;
                     json.value(&value.get_item(&key)?, depth + 1)
                 })?

@@ -7,7 +7,12 @@ use super::filters::argument;
 use super::{invalid, pay};
 use crate::chat::python::is_space;
 
-pub(super) fn call(state: &mut State, value: &Value, method: &str, arguments: &[Value]) -> Result<Value, Error> {
+pub(super) fn call(
+    state: &mut State,
+    value: &Value,
+    method: &str,
+    arguments: &[Value],
+) -> Result<Value, Error> {
     let own = match (value.as_str(), value.kind(), method, arguments) {
         (Some(text), ..) => of_text(state, text, method, arguments)?,
         (_, ValueKind::Map | ValueKind::Seq, "copy", []) => Some(value.clone()),
@@ -17,7 +22,10 @@ pub(super) fn call(state: &mut State, value: &Value, method: &str, arguments: &[
         }
         _ => None,
     };
-    own.map_or_else(|| minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments), Ok)
+    own.map_or_else(
+        || minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments),
+        Ok,
+    )
 }
 
 fn of_text(state: &State, text: &str, method: &str, arguments: &[Value]) -> Result<Option<Value>, Error> {
@@ -64,16 +72,24 @@ fn of_text(state: &State, text: &str, method: &str, arguments: &[Value]) -> Resu
 
 /// Each line, with what ends it.
 pub(super) fn lines(mut text: &str) -> impl Iterator<Item = (&str, &str)> {
-    const BREAKS: [char; 10] = ['\n', '\r', '\x0b', '\x0c', '\x1c', '\x1d', '\x1e', '\u{85}', '\u{2028}', '\u{2029}'];
+    const BREAKS: [char; 10] =
+        ['\n', '\r', '\x0b', '\x0c', '\x1c', '\x1d', '\x1e', '\u{85}', '\u{2028}', '\u{2029}'];
     std::iter::from_fn(move || {
-        let (line, rest) = (!text.is_empty()).then(|| text.split_at(text.find(BREAKS).unwrap_or(text.len())))?;
+        let (line, rest) =
+            (!text.is_empty()).then(|| text.split_at(text.find(BREAKS).unwrap_or(text.len())))?;
         let end;
         (end, text) = rest.split_at(if rest.starts_with("\r\n") { 2 } else { rest.ceil_char_boundary(1) });
         Some((line, end))
     })
 }
 
-pub(super) fn padded(state: &State, text: &str, method: &str, width: usize, fill: char) -> Result<String, Error> {
+pub(super) fn padded(
+    state: &State,
+    text: &str,
+    method: &str,
+    width: usize,
+    fill: char,
+) -> Result<String, Error> {
     pay(state, width)?;
     let lacking = width.saturating_sub(text.chars().count());
     let before = match method {
@@ -126,7 +142,8 @@ fn find(text: &str, from_right: bool, arguments: &[Value]) -> Result<Option<usiz
         text.char_indices().nth(place).map_or(text.len(), |(at, _)| at)
     };
     let (start, end) = (start.map_or(0, byte), end.map_or(text.len(), byte));
-    let found = text.get(start..end).and_then(|part| if from_right { part.rfind(word) } else { part.find(word) });
+    let found =
+        text.get(start..end).and_then(|part| if from_right { part.rfind(word) } else { part.find(word) });
     Ok(found.map(|at| text[..start + at].chars().count()))
 }
 

@@ -18,7 +18,9 @@ pub(super) fn reworded(source: &str) -> String {
         Piece::Text(text) => text.to_owned(),
         Piece::Tag(open, tokens, close) => match (statement(open, &tokens), close) {
             // The tag marks answers for transformers and writes nothing, so a plain scope stands in.
-            ("generation" | "endgeneration", _) => [open, &tokens.concat().replace("generation", "with"), close].concat(),
+            ("generation" | "endgeneration", _) => {
+                [open, &tokens.concat().replace("generation", "with"), close].concat()
+            }
             // Jinja2 keeps the line break after it.
             ("raw", "%}") => [open, &tokens.concat(), "+%}"].concat(),
             _ => [open, &with_calls(&tokens, open.starts_with("{%"), has_markup), close].concat(),
@@ -51,7 +53,9 @@ fn pieces(mut source: &str) -> Vec<Piece<'_>> {
     let (mut pieces, mut is_raw) = (Vec::new(), false);
     loop {
         let opens = |rest: &str| match is_raw {
-            true => rest.strip_prefix("{%").is_some_and(|tag| tag.trim_start_matches(['-', '+']).trim_start().starts_with("endraw")),
+            true => rest
+                .strip_prefix("{%")
+                .is_some_and(|tag| tag.trim_start_matches(['-', '+']).trim_start().starts_with("endraw")),
             false => ["{{", "{%", "{#"].iter().any(|open| rest.starts_with(open)),
         };
         let start = source.match_indices('{').map(|(at, _)| at).find(|&at| opens(&source[at..]));
@@ -104,7 +108,9 @@ fn token_length(text: &str) -> Option<usize> {
         }
         first if is_word(first) => {
             let end = text.find(|character| !is_word(character))?;
-            let is_exponent = first.is_ascii_digit() && text[..end].ends_with(['e', 'E']) && text[end..].starts_with(['+', '-']);
+            let is_exponent = first.is_ascii_digit()
+                && text[..end].ends_with(['e', 'E'])
+                && text[end..].starts_with(['+', '-']);
             Some(end + usize::from(is_exponent))
         }
         other => Some(other.len_utf8()),
@@ -142,7 +148,8 @@ fn with_calls(tokens: &[&str], is_statement: bool, has_markup: bool) -> String {
             out += token;
             continue;
         }
-        let is_keyword = KEYWORDS.contains(&token) && !matches!(previous, "." | "|" | "is") || is_statement && previous.is_empty();
+        let is_keyword = KEYWORDS.contains(&token) && !matches!(previous, "." | "|" | "is")
+            || is_statement && previous.is_empty();
         match token {
             "+" if has_markup && follows_operand => {
                 sum.end(&mut out);
@@ -150,6 +157,8 @@ fn with_calls(tokens: &[&str], is_statement: bool, has_markup: bool) -> String {
                 out.push(',');
                 sum.adds = true;
             }
+            // minijinja has no sign but the minus.
+            "+" if !follows_operand => {}
             "%" if previous.starts_with(['"', '\'']) && !sum.formats => {
                 out += &format!("|{PERCENT}(");
                 sum.formats = true;
@@ -164,7 +173,11 @@ fn with_calls(tokens: &[&str], is_statement: bool, has_markup: bool) -> String {
                 sum = outer.pop().unwrap_or_default();
             }
             "+" | "-" | "~" | "*" | "/" | "%" if follows_operand => {
-                if token == "-" { sum.end(&mut out) } else { sum.end_product(&mut out) }
+                if token == "-" {
+                    sum.end(&mut out)
+                } else {
+                    sum.end_product(&mut out)
+                }
                 out += token;
             }
             _ if is_keyword || matches!(token, "," | ":" | "=" | "!" | "<" | ">") => {
@@ -174,7 +187,8 @@ fn with_calls(tokens: &[&str], is_statement: bool, has_markup: bool) -> String {
             }
             _ => out += token,
         }
-        follows_operand = !is_keyword && token.starts_with(|first| is_word(first) || "\"')]}".contains(first));
+        follows_operand =
+            !is_keyword && token.starts_with(|first| is_word(first) || "\"')]}".contains(first));
         previous = token;
     }
     sum.end(&mut out);

@@ -7,9 +7,9 @@ use tokenloom_base::{Result, error};
 
 use super::add_token;
 use super::files::{ADDED, CONFIG, Files, JSON, MODEL_CONFIG, SPECIAL_MAP, TEMPLATE};
-use crate::tokenizer::{ChatTemplates, TokenId};
 use crate::tokenizer::added::AddedToken;
 use crate::tokenizer::model::{Core, Model, Roles};
+use crate::tokenizer::{ChatTemplates, TokenId};
 
 pub fn apply(files: &Files, model: &mut Model) -> Result<()> {
     if matches!(&model.core, Core::Pieces(pieces) if pieces.is_chatglm3()) {

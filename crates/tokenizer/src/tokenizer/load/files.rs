@@ -115,9 +115,12 @@ impl Files {
             return Ok(());
         }
         let templates = if let Some(tool_use) = text(TOOL_TEMPLATE)? {
-            let named = default.map(|default| ("default", default)).into_iter().chain([("tool_use", &*tool_use)]);
+            let named =
+                default.map(|default| ("default", default)).into_iter().chain([("tool_use", &*tool_use)]);
             named.map(|(name, template)| json!({"name": name, "template": template})).collect()
-        } else if default.is_none() && let Some(json) = text(PROCESSOR_TEMPLATE)? {
+        } else if default.is_none()
+            && let Some(json) = text(PROCESSOR_TEMPLATE)?
+        {
             let file: Value = serde_json::from_str(&json)
                 .map_err(|cause| error!(Input, "its {PROCESSOR_TEMPLATE} is damaged: {cause}"))?;
             file["chat_template"].clone()
