@@ -37,6 +37,7 @@ const TEMPLATES: &str = r##"a{% raw %}‚èé {{ b }} {% generation %} {% endraw %}‚
 {{ {'b': 1, 'A': 2} | dictsort }} {{ {'b': 1}.items() | list }} {{ {'b': 1}.copy() }} {{ {'b': 1}.get('c', 2) }} {{ ['b', 'A', 'a'] | sort }} {{ ['a', 'A'] | unique | list }} {{ {'b': 1} | items | list }}
 {{ {1: 2, none: true, false: 1} | tojson }} {{ (1, 2) | tojson }} {{ [] | tojson(indent=2) }} {{ s | tojson | trim('"') }} {{ 'a' 'b' }} {{ '\x41\u00e9\d' }}
 {% set a = 1 %}{% for i in [1, 2] %}{{ a }}{% set a = a + 1 %}{{ a }}{% endfor %}{{ a }}{% set b, c = 1, 2 %}{% set d | upper %}x{% endset %}{{ c }}{{ d }}
+{% set ns = namespace(items=[1]) %}{% set ns.items = ns.items + [2] %}{{ ns.items == [1, 2] }}{% set d = {'items': {'a': 1}} %}{{ d.items.a }}|{{ d['items'].a }}{{ {}.items is defined }}{{ d.values is mapping }}{{ s.keys is defined }}
 {{ nothing | trim }}{{ none | trim }}{{ nothing | list }}{{ nothing | join }}{{ 'a' in nothing }}{{ messages[5] is defined }}{{ messages[0].nothing is none }}{{ none.a is defined }}{{ messages.0.role }}"##;
 
 #[test]

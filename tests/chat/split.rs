@@ -68,6 +68,10 @@ fn an_answer_follows_its_prompt_although_no_finished_text_does() {
         ["[INST]SQ1[/INST]«A1</s>»", "[INST]Q1[/INST]A1</s>[INST]SQ2[/INST]«A2</s>»"]
     );
 
+    let greeting = Conversation::new().assistant("Hi");
+    let needs_one = format!("{{{{ messages[0].role[:0] }}}}{CHATML}");
+    assert_eq!(sequences(with_template(&needs_one), &greeting), ["<|start|>assistant\n«Hi<|end|>»\n"]);
+
     // A thought that the prompt only opens cannot stand before an answer that does not close it.
     let conversation = Conversation::new().user("Q").assistant("A");
     for (forced, kept) in [("<think></think>", "<think></think>"), ("<think>", "")] {

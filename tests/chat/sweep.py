@@ -25,6 +25,16 @@ TOOLS = [
     {"type": "function", "function": {"name": name, "description": "Looks it up.", "parameters": PLACE}}
     for name in ("tide", "wind")
 ]
+SCHEMA = {
+    "place": {"type": "string", "enum": ["é", "<b>"], "default": "é", "description": "It's \"here\",\nor\u00a0near"},
+    "days": {"type": "array", "items": {"type": "integer", "minimum": 1}, "description": "When"},
+    "rows": {"type": "array", "items": {"type": "object", "properties": {"on": {"type": "boolean"}}}},
+    "within": {"type": "number", "default": 0.5, "nullable": True, "description": "How near"},
+    "more": {"type": "object", "properties": {"items": {"type": "string"}}, "required": ["items"]},
+    "either": {"type": ["string", "null"], "anyOf": [{"type": "string"}, {"type": "null"}], "default": None},
+    "list": {"type": "array", "description": "Anything"},
+}
+ARGUMENTS = {"days": [1, 2], "rows": [{"on": True}], "within": 1e-7, "more": {"items": "<é'\">"}, "either": None}
 WORDS = (f"w{number}w" for number in count(100))
 IDS = (f"id{number:07}" for number in count())
 
@@ -71,6 +81,12 @@ def conversations() -> Iterator[tuple[str, Json]]:
     yield "parallel calls", tools(*calls("tide", "wind"), said("assistant"))
     yield "call with text", tools(*calls("tide", content=next(WORDS)), said("assistant"))
     yield "call with reasoning", tools(*calls("tide", **thought()), said("assistant", **thought()))
+    answer, result = calls("tide")
+    answer["tool_calls"][0]["function"]["arguments"] |= ARGUMENTS
+    for name, properties in [("few", dict(list(SCHEMA.items())[:2])), ("many", SCHEMA)]:
+        function = {"name": "tide", "description": "Two\nlines", "parameters": PLACE | {"properties": properties}}
+        record = tools(answer, result, said("assistant")) | {"tools": [{"type": "function", "function": function}]}
+        yield f"call of {name} types", record
     yield "call turns", tools(*calls("tide"), said("assistant"), said("user"), *calls("wind"), said("assistant"))
 
 
@@ -95,7 +111,7 @@ def as_text(message: Json) -> Json:
     if isinstance(message["content"], list):
         message["content"] = "".join(part["text"] for part in message["content"])
     for call in message.get("tool_calls", []):
-        call["function"]["arguments"] = json.dumps(call["function"]["arguments"])
+        call["function"]["arguments"] = json.dumps(call["function"]["arguments"], ensure_ascii=False)
     return message
 
 

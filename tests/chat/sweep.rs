@@ -37,6 +37,8 @@ const HEADERS: [&str; 8] =
     ["assistant", "chatbot", "<|turn>", "of_turn", "response:", "bot>", "bot#", "outputs"];
 /// It writes only a call's id, and for a call with none transformers has no name in the text.
 const NAMES_BY_ID: &str = "ggml--moonshotai-Kimi-K2-Thinking";
+/// They print a call's arguments, so transformers' prompts have Python's `repr` of an object and not JSON.
+const PRINTS_ARGUMENTS: [&str; 1] = ["vllm--tool_phi4_mini"];
 
 /// The words of a message, which look like `w123w`.
 fn words(text: &str) -> Vec<&str> {
@@ -247,7 +249,7 @@ impl<'a> Case<'a> {
             } else if before.strip_prefix(prompt) == Some("<|turn>model\n") {
                 self.count("split: answers after their prompt and the header that it lacks");
             } else if before.replace("functions.tide:0", "") == prompt
-                || before.replace('"', "'") == prompt.replace('"', "'")
+                || self.reference["text"] != self.reference["converted"] && PRINTS_ARGUMENTS.contains(&self.name)
             {
                 self.count("split: answers after their prompt, with calls converted");
             } else {

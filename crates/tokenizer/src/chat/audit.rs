@@ -248,6 +248,10 @@ impl Audit<'_> {
             }
             let other = input.render_with(index, &changed(message, part), rendering.generation_prompt)?;
             if other.matches(CHANGE).count() <= text.matches(CHANGE).count() {
+                // A server would leave it out of this prompt too.
+                if rendering.generation_prompt && message.is_instruction() && is_in_prompt(input, index) {
+                    continue;
+                }
                 return Err(refusal(input, index, part));
             }
             let at = common_prefix(text, &other);

@@ -78,13 +78,18 @@ impl Openings {
         let sequels = sequels.into_iter().chain(end_of_thought(markers, &prompt[shortest..]));
         let mut sequels: Vec<_> = sequels.map(String::from).collect();
         sequels.sort_by_key(|sequel| std::cmp::Reverse(sequel.len()));
+        // A question too may be ended only when more follows.
+        let after_stop = |header: &str| {
+            let rest = profile.endings.stops.iter().find_map(|stop| header.trim_start().strip_prefix(stop));
+            rest.filter(|rest| !rest.trim().is_empty()).unwrap_or(header).trim_start().to_owned()
+        };
         Ok(Self {
             extras: ends
                 .iter()
                 .filter(|&&end| end < prompt.len())
                 .map(|&end| prompt[end..].to_owned())
                 .collect(),
-            header: start.map(|start| Header { text: opened[start..].trim_start().to_owned(), sequels }),
+            header: start.map(|start| Header { text: after_stop(&opened[start..]), sequels }),
         })
     }
 

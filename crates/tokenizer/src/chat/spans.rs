@@ -100,16 +100,20 @@ impl<'a> PlainRule<'a> {
     }
 
     pub fn start(&self, index: usize) -> Result<Start> {
-        let (prompt, text) = (self.render(index, index, true)?, &self.rendering.text);
+        let (TemplateProfile { openings, markers, .. }, text) = (self.input.profile, &self.rendering.text);
+        let prompt = match (self.render(index, index, true), &openings.header) {
+            // Few templates can prompt for an answer that nothing comes before.
+            (Err(_), Some(header)) if index == 0 => Partial { text: header.text.clone(), own: 0, whole: 0 },
+            (prompt, _) => prompt?,
+        };
         let first = self.anchors.of(index).first().map(|anchor| anchor.at);
         let place = prompt.whole..first.or_else(|| self.anchors.after(index, 0)).unwrap_or(text.len());
         if place.start > place.end {
             return Err(uncertain(index, OUT_OF_TURN));
         }
-        let (TemplateProfile { openings, markers, .. }, tail) =
-            (self.input.profile, &prompt.text[prompt.own..]);
+        let tail = &prompt.text[prompt.own..];
         let (matched, end) = self.meet(index, tail, place.clone()).ok_or_else(|| {
-            uncertain(index, "the template writes what comes before it differently once more follows")
+            uncertain(index, "the template does not write the header before it that a prompt for it has")
         })?;
         let after = &text[end..place.end];
         // A finished turn may have only the end of an empty thought that the prompt has whole.

@@ -70,6 +70,10 @@ fn last_turn(
     });
     let (span, start) = found.map_err(|doubt| audit::explain(&input, &whole, doubt))?;
     audit::check_answer(&input, &whole, &span, reasoning)?;
+    if index == 0 {
+        // No server prompts for an answer that nothing comes before.
+        return Ok((whole, span.bytes));
+    }
     let (input, mut prompt) = Rendering::new(profile, &before, true)?;
     audit::check(&input, &prompt, &[], |_| Reasoning::Optional)?;
 

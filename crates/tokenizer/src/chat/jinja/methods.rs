@@ -4,6 +4,7 @@ use minijinja::value::{Kwargs, Tuple, ValueKind, from_args};
 use minijinja::{Error, State, Value};
 
 use super::filters::argument;
+use super::source::ATTRIBUTE;
 use super::{invalid, pay};
 use crate::chat::python::is_space;
 
@@ -14,6 +15,7 @@ pub(super) fn call(
     arguments: &[Value],
 ) -> Result<Value, Error> {
     let own = match (value.as_str(), value.kind(), method, arguments) {
+        (.., ATTRIBUTE, [name]) => Some(attribute(value, name)?),
         (Some(text), ..) => of_text(state, text, method, arguments)?,
         (_, ValueKind::Map | ValueKind::Seq, "copy", []) => Some(value.clone()),
         (_, ValueKind::Seq | ValueKind::Iterable, "index", [wanted]) => {
@@ -26,6 +28,12 @@ pub(super) fn call(
         || minijinja_contrib::pycompat::unknown_method_callback(state, value, method, arguments),
         Ok,
     )
+}
+
+/// In Jinja2 `schema.items` is the dict's method, even where it has that key. A namespace has no methods.
+fn attribute(value: &Value, name: &Value) -> Result<Value, Error> {
+    let is_namespace = value.as_object().is_some_and(|object| object.type_name().ends_with("Namespace"));
+    if value.kind() == ValueKind::Map && !is_namespace { Ok(Value::from_function(|| ())) } else { value.get_item(name) }
 }
 
 fn of_text(state: &State, text: &str, method: &str, arguments: &[Value]) -> Result<Option<Value>, Error> {

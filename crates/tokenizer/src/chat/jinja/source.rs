@@ -4,6 +4,9 @@
 pub(super) const ADD: &str = "__add__";
 /// The filter that stands in for `%` after a string.
 pub(super) const PERCENT: &str = "__mod__";
+/// The method that stands in for an attribute which is also a method of Python's dicts.
+pub(super) const ATTRIBUTE: &str = "__getattr__";
+const DICT_METHODS: [&str; 5] = ["items", "keys", "values", "get", "copy"];
 /// The words that bind more loosely than `+`.
 const KEYWORDS: [&str; 7] = ["and", "or", "not", "in", "if", "else", "recursive"];
 
@@ -139,11 +142,20 @@ impl Sum {
     }
 }
 
+/// Whether the attribute before these tokens is neither called nor assigned to.
+fn is_read(rest: &[&str]) -> bool {
+    let mut rest = rest.iter().copied().filter(|token| !is_blank(token));
+    match rest.next() {
+        Some("=") => rest.next() == Some("="),
+        next => next != Some("("),
+    }
+}
+
 /// The tokens of a tag, with calls for the operators that mean more in Python.
 fn with_calls(tokens: &[&str], is_statement: bool, has_markup: bool) -> String {
     let (mut out, mut sum, mut outer) = (String::new(), Sum::default(), Vec::new());
     let (mut previous, mut follows_operand) = ("", false);
-    for &token in tokens {
+    for (place, &token) in tokens.iter().enumerate() {
         if is_blank(token) {
             out += token;
             continue;
@@ -156,6 +168,9 @@ fn with_calls(tokens: &[&str], is_statement: bool, has_markup: bool) -> String {
                 out.insert_str(sum.start, &format!(" {ADD}("));
                 out.push(',');
                 sum.adds = true;
+            }
+            _ if previous == "." && DICT_METHODS.contains(&token) && is_read(&tokens[place + 1..]) => {
+                out += &format!("{ATTRIBUTE}('{token}')");
             }
             // minijinja has no sign but the minus.
             "+" if !follows_operand => {}
