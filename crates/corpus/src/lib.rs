@@ -13,6 +13,7 @@ mod cut_text;
 mod format;
 mod input;
 mod json_text;
+mod lenient;
 mod options;
 mod parquet;
 mod paths;
@@ -30,11 +31,12 @@ pub use chunk::{Chunk, ReadReport, Visitor};
 pub use format::InputFormat;
 pub use input::Input;
 pub use json_text::top_level_string;
+pub use lenient::mended_json;
 pub use options::{Documents, OnError, ReadOptions};
 pub use ranges::Peeked;
 pub(crate) use reader::LastCut;
 pub use reader::{Chunks, InputRange};
-pub use record::{position, with_finite_numbers};
+pub use record::position;
 use tokenloom_base::Result;
 use tokenloom_base::job::Stamps;
 pub use whole::{Found, parse_record};
@@ -164,7 +166,7 @@ impl Corpus {
 
     /// Whether `input` can be read in byte ranges that together give its documents.
     pub(crate) fn divides(&self, input: &Input) -> Result<bool> {
-        Ok(input.path().is_some() && input.open(&self.rules)?.divides(&self.rules))
+        Ok(input.location().is_some() && input.open(&self.rules)?.divides(&self.rules))
     }
 
     #[doc(hidden)]

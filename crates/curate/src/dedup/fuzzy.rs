@@ -9,11 +9,11 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 use tokenloom_base::{Error, Result, ensure};
 
-use super::minhash::{self, BINS};
-pub use super::minhash::{Signature, signature};
+pub use super::minhash::Signature;
+use super::minhash::{self, BINS, Shingles, Spoken};
 use super::sort::{Sorted, Sorter};
 use super::{Entry, Id, Largest};
-use crate::job::Spools;
+use crate::Document;
 use crate::text::{extend, mix};
 
 /// A similarity travels as a whole number of these parts.
@@ -24,6 +24,12 @@ const ESTIMATE_MARGIN: f64 = 0.14;
 const ENOUGH_MATCHES: usize = 4;
 /// In a bucket, a document is paired with this many of the first, and with the one before it.
 const BUCKET_FIRSTS: usize = 3;
+
+/// Where the two sides of a candidate pair are looked up.
+pub trait Lookup {
+    fn signature(&mut self, id: Id) -> Result<Signature>;
+    fn document(&mut self, id: Id) -> Result<Document>;
+}
 
 /// The settings of the `fuzzy-dedup` stage.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -63,26 +69,25 @@ impl FuzzyDedupConfig {
     pub(crate) fn verify(
         &self,
         candidates: &[Entry],
-        spools: &mut Spools,
+        lookup: &mut impl Lookup,
         matches: &mut Vec<Entry>,
     ) -> Result<()> {
         let (id, before) = (candidates[0][0], matches.len());
-        let (signature, mut loaded) = (spools.signature(id)?, None);
+        let (signature, mut loaded) = (lookup.signature(id)?, None);
         for &[_, earlier, _] in candidates {
-            if minhash::estimate(&signature, &spools.signature(earlier)?) < self.threshold - ESTIMATE_MARGIN {
+            if minhash::estimate(&signature, &lookup.signature(earlier)?) < self.threshold - ESTIMATE_MARGIN {
                 continue;
             }
-            let (text, shingles) = match &mut loaded {
+            let (document, [dialogue, whole]) = match &mut loaded {
                 Some(loaded) => loaded,
-                None => loaded.insert((spools.item(id)?.document.text, None)),
+                None => loaded.insert((lookup.document(id)?, [None, None])),
             };
-            let similarity = match spools.item(earlier)?.document.text {
-                other if other == *text => 1.0,
-                other => minhash::jaccard(
-                    shingles.get_or_insert_with(|| minhash::shingles(text)),
-                    &minhash::shingles(&other),
-                ),
-            };
+            let other = lookup.document(earlier)?;
+            let mut similarity = jaccard(&spoken(document, false), &spoken(&other, false), dialogue);
+            // A long system prompt makes no copies of two dialogues, and nor does a short dialogue of two prompts.
+            if similarity >= self.threshold && document.conversation().is_some() {
+                similarity = similarity.min(jaccard(&spoken(document, true), &spoken(&other, true), whole));
+            }
             if similarity >= self.threshold {
                 matches.push([id, earlier, (similarity * SIMILARITY_PARTS) as u64]);
             }
@@ -92,6 +97,24 @@ impl FuzzyDedupConfig {
         }
         Ok(())
     }
+}
+
+fn spoken(document: &Document, context: bool) -> Vec<Spoken<'_>> {
+    let plain = || vec![(0, document.text())];
+    document.conversation().map_or_else(plain, |conversation| conversation.spoken(context).collect())
+}
+
+/// `shingles` are those of `texts`, once they have been needed.
+fn jaccard(texts: &[Spoken], others: &[Spoken], shingles: &mut Option<Shingles>) -> f64 {
+    if texts == others {
+        return 1.0;
+    }
+    minhash::jaccard(shingles.get_or_insert_with(|| minhash::shingles(texts)), &minhash::shingles(others))
+}
+
+/// Nothing, for a document with no letter or digit. A conversation's is its dialogue's.
+pub fn signature(document: &Document) -> Option<Signature> {
+    minhash::signature(&spoken(document, false))
 }
 
 /// One key for each band of `rows` bins.

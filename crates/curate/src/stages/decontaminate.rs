@@ -151,8 +151,11 @@ impl Benchmarks {
     }
 
     pub fn judge(&self, document: &mut Document, _: &mut Notes) -> Verdict {
-        let tokens = tokens_of(&document.text);
-        let all = self.lengths.iter().flat_map(|&length| ngrams_of(&tokens, length));
+        let texts: Vec<_> = document.texts().iter().map(|text| tokens_of(text)).collect();
+        let all = self
+            .lengths
+            .iter()
+            .flat_map(|&length| texts.iter().flat_map(move |tokens| ngrams_of(tokens, length)));
         let mut shared: Vec<_> = all.filter(|ngram| self.holders.contains_key(ngram)).collect();
         shared.sort_unstable();
         shared.dedup();
@@ -177,7 +180,6 @@ impl Benchmarks {
 /// Reading advises `--field`, which is for the inputs and not for a benchmark.
 fn with_advice(cause: Error) -> Error {
     const ADVICE: &str = "name some in `decontaminate.fields`, or call a table with no header .txt";
-    let cause = cause.reworded(|message| message.naming("--field"));
     let advises_field = cause.settings().any(|setting| setting == "field");
     if advises_field { cause.reworded(|message| message.with_advice(ADVICE)) } else { cause }
 }
