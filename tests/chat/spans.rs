@@ -101,6 +101,16 @@ fn answers_are_found_however_a_template_opens_and_ends_them() {
             "{% for m in messages %}<|{{ m.role }}|>{{ '</think>' if m.role == 'assistant' }}{{ m.content }}<|end|>{% endfor %}{{ '<|assistant|><think></think>' if add_generation_prompt }}",
             "<|user|>Q1<|end|><|assistant|></think>«A1<|end|>»<|user|>Q2<|end|><|assistant|></think>«A2<|end|>»",
         ),
+        // Only the last answer is ended.
+        (
+            "{% for m in messages %}{{ m.role }}:{{ m.content }};{% endfor %}{{ 'assistant:' if add_generation_prompt else eos_token }}",
+            "user:Q1;assistant:«A1;»user:Q2;assistant:«A2;</s>»",
+        ),
+        // One marker starts every turn, and so ends the one before.
+        (
+            "{% for m in messages %}<|start|>{{ m.role }}:{{ m.content }}\n{% endfor %}{{ '<|start|>assistant:' if add_generation_prompt }}",
+            "<|start|>user:Q1\n<|start|>assistant:«A1\n<|start|>»user:Q2\n<|start|>assistant:«A2\n<|start|>»",
+        ),
         // It rewords what it is given, and has generation tags.
         (
             "{% for m in messages %}<|{{ m.role }}|>{%- generation %}{{ m.content | lower }}{% endgeneration -%}<|end|>{% endfor %}",

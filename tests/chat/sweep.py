@@ -26,7 +26,7 @@ TOOLS = [
     for name in ("tide", "wind")
 ]
 SCHEMA = {
-    "place": {"type": "string", "enum": ["é", "<b>"], "default": "é", "description": "It's \"here\",\nor\u00a0near"},
+    "place": {"type": "string", "enum": ["é", "<b>"], "default": "é", "description": 'It\'s "here",\nor\u00a0near'},
     "days": {"type": "array", "items": {"type": "integer", "minimum": 1}, "description": "When"},
     "rows": {"type": "array", "items": {"type": "object", "properties": {"on": {"type": "boolean"}}}},
     "within": {"type": "number", "default": 0.5, "nullable": True, "description": "How near"},

@@ -249,7 +249,8 @@ impl<'a> Case<'a> {
             } else if before.strip_prefix(prompt) == Some("<|turn>model\n") {
                 self.count("split: answers after their prompt and the header that it lacks");
             } else if before.replace("functions.tide:0", "") == prompt
-                || self.reference["text"] != self.reference["converted"] && PRINTS_ARGUMENTS.contains(&self.name)
+                || self.reference["text"] != self.reference["converted"]
+                    && PRINTS_ARGUMENTS.contains(&self.name)
             {
                 self.count("split: answers after their prompt, with calls converted");
             } else {

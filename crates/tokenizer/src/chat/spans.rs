@@ -191,7 +191,8 @@ impl<'a> PlainRule<'a> {
 
     /// An answer ends as it would if it were the last, or else at the first stop after its `last` anchor.
     fn end(&self, index: usize, start: usize, last: Option<usize>, limit: usize) -> Result<Option<usize>> {
-        let (messages, endings) = (&self.input.conversation.messages, &self.input.profile.endings);
+        let (messages, TemplateProfile { endings, markers, .. }) =
+            (&self.input.conversation.messages, self.input.profile);
         let (answer, text) = (&messages[index], &self.rendering.text);
         let stop = |stops, bytes| self.rendering.first_of(stops, bytes).map(|found| found.end);
         // Within a call, only the stop that ends any turn is sure to end it.
@@ -206,7 +207,10 @@ impl<'a> PlainRule<'a> {
         } else {
             let said = self.render(index, index + 1, false)?;
             let own = said.text.get(said.own..endings.answered_length(&said.text)).unwrap_or_default();
-            match text.get(said.whole..limit).is_some_and(|rest| rest.starts_with(own)) {
+            let rest = text.get(said.whole..limit).unwrap_or_default();
+            match rest.starts_with(own) {
+                // A template of plain words may put EOS after the last answer alone.
+                false if endings.stops.is_empty() => Some(said.whole + markers.parting(own, rest)),
                 true if is_open => stop(&endings.stops, said.whole + own.len()..limit),
                 true => Some(said.whole + own.len()),
                 false => stop(&endings.stops, last.unwrap_or(start)..limit),

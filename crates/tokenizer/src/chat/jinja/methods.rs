@@ -33,7 +33,11 @@ pub(super) fn call(
 /// In Jinja2 `schema.items` is the dict's method, even where it has that key. A namespace has no methods.
 fn attribute(value: &Value, name: &Value) -> Result<Value, Error> {
     let is_namespace = value.as_object().is_some_and(|object| object.type_name().ends_with("Namespace"));
-    if value.kind() == ValueKind::Map && !is_namespace { Ok(Value::from_function(|| ())) } else { value.get_item(name) }
+    if value.kind() == ValueKind::Map && !is_namespace {
+        Ok(Value::from_function(|| ()))
+    } else {
+        value.get_item(name)
+    }
 }
 
 fn of_text(state: &State, text: &str, method: &str, arguments: &[Value]) -> Result<Option<Value>, Error> {
