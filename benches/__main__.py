@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pyarrow
 
-from benches import chat, curate, scale, speed, tokenizers, train, vocabulary, wheel
+from benches import chat, curate, scale, speed, steering, tokenizers, train, vocabulary, wheel
 from benches.chart import chart
 from benches.measure import BenchError
 from benches.report import Figure, table
@@ -32,6 +32,7 @@ JOBS: dict[str, Callable[[Workbench], Iterator[Figure]]] = {
     "train": train.train,
     **vocabulary.JOBS,
     **chat.JOBS,
+    **steering.JOBS,
     **curate.JOBS,
     **wheel.JOBS,
     "cores": scale.cores,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use tch::{Device, Tensor, kind::INT64_CPU};
 use tokenloom_base::Result;
 use tokenloom_data::fill::GlobalRng;
-use tokenloom_data::{Batch, Batches, Layout, State};
+use tokenloom_data::{Batch, Batches, Layout, RowTransform, State};
 
 use crate::TensorBatch;
 use crate::device::check_exists;
@@ -113,6 +113,16 @@ impl<T: Send + 'static> Loader<T> {
     /// [`tensors`](Self::tensors) and its like, the batch is copied, and its `loss_tokens` are counted again.
     pub fn map<U>(&self, step: impl Fn(T) -> Result<U> + Send + Sync + 'static) -> Loader<U> {
         Loader(self.0.map(step))
+    }
+
+    /// The same loader, whose workers pass each row through `transform`. See [`RowTransform`].
+    pub fn transform(&self, transform: impl RowTransform + 'static) -> Self {
+        Self(self.0.transform(transform))
+    }
+
+    /// Each source's name, with a loader of its held-out rows. See [`tokenloom_data::Loader::validation_loaders`].
+    pub fn validation_loaders(&self) -> Result<Vec<(String, Loader)>> {
+        Ok(self.0.validation_loaders()?.into_iter().map(|(name, loader)| (name, Loader(loader))).collect())
     }
 
     /// One epoch that draws from libtorch's global generator when and what `for batch in loader` does

@@ -40,16 +40,18 @@ fn run(settings: &Settings) -> Result<()> {
     let _deterministic = use_deterministic_algorithms(precision.deterministic)?;
     let mut trainer = Trainer::new(settings)?;
     let meter::Meter { history, timing, .. } = trainer.train(&folder)?;
-    let sample = trainer.sample()?;
+    let (by_source, sample) = (trainer.validate_by_source()?, trainer.sample()?);
 
     let tokens_per_second = timing.tokens as f64 / timing.stepping.as_secs_f64();
     let data_wait_share = timing.waiting.div_duration_f64(timing.stepping);
     let mut lines = Vec::new();
     if settings.flags.json {
+        let source = |(name, loss, bits)| json!({"source": name, "loss": loss, "bits_per_byte": bits});
         let summary = json!({
             "device": trainer.device.name(),
             "losses": history.losses,
             "validation_losses": history.validation_losses,
+            "validation_by_source": by_source.into_iter().map(source).collect::<Vec<_>>(),
             "tokens_per_second": tokens_per_second,
             "data_wait_share": data_wait_share,
             "sample": sample,
@@ -61,6 +63,10 @@ fn run(settings: &Settings) -> Result<()> {
             lines.push(format!("loss        {first:.4} to {last:.4} in {} steps", history.losses.len()));
         }
         lines.extend(history.validation_losses.last().map(|(_, loss)| format!("validation  {loss:.4}")));
+        for (name, loss, bits) in by_source {
+            let bits = bits.map(|bits| format!(", {bits:.4} bits per byte")).unwrap_or_default();
+            lines.push(format!("source      {name}: {loss:.4}{bits}"));
+        }
         if timing.tokens > 0 {
             let waited = 100.0 * data_wait_share;
             lines.push(format!(

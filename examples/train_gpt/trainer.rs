@@ -1,6 +1,7 @@
 //! The training loop, the validation pass and sampling.
 
 use std::collections::BTreeMap;
+use std::f64::consts::LN_2;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use tokenloom::tch::{self, Device, Kind, Tensor, nn};
@@ -64,6 +65,9 @@ impl<'a> Trainer<'a> {
             true => folder.restore(&mut self.optimizer, &mut self.scaler)?,
             false => (self.training.initial_state(), History::default()),
         };
+        for change in self.training.follow(&start).into_iter().flat_map(|followed| followed.changes) {
+            eprintln!("{change}");
+        }
         let resumed = self.training.resume_until(&start, u64::MAX);
         let mut batches = resumed.map_err(|error| error.at(folder.checkpoint.display()))?;
         let done = history.losses.len() as u64;
@@ -104,7 +108,7 @@ impl<'a> Trainer<'a> {
             let is_due = |every: u64| step == *steps || step.is_multiple_of(every);
             if let Some(loader) = self.validation.as_ref().filter(|_| is_due(tables.validation.every)) {
                 meter.catch_up()?;
-                meter.history.validation_losses.push((step, finite(self.validate(loader)?, step)?));
+                meter.history.validation_losses.push((step, finite(self.validate(loader)?.0, step)?));
             }
             if is_due(tables.checkpoint.every) {
                 meter.catch_up()?;
@@ -168,17 +172,27 @@ impl<'a> Trainer<'a> {
         weights.iter().try_for_each(|weight| finite(weight.f_sum(None)?.f_double_value(&[])?, step).map(drop))
     }
 
-    /// The mean loss of a token, over the same batches each time.
-    fn validate(&self, loader: &Loader<TensorBatch>) -> Result<f64> {
+    /// For each source, the mean loss of a held-out token, and the bits per byte if the tokenizer is known.
+    pub fn validate_by_source(&self) -> Result<Vec<(String, f64, Option<f64>)>> {
+        let loaders =
+            self.validation.as_ref().map(Loader::validation_loaders).transpose()?.unwrap_or_default();
+        let score = |(name, loader): (String, Loader)| {
+            let (loss, held_out) = self.validate(&loader.tensors_on(self.variables.device()))?;
+            let bytes =
+                held_out.batches().iter().map(|batch| batch.info().loss_bytes().ok()).sum::<Option<u64>>();
+            Ok((name, loss, bytes.map(|bytes| loss * held_out.loss_tokens() as f64 / LN_2 / bytes as f64)))
+        };
+        loaders.into_iter().map(score).collect()
+    }
+
+    /// The mean loss of a token, over the same batches each time, and those batches.
+    fn validate(&self, loader: &Loader<TensorBatch>) -> Result<(f64, MicroBatches)> {
         let _untracked = tch::no_grad_guard();
         let held_out = MicroBatches::take(&mut loader.epoch(0), self.settings.tables.validation.batches)?
             .filter(|held_out| held_out.loss_tokens() > 0)
             .ok_or("the validation batches have no targets")?;
-        held_out
-            .batches()
-            .iter()
-            .map(|batch| Ok(self.loss(&held_out, batch, false)?.f_double_value(&[])?))
-            .sum()
+        let loss = |batch| Ok(self.loss(&held_out, batch, false)?.f_double_value(&[])?);
+        Ok((held_out.batches().iter().map(loss).sum::<Result<_>>()?, held_out))
     }
 
     /// The prompt and the model's words after it, unless the tokenizer is unknown.
@@ -215,7 +229,9 @@ fn loaders(
 ) -> Result<(Loader<TensorBatch>, Option<Loader<TensorBatch>>)> {
     let validation = &settings.tables.validation;
     let (mut training, mut held_out) = (settings.job.clone(), settings.job.clone());
-    held_out.drop_last = None;
+    (held_out.drop_last, held_out.skip_steps, held_out.exclude, held_out.phases) = Default::default();
+    // Without its phases, the mixture may have weights of 0.
+    (held_out.fim_rate, held_out.allow_change) = (held_out.fim_rate.map(|_| 0.0), Some(true));
     if validation.every > 0 && validation.inputs.is_empty() {
         (training.split, held_out.split) = (Some(Split::Train), Some(Split::Validation));
     } else {

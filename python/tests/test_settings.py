@@ -32,7 +32,7 @@ def test_every_key_of_a_config_is_a_flag():
     text = rust("run", "--help") + rust("prepare", "--help")
     flags = {flag.replace("-", "_").removeprefix("no_") for flag in re.findall(r"^ +(?:-\w, )?--([a-z-]+)", text, re.M)}
     # Inputs are arguments, sources are tables, and a flag that is repeated is singular.
-    others = {"inputs", "sources", "special_tokens", "chat_variables"}
+    others = {"inputs", "sources", "special_tokens", "chat_variables", "phases"}
     assert json.loads(_native.resolve("{}", None)).keys() - flags == others
 
 

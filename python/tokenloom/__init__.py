@@ -11,9 +11,11 @@ from tokenloom import _native, _settings
 from tokenloom._batch import Batch
 from tokenloom._curate import curate
 from tokenloom._loader import Loader
+from tokenloom._pieces import Piece
 from tokenloom._prepare import prepare
 from tokenloom._store import Store
 from tokenloom._tokenizer import Tokenizer
+from tokenloom._transform import Row
 from tokenloom._tutorial import PairLoader, create_dataloader
 from tokenloom._vocabulary import train_tokenizer
 
@@ -22,6 +24,8 @@ __all__ = [
     "Batch",
     "Loader",
     "PairLoader",
+    "Piece",
+    "Row",
     "Store",
     "Tokenizer",
     "create_dataloader",

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
-from tokenloom import _notes
+from tokenloom import _native, _notes
+from tokenloom._pieces import Details, Piece, pieces_of
 from tokenloom._schedule import Place
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class Batch(Generic[T]):
     _initial_state: str = field(repr=False)
     #: Whether the loader's settings make positions restart just where segments do.
     _positions_restart: bool = field(default=False, repr=False)
+    _details: Details = field(default=None, repr=False)  # type: ignore[assignment]
     #: For preference pairs: `[pairs, 2, 2]`, the row and the segment id of each one's chosen and rejected side.
     pairs: T | None = None
     #: For conversations that all have KTO's `label`: a boolean for each, row by row.
@@ -59,6 +61,26 @@ class Batch(Generic[T]):
     def state(self) -> State:
         """What `load_state_dict` takes, to go on with the batch after this one."""
         return state_at(self._after, self._initial_state, in_loop=True)
+
+    @property
+    def step(self) -> int:
+        """Its step's number, from 0 at the run's first start."""
+        return self._details.step()
+
+    @property
+    def excluded(self) -> int:
+        """The slots of excluded documents, which are padding."""
+        return self._details.excluded()
+
+    @property
+    def pieces(self) -> list[Piece]:
+        """The source and the document of each piece, row by row. They are worked out when asked for."""
+        return pieces_of(self._details)
+
+    @property
+    def loss_bytes(self) -> int:
+        """The bytes of text that the loss tokens stand for. The summed loss over this and ln 2 is the bits per byte."""
+        return self._details.loss_bytes()
 
     def sum_pairs(self, values: T) -> tuple[T, T]:
         """Sums `values` of `[rows, width]` over the loss tokens of each side of each pair: `chosen, rejected`."""
@@ -103,7 +125,7 @@ class Batch(Generic[T]):
 
 def state_at(place: Place, initial_state: str, in_loop: bool = False) -> State:
     """`in_loop` says that a batch was handed out, and that its loop has not ended yet."""
-    state = dict(json.loads(initial_state), epoch=place[0], position=place[1])
+    state: State = json.loads(_native.state_at(initial_state, place))
     return state | {LOOP_OPEN: True} if in_loop and place[1] == 0 else state
 
 

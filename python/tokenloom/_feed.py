@@ -18,15 +18,15 @@ PREFETCHED_BATCHES = 2
 #: The most batches that the caller may take beyond the last one that the GPU has reached.
 MAX_LEAD_BATCHES = 32
 
-#: A batch's tensors or its block; then `max_seqlen`, `loss_tokens`, the epoch, the next place and any preferences.
-Fields = tuple[Any, int, int, int, tuple[int, int], Preferences | None]
+#: A batch's tensors or its block; then `max_seqlen`, `loss_tokens`, the epoch, the next place, and the rest.
+Fields = tuple[Any, int, int, int, tuple[int, int], Preferences | None, _native.Details]
 
 
 class _Copy(NamedTuple):
     block: torch.Tensor
     done: torch.cuda.Event
     shape: list[Any]
-    counts: tuple[int, int, int, tuple[int, int], Preferences | None]
+    counts: tuple[int, int, int, tuple[int, int], Preferences | None, _native.Details]
 
 
 @cache

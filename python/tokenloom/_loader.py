@@ -1,15 +1,18 @@
 """The loader, with every setting."""
 
+import json
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, Self, Unpack, overload
 
-from tokenloom import _accelerate, _notes, _settings
+from tokenloom import _accelerate, _native, _notes, _settings
 from tokenloom._batch import Batch, Delivery, T
 from tokenloom._passes import Passes
+from tokenloom._pieces import TracedPiece
 from tokenloom._ranks import Ranks, Share, process_group
 from tokenloom._schedule import Schedule, current_worker
 from tokenloom._settings import BatchSettings, Inputs, Job, LoaderSettings, StrPath
 from tokenloom._store import Store
+from tokenloom._transform import Transform
 
 if TYPE_CHECKING:
     import numpy as np
@@ -28,6 +31,7 @@ class Loader(Passes[Batch[T]]):
         tensors: by default "torch" if PyTorch is installed, and else "numpy".
         device: where the tensors are. For CUDA they are pinned, and copied on a side stream while earlier steps run.
         pin_memory: whether they are put in page-locked memory, from which a copy of your own does not block.
+        transform: a function of a `Row` and a numpy generator, which the workers run on each row.
         settings: the keys of a config file. `rank` and `world_size` default to torchrun's RANK and WORLD_SIZE, or
             to those of the processes that Lightning or Accelerate has started by the time of use.
     """
@@ -41,6 +45,7 @@ class Loader(Passes[Batch[T]]):
         tensors: Literal["torch"] | None = None,
         device: "torch.types.Device" = None,
         pin_memory: bool = False,
+        transform: Transform | None = None,
         **settings: Unpack[LoaderSettings],
     ) -> None: ...
 
@@ -51,6 +56,7 @@ class Loader(Passes[Batch[T]]):
         *,
         config: StrPath | None = None,
         tensors: Literal["numpy"],
+        transform: Transform | None = None,
         **settings: Unpack[LoaderSettings],
     ) -> None: ...
 
@@ -62,6 +68,7 @@ class Loader(Passes[Batch[T]]):
         tensors: Literal["torch", "numpy"] | None = None,
         device: "torch.types.Device" = None,
         pin_memory: bool = False,
+        transform: Transform | None = None,
         **settings: Unpack[LoaderSettings],
     ) -> None:
         _settings.check_keywords(settings, LoaderSettings, "Loader()")
@@ -72,11 +79,15 @@ class Loader(Passes[Batch[T]]):
         else:
             job = _settings.resolve(given or None, settings, config)
             _notes.of_chat_format(_settings.require_inputs(job))
-        self._ranks = Ranks.of(job)
+        self._ranks, self._transform = Ranks.of(job), transform
         job |= self._ranks.at_first()._asdict()
         super().__init__(job, stores, Delivery.of(tensors, device, pin_memory))
         if job["resume"]:
-            self._schedule.resume(self._native.place_in(job["resume"]))
+            state = json.loads(_native.Loader.read_state(job["resume"]))
+            try:
+                self.load_state_dict(state)
+            except ValueError as error:
+                raise ValueError(f"{job['resume']}: {error}") from None
 
     #: Lightning asks whatever has a `sampler` for this too.
     batch_sampler = None
@@ -85,6 +96,54 @@ class Loader(Passes[Batch[T]]):
     def sampler(self) -> Self | None:
         """Itself, since Lightning and many scripts call `sampler.set_epoch`. A stream has one order, and no sampler."""
         return None if self._job["stream"] else self
+
+    def plan(self, *, steps: int | None = None, epochs: int | None = None) -> list[dict[str, Any]]:
+        """What each phase from here on takes of each source, as `tokenloom batches --plan --json` has it.
+
+        Args:
+            steps, epochs: where the run ends: after so many more batches, or at the start of that epoch.
+        """
+        self._take_share()
+        return list(json.loads(self._native.plan(json.dumps(self.state_dict()), steps, epochs)))
+
+    def trace(
+        self,
+        *,
+        step: int | None = None,
+        find: str | None = None,
+        document: int | None = None,
+        source: str | None = None,
+        steps: int | None = None,
+        epochs: int | None = None,
+    ) -> Iterator[TracedPiece]:
+        """The pieces, on all ranks, of one `step`; or those that hold the text to `find`, or are of a `document`.
+
+        Args:
+            source: only that one's pieces.
+            steps, epochs: how far a search looks past the present state. By default it looks to the end of the
+                epoch, and in a mixture no further.
+        """
+        if (step, find, document).count(None) != 2:
+            raise TypeError("trace() takes one of `step`, `find` and `document`")
+        self._take_share()
+        state = json.dumps(self.state_dict())
+        return map(json.loads, self._native.trace(state, (step, find, document), source, (steps, epochs)))
+
+    def validation_loaders(self) -> dict[str, Self]:
+        """For each source, a loader that serves each held-out row once over all ranks.
+
+        Those are its validation side if the job has a `split`, and else all of it.
+        """
+
+        def of(source: str) -> Self:
+            twin, native = object.__new__(type(self)), self._native.validation_loader(source)
+            vars(twin).update(vars(self), _job=self._job | {"validate": source}, _schedule=Schedule(), _native=native)
+            twin._initial_state, twin._transform, twin._loaded = native.initial_state(), None, None
+            twin._progress = twin._feed = twin._loaded_skip = None
+            return twin
+
+        self._take_share()
+        return {source: of(source) for source in self._native.source_names()}
 
     def _items(self, batches: Iterator[Batch[T]]) -> Iterator[Batch[T]]:
         return batches

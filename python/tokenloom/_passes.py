@@ -1,13 +1,16 @@
 """What every loader does: passes over epochs, saved states, a `DataLoader`'s workers, forks and pickles."""
 
+import atexit
 import json
 import operator
 import os
 import sys
 import weakref
+import zlib
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tokenloom import _lightning, _native, _notes, _settings
@@ -16,6 +19,7 @@ from tokenloom._schedule import Place, Schedule, Worker, current_worker
 from tokenloom._settings import Job
 from tokenloom._store import Store
 from tokenloom._tokenizer import Tokenizer
+from tokenloom._transform import Transform, call
 
 if TYPE_CHECKING:
     from torch.utils.data import IterableDataset
@@ -38,6 +42,8 @@ def _pause_all() -> None:
             batches.pause()
 
 
+# A worker that runs a Python transform must not outlive the interpreter.
+atexit.register(_pause_all)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=_pause_all)
 
@@ -57,6 +63,9 @@ class Passes(IterableDataset[Item]):
     """Each `for` loop over it is one epoch, and the next loop is the next epoch."""
 
     _feed: "Feed | None" = None
+    _transform: Transform | None = None
+    #: The last state that was loaded, whose run this loader follows.
+    _loaded: str | None = None
 
     def __init__(self, job: Job, stores: list[Store], delivery: Delivery) -> None:
         self._job, self._stores, self._delivery = job, stores, delivery
@@ -69,7 +78,10 @@ class Passes(IterableDataset[Item]):
         _notes.warn(*self._native.warnings(json.dumps(job)))
 
     def _build(self) -> None:
-        self._native = _native.Loader(json.dumps(self._job), [store._native for store in self._stores])
+        transform = self._transform and partial(call, self._transform)
+        self._native = _native.Loader(json.dumps(self._job), [store._native for store in self._stores], transform)
+        if self._loaded:
+            self._native = self._native.follow(self._loaded)[0]
         self._initial_state = self._native.initial_state()
         if self._delivery.torch or "torch" in sys.modules:
             from torch.utils.data import IterableDataset
@@ -93,7 +105,9 @@ class Passes(IterableDataset[Item]):
         self._take_share()
         count = self._native.batches_per_epoch()
         if count is None:
-            raise TypeError("a stream has no length" if self._job["stream"] else "a mixture never ends")
+            if self._job["stream"] or self._is_mixture():
+                raise TypeError("a stream has no length" if self._job["stream"] else "a mixture never ends")
+            raise TypeError("with phases or skipped steps, epochs differ in length")
         return count
 
     @property
@@ -132,12 +146,24 @@ class Passes(IterableDataset[Item]):
         return state if progress.skip is None else state | {SKIP: progress.skip}
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Makes the next pass go on from that state. One from other data or settings is a `ValueError`."""
-        place = self._native.place_of(_settings.to_json(dict(state_dict)))
-        self._schedule.resume(place)
-        if state_dict.get(LOOP_OPEN):
+        """Makes the next pass go on from that state. One from other data or settings is a `ValueError`.
+
+        With `allow_change`, other weights, sources and phases are not, and a warning tells what has changed.
+        """
+        state = _settings.to_json(dict(state_dict))
+        self._native, place, changes = self._native.follow(state)
+        self._loaded, self._initial_state = state, self._native.initial_state()
+        _notes.warn(*changes)
+        self._schedule.resume(place, self._history())
+        if state_dict.get(LOOP_OPEN) and not self._is_mixture():
             self._schedule.set_epoch(max(place[0] - 1, 0))
         self._progress, self._loaded_skip = None, state_dict.get(SKIP)
+
+    def _history(self) -> int:
+        """A hash of what the loaded state adds to the settings, if batches depend on that."""
+        state = json.loads(self._initial_state)
+        matters = self._loaded and (state["version"] > 1 or self._job["skip_steps"])
+        return zlib.crc32(self._initial_state.encode()) if matters else 0
 
     def report(self) -> dict[str, Any]:
         """What became of the input.
@@ -179,6 +205,8 @@ class Passes(IterableDataset[Item]):
         self._loaded_skip = None
 
         def share() -> Iterator[Batch[Any]]:
+            if self._schedule.history() != self._history():
+                raise ValueError("persistent workers cannot follow this state; load it before they are started")
             before = start
             for index, batch in enumerate(self._batches(start), -skip):
                 if index >= 0 and index % worker.total == 0:
@@ -202,7 +230,7 @@ class Passes(IterableDataset[Item]):
         _running[id(native)] = native
         positions = segments = bounds = None
         restarts = bool(self._job["attend_across"]) == (self._job["position_ids"] == "continue")
-        for (inputs, targets, packed), longest, loss_tokens, epoch, after, preferences in batches:
+        for (inputs, targets, packed), longest, loss_tokens, epoch, after, preferences, details in batches:
             if packed:
                 positions, segments, bounds = map(convert, packed)
             yield Batch(
@@ -217,11 +245,12 @@ class Passes(IterableDataset[Item]):
                 after,
                 initial,
                 restarts,
+                details,
                 *(self._delivery.preferences(*preferences) if preferences else ()),
             )
 
     def _is_mixture(self) -> bool:
-        return bool(self._job["weights"] or self._job["sources"])
+        return self._native.is_mixture()
 
     def __getstate__(self) -> dict[str, Any]:
         if _settings.reads_a_pipe(self._job):
@@ -233,4 +262,4 @@ class Passes(IterableDataset[Item]):
         vars(self).update(state)
         self._build()
         if not self._job["stream"]:
-            self._native.place_of(state["_initial_state"])  # Refuses inputs that have changed since.
+            self._native.follow(state["_initial_state"])  # Refuses inputs that have changed since.

@@ -12,7 +12,7 @@ import weakref
 from typing import Any, NamedTuple
 
 MAX_WORKERS = 256
-#: An epoch, and how many of its rows all ranks together have taken.
+#: An epoch, and how many of its rows all ranks together have taken. Under phases it counts their slots.
 Place = tuple[int, int]
 
 
@@ -36,6 +36,8 @@ class _Slot(NamedTuple):
     #: A loaded state, before which everything counts as done.
     floor_epoch: int = 0
     floor_position: int = 0
+    #: A hash of that state's history, where batches depend on it.
+    history: int = 0
 
 
 _schedules: "weakref.WeakValueDictionary[int, Schedule]" = weakref.WeakValueDictionary()
@@ -59,7 +61,7 @@ class Schedule:
         _schedules[id(self)] = self
 
     def next_place(self) -> Place:
-        epoch, *floor = self._read()
+        epoch, *floor, _ = self._read()
         return max((epoch, 0), (floor[0], floor[1]))
 
     def floor(self) -> Place:
@@ -75,13 +77,18 @@ class Schedule:
     def advance(self) -> None:
         """Records that the next pass has begun."""
         slot = self._read()
-        self._write(slot._replace(epoch=slot.epoch + 1) if self.is_done() else _Slot(slot.epoch + 1))
+        self._write(
+            slot._replace(epoch=slot.epoch + 1) if self.is_done() else _Slot(slot.epoch + 1, history=slot.history)
+        )
 
     def set_epoch(self, epoch: int) -> None:
         self._write(self._read()._replace(epoch=epoch))
 
-    def resume(self, place: Place) -> None:
-        self._write(_Slot(place[0], *place))
+    def resume(self, place: Place, history: int) -> None:
+        self._write(_Slot(place[0], *place, history))
+
+    def history(self) -> int:
+        return self._read().history
 
     def _take_over(self) -> None:
         from multiprocessing.sharedctypes import RawArray

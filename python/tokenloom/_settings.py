@@ -22,6 +22,7 @@ Size = int | str
 #: What becomes of text that spells a special token: it stays text, or it is that token.
 Special = Literal["text", "parse"]
 Split = Literal["train", "validation"]
+Steps = str | Sequence[int | range]
 #: Every key of a job, as Rust's `Config` has them.
 Job = dict[str, Any]
 
@@ -57,6 +58,7 @@ class TokenizeSettings(ReadSettings, TokenizerSettings, total=False):
     special: Special
     eos: bool
     dtype: Literal["uint16", "uint32"]
+    keep: Sequence[str]
     chat: bool
     chat_template: StrPath
     chat_variables: dict[str, Any]
@@ -92,6 +94,15 @@ class Source(TypedDict):
     chat: NotRequired[bool]
 
 
+class Phase(TypedDict):
+    """What changes once a run has taken `from_tokens` slots, over all ranks."""
+
+    from_tokens: float
+    weights: NotRequired[Sequence[float]]
+    length: NotRequired[int]
+    batch_size: NotRequired[int]
+
+
 class BatchSettings(TypedDict, total=False):
     """How a store becomes batches."""
 
@@ -105,6 +116,12 @@ class BatchSettings(TypedDict, total=False):
     special_loss: bool
     max_tokens: int
     pad_id: int
+    pad_to: Literal["max-length", "longest"]
+    pad_multiple: int
+    max_segments: int
+    fim_rate: float
+    fim_spm_rate: float
+    fim_tokens: Sequence[str]
     batch_size: int
     shuffle: bool
     order: Literal["torch", "torch-distributed", "feistel"]
@@ -119,6 +136,12 @@ class BatchSettings(TypedDict, total=False):
     workers: int
     prefetch: int
     resume: StrPath
+    allow_change: bool
+    phases: Sequence[Phase]
+    #: Such as "1200-1250,4000", or a list of steps and ranges.
+    skip_steps: Steps
+    exclude: Inputs
+    validate: str
 
 
 class LoaderSettings(StoreSettings, BatchSettings, total=False):
@@ -173,6 +196,12 @@ def absolute(path: StrPath) -> str:
     return "-" if path == "-" else str(Path(path).absolute())
 
 
+def _spelt(steps: int | range) -> str:
+    if isinstance(steps, range):
+        return f"{steps.start}-{steps.stop - 1}" if steps and steps.step == 1 else ",".join(map(str, steps))
+    return str(steps)
+
+
 def resolve(inputs: Inputs | None, keywords: Mapping[str, Any], config: StrPath | None = None) -> Job:
     """The job that `keywords` make of the file `config`, with its paths made absolute."""
     given = {key: value for key, value in keywords.items() if value is not None}
@@ -182,6 +211,8 @@ def resolve(inputs: Inputs | None, keywords: Mapping[str, Any], config: StrPath 
         given["tokenizer"] = absolute(given["tokenizer"])
     if inputs is not None:
         given["inputs"] = listed(inputs)
+    if not isinstance(steps := given.get("skip_steps", ""), str | int):
+        given["skip_steps"] = [_spelt(item) for item in ([steps] if isinstance(steps, range) else steps)]
     if isinstance(given.get("filter"), str):
         given["filter"] = [given["filter"]]
     for source in given.pop("sources", []):
@@ -191,6 +222,7 @@ def resolve(inputs: Inputs | None, keywords: Mapping[str, Any], config: StrPath 
     job: Job = json.loads(_native.resolve(to_json(given), config))
     for part in [job, *job["sources"]]:
         part["inputs"] = [absolute(path) for path in part["inputs"]]
+    job["exclude"] = [absolute(path) for path in job["exclude"]]
     for key in ("out", "resume", "chat_template"):
         job[key] = job[key] and absolute(job[key])
     if (name := job["tokenizer"]) and not _native.Tokenizer.is_built_in(name) and Path(name).exists():

@@ -86,6 +86,11 @@ class Store:
         places = range(self.token_count)[start:stop]
         return self._native.tokens(places.start, places.start + len(places))
 
+    def origin(self, index: int) -> dict[str, Any] | None:
+        """The `file`, `line` and kept `fields` of the whole store's document `index`, if those are recorded."""
+        found = self._native.origin(index)
+        return found and {"file": found[0], "line": found[1], "fields": json.loads(found[2])}
+
     def verify(self) -> None:
         """Checks every byte against its hash. A `ValueError` names each file that differs."""
         if faults := self._native.verify():

@@ -132,6 +132,8 @@ class Trainer(transformers.Trainer):
             return by_steps
         # The count of steps says nothing once the rows a step have changed.
         (epoch, position), accumulated = batches.loader._schedule.floor(), self.args.gradient_accumulation_steps
+        if batches.loader._native.batches_per_epoch() is None:
+            return epoch, 0
         return epoch, position // (batches.rows_a_batch() * accumulated) * accumulated
 
     def get_resumed_dataloader(self, dataloader: Any, num_batches: int) -> Any:

@@ -47,7 +47,7 @@ class PairLoader(Passes[list[T]]):
         self._reorder("torch-distributed", (key - self._schedule.next_place()[0]) % 2**64)
 
     def _reorder(self, order: object, seed: object) -> None:
-        self._job = self._job | {"order": order, "seed": seed}
+        self._job, self._loaded = self._job | {"order": order, "seed": seed}, None
         self._build()
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:

@@ -7,7 +7,9 @@ fn settings_for_reading_text_are_not_passed_over_in_silence_with_a_store() {
     let scratch = Scratch::new();
     let store = scratch.path("store");
     tokenloom(["prepare", &scratch.write("a.txt", "One two three."), "--out", &store]).finish().exits(0);
-    for command in [&["batches", "--max-length", "2"][..], &["encode"], &["inspect"], &["verify"]] {
+    for command in
+        [&["batches", "--max-length", "2", "--stride", "1"][..], &["encode"], &["inspect"], &["verify"]]
+    {
         let with = |flags: &[&str]| tokenloom(command).arg(&store).args(flags).finish();
         let warned = with(&["--field", "body", "--documents", "line"]).exits(0).stderr;
         assert_mentions(&warned, &["--field is for reading text", "--documents is for"]);

@@ -4,6 +4,7 @@ mod accounts;
 mod batches;
 mod encode;
 mod manual;
+mod steering;
 mod usage;
 
 use crate::support::{Finish, Finished, Scratch, tokenloom};

@@ -116,7 +116,7 @@ fn a_full_disk_leaves_no_store_and_loses_no_finished_task() {
     let (input, unbroken) = (scratch.path("in"), scratch.path("unbroken"));
     tokenloom(["prepare", &input, "--shard-size", "1100000", "--out", &unbroken]).finish().exits(0);
     // Past a limit on a file's size, writes fail as they do on a full disk.
-    for (blocks, kept) in [(0, 0), (1, 1), (200, 1)] {
+    for (blocks, kept) in [(0, 0), (2, 1), (200, 1)] {
         let out = scratch.path(&blocks.to_string());
         let args = ["prepare", &input, "--shard-size", "1100000", "--out", &out, "--json"];
         limited(&format!("trap '' XFSZ; ulimit -f {blocks}"), &args)

@@ -4,7 +4,9 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::commands::{batches, convert, curate, decode, diff, encode, inspect, prepare, tokenizer, verify};
+use crate::commands::{
+    batches, convert, curate, decode, diff, encode, inspect, prepare, tokenizer, trace, verify,
+};
 use crate::flags::{JobFlags, ModelFlags};
 
 /// Text in, training tensors out, with the same numbers as PyTorch
@@ -47,6 +49,10 @@ pub enum Command {
                             zcat pages.jsonl.gz | tokenloom batches - --stream --steps 2 --show"
     )]
     Batches(batches::Args),
+    /// Go from a step to the documents in it, or from a text or a document to its steps
+    #[command(after_help = "Examples:\n  tokenloom trace pages.store --layout packed --step 3\n  \
+                            tokenloom trace pages.store --layout packed --find 'the loom' --json")]
+    Trace(trace::Args),
     /// Print one JSON array of ids for each document
     #[command(after_help = "Example:\n  tokenloom encode --text 'Hello, world'")]
     Encode(encode::Args),

@@ -1,6 +1,7 @@
 //! The flags that mirror config keys. Each group serializes to the keys that it sets.
 
 mod chat;
+mod steering;
 
 use std::path::{Path, PathBuf};
 
@@ -9,9 +10,10 @@ use clap::Args;
 use clap::builder::PossibleValuesParser as OneOf;
 use serde::Serialize;
 use serde_json::{Map, Value};
+use steering::SteeringFlags;
 use tokenloom_base::{Result, error};
 use tokenloom_data::{
-    ByteSize, Config, Documents, Dtype, InputFormat, LayoutKind, OnError, Order, Overlong, Packing,
+    ByteSize, Config, Documents, Dtype, InputFormat, LayoutKind, OnError, Order, Overlong, Packing, PadTo,
     PositionIds, Positions, Special, Split, Tail,
 };
 
@@ -32,16 +34,21 @@ pub fn over_file(file: Option<&Path>, flags: &impl Serialize) -> Result<Config> 
     overlay(&file.map(Config::load).transpose()?.unwrap_or_default(), flags)
 }
 
-/// Takes the rank from the variables that torchrun sets, where nothing else gives it.
+/// Takes the rank from the variables that torchrun sets, where nothing else gives it. A world size of 1 stands alone,
+/// so that each rank can also have a loader of everything.
 pub fn with_rank_from_environment(mut config: Config) -> Result<Config> {
-    for (name, setting) in [("RANK", &mut config.rank), ("WORLD_SIZE", &mut config.world_size)] {
-        if let (None, Some(text)) = (&setting, std::env::var(name).ok().filter(|text| !text.is_empty())) {
-            *setting = Some(text.trim().parse().map_err(|_| {
-                error!(Settings, "the variable {name} is `{text}`, and should be a whole number")
-            })?);
-        }
+    config.world_size = or_variable(config.world_size, "WORLD_SIZE")?;
+    if config.world_size != Some(1) {
+        config.rank = or_variable(config.rank, "RANK")?;
     }
     Ok(config)
+}
+
+pub fn or_variable(setting: Option<u64>, name: &str) -> Result<Option<u64>> {
+    let text = std::env::var(name).ok().filter(|text| setting.is_none() && !text.trim().is_empty());
+    let Some(text) = text else { return Ok(setting) };
+    let unfit = |_| error!(Settings, "the variable {name} is `{text}`, and should be a whole number");
+    text.trim().parse().map(Some).map_err(unfit)
 }
 
 fn finite(text: &str) -> Result<f64, String> {
@@ -158,6 +165,9 @@ struct TokenFlags {
     /// Put no EOS after documents
     #[arg(long)]
     no_eos: bool,
+    /// Keep these fields of each record beside its document, for `trace`
+    #[arg(long, value_name = "FIELD,...", value_delimiter = ',')]
+    keep: Vec<String>,
     /// Whether text that spells a special token stays text, or becomes that token [default: text]
     #[arg(long, value_name = "POLICY", value_parser = OneOf::new(Special::NAMES))]
     special: Option<String>,
@@ -206,6 +216,9 @@ struct LoaderFlags {
     #[command(flatten)]
     #[serde(flatten)]
     run: RunFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    steering: SteeringFlags,
 }
 
 #[derive(Args, Serialize)]
@@ -245,6 +258,24 @@ struct RowFlags {
     /// The id in slots that hold no token [default: EOS]
     #[arg(long, value_name = "ID")]
     pad_id: Option<u32>,
+    /// padded, packed: how wide a batch is [default: max-length]
+    #[arg(long, value_name = "WIDTH", value_parser = OneOf::new(PadTo::NAMES))]
+    pad_to: Option<String>,
+    /// padded, packed: make a batch as wide as its longest row, rounded up to a multiple of this
+    #[arg(long, value_name = "N")]
+    pad_multiple: Option<u64>,
+    /// padded, packed: the most documents in a row, with cu_seqlens of a fixed size
+    #[arg(long, value_name = "N")]
+    max_segments: Option<u64>,
+    /// Rearrange this share of the documents for fill-in-the-middle
+    #[arg(long, value_name = "SHARE", value_parser = finite)]
+    fim_rate: Option<f64>,
+    /// The share of those that have the suffix first [default: 0.5]
+    #[arg(long, value_name = "SHARE", value_parser = finite)]
+    fim_spm_rate: Option<f64>,
+    /// The sentinels [default: the tokenizer's own]
+    #[arg(long, value_name = "PRE,SUF,MID", value_delimiter = ',')]
+    fim_tokens: Vec<String>,
 }
 
 #[derive(Args, Serialize)]

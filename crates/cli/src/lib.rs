@@ -114,6 +114,7 @@ fn run(command: Command, torch: &dyn Fn(TorchCommand) -> Outcome) -> Outcome {
         Command::Doctor { json } => torch(TorchCommand::Doctor { json }),
         Command::Diff(args) => commands::diff::run(&args),
         Command::Batches(args) => commands::batches::run(&args),
+        Command::Trace(args) => commands::trace::run(&args),
         Command::Encode(args) => commands::encode::run(&args),
         Command::Decode(args) => commands::decode::run(&args),
         Command::Prepare(args) => commands::prepare::run(&args),

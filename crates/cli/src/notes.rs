@@ -5,7 +5,7 @@ use std::io::Write;
 
 use tokenloom_base::Result;
 use tokenloom_data::{
-    Config, Corpus, Loader, ReadReport, State, Store, StoreFormat, TokenizeOptions, Warning,
+    Config, Corpus, Followed, Loader, ReadReport, Split, Store, StoreFormat, TokenizeOptions, Warning,
 };
 
 use crate::output::{grouped, inert};
@@ -65,7 +65,7 @@ pub fn load(config: &Config) -> Result<Loader> {
     if config.stream == Some(true) && config.chat == Some(true) {
         chat(&config.tokenize_options()?);
     }
-    resuming(config)?;
+    resuming(config, &loader)?;
     show(Warning::of_loader(config, &loader));
     Ok(loader)
 }
@@ -77,9 +77,12 @@ pub fn streamed<T>(config: &Config, loader: &Loader<T>) {
     }
 }
 
-fn resuming(config: &Config) -> Result<()> {
+fn resuming(config: &Config, loader: &Loader) -> Result<()> {
+    let Followed { state, changes, .. } = config.follow(loader)?;
+    let step = state.steps().unwrap_or(0);
+    changes.into_iter().for_each(|change| note(format_args!("from step {step}, {change}")));
     let end_epoch = config.epochs.or(config.steps.is_none().then_some(1));
-    if let Some(epoch) = config.resume.as_ref().map(State::load).transpose()?.map(|state| state.epoch())
+    if let Some(epoch) = config.resume.as_ref().map(|_| state.epoch())
         && end_epoch.is_some_and(|end| epoch >= end)
     {
         note(format_args!(
@@ -101,7 +104,9 @@ pub(crate) fn unread(config: &Config, store: &Store) {
 }
 
 pub(crate) fn split(config: &Config, store: &Store) {
-    if let Some(side) = config.split {
+    if let Some(side) =
+        config.split.map(|side| if config.validate.is_some() { Split::Validation } else { side })
+    {
         note(format_args!(
             "the {side} split has {}{} tokens",
             store

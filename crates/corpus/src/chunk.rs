@@ -117,6 +117,8 @@ pub struct Chunk {
     pub raw_bytes: u64,
     /// The records of a JSON file that came before this chunk's.
     pub(super) records_before: u64,
+    /// The line breaks from the start of its range to its own end.
+    pub line_breaks: u64,
 }
 
 impl Chunk {
@@ -127,8 +129,8 @@ impl Chunk {
     }
 
     #[doc(hidden)]
-    pub fn input_name(&self) -> &str {
-        &self.origin.input.name
+    pub fn input(&self) -> &Arc<Input> {
+        &self.origin.input
     }
 }
 
@@ -176,6 +178,15 @@ impl Visitor {
 
     /// Calls `emit` with each stretch of text in `chunk`, and whether a document ends with it.
     pub fn visit(&mut self, chunk: &Chunk, mut emit: impl FnMut(&str, bool)) -> Result<ReadReport> {
+        self.visit_placed(chunk, |text, ends, _, _| emit(text, ends))
+    }
+
+    /// The same, with the line that the document starts on, counted from its range's start, and any JSON that it is from.
+    pub fn visit_placed(
+        &mut self,
+        chunk: &Chunk,
+        mut emit: impl FnMut(&str, bool, u64, Option<&str>),
+    ) -> Result<ReadReport> {
         let (rules, origin, mut report) = (&*self.rules, &*chunk.origin, ReadReport::default());
         chunk.pieces(|line, piece| {
             let bytes = match piece {
@@ -190,7 +201,7 @@ impl Visitor {
                 (Ok(text), Piece::Part(_, last)) => {
                     report.text_bytes += text.len() as u64;
                     report.documents += u64::from(last);
-                    emit(text, last);
+                    emit(text, last, 1, None);
                 }
                 (Err(_), Piece::Part(..)) => {
                     let (line, reason) = chunk.not_utf8(line, bytes);
@@ -198,8 +209,9 @@ impl Visitor {
                 }
                 (Err(_), _) => return report.reject(origin, rules, || chunk.not_utf8(line, bytes)),
                 (Ok(source), Piece::Json(_)) => {
-                    let kept =
-                        text_in(source, rules, &mut self.scratch, |text| keep(text, &mut report, &mut emit));
+                    let kept = text_in(source, rules, &mut self.scratch, |text| {
+                        keep(text, &mut report, || emit(text, true, line, Some(source)))
+                    });
                     match kept {
                         Ok(kept) => report.filtered += u64::from(!kept),
                         Err((lines_in, reason)) => {
@@ -207,7 +219,7 @@ impl Visitor {
                         }
                     }
                 }
-                (Ok(text), _) => keep(text, &mut report, &mut emit),
+                (Ok(text), _) => keep(text, &mut report, || emit(text, true, line, None)),
             }
             Ok(())
         })?;
@@ -234,12 +246,12 @@ pub(super) fn text_in(
 }
 
 #[inline(always)]
-fn keep(text: &str, report: &mut ReadReport, emit: &mut impl FnMut(&str, bool)) {
+fn keep(text: &str, report: &mut ReadReport, emit: impl FnOnce()) {
     if text.is_empty() {
         report.empty += 1;
     } else {
         report.documents += 1;
         report.text_bytes += text.len() as u64;
-        emit(text, true);
+        emit();
     }
 }

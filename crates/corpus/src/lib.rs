@@ -39,7 +39,7 @@ pub use reader::{Chunks, InputRange};
 pub use record::position;
 use tokenloom_base::Result;
 use tokenloom_base::job::Stamps;
-pub use whole::{Found, parse_record};
+pub use whole::{Found, parse_record, pick_fields};
 
 /// A few pages of prose, for trying things with no file at hand.
 pub const SAMPLE_TEXT: &str = include_str!("sample.txt");

@@ -188,7 +188,8 @@ impl Current {
         if let Body::Items(items) = &body {
             self.records += items.len() as u64;
         }
-        Some(Ok(Chunk { origin: Arc::clone(&self.origin), line, bytes, body, raw_bytes, records_before }))
+        let (origin, line_breaks) = (Arc::clone(&self.origin), self.line - 1);
+        Some(Ok(Chunk { origin, line, bytes, body, raw_bytes, records_before, line_breaks }))
     }
 
     fn give_up(&mut self, at: usize, reason: String) -> (usize, Body) {

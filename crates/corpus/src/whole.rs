@@ -35,6 +35,11 @@ impl Corpus {
         Ok(Self { rules: Arc::new(Rules { whole, ..self.rules.options.compile()? }), ..self.clone() })
     }
 
+    /// The same corpus, whose texts come with all of their records.
+    pub fn with_records(&self) -> Result<Self> {
+        self.whole_records(&[self.rules.field.as_str()])
+    }
+
     /// The chunks of a corpus that is read in whole records.
     pub fn record_chunks(&self, input_ranges: Vec<InputRange>) -> Chunks {
         self.chunks(input_ranges, Arc::new(|_| None))
@@ -50,7 +55,7 @@ impl Corpus {
         let (mut visitor, mut report) = (self.visitor(), ReadReport::default());
         for chunk in self.record_chunks(self.whole()) {
             let mut made = Vec::new();
-            let visited = visitor.visit_records(&chunk?, |record| {
+            let visited = visitor.visit_records(&chunk?, |record, _| {
                 make(record).map(|one| made.push(one)).map_err(|error| error.to_string())
             });
             made.into_iter().try_for_each(&mut visit)?;
@@ -76,12 +81,12 @@ impl Chunk {
 }
 
 impl Visitor {
-    /// Calls `take` with the JSON of each record that passes the filters, unparsed. A record that `take`
+    /// Calls `take` with the JSON of each record that passes the filters, unparsed, and its line. A record that `take`
     /// refuses, with a reason, is a bad record like any other.
     pub fn visit_records(
         &mut self,
         chunk: &Chunk,
-        mut take: impl FnMut(&str) -> Result<(), String>,
+        mut take: impl FnMut(&str, u64) -> Result<(), String>,
     ) -> Result<ReadReport> {
         let (rules, origin, mut report, mut index) = (&*self.rules, &*chunk.origin, ReadReport::default(), 0);
         chunk.pieces(|line, piece| {
@@ -105,7 +110,7 @@ impl Visitor {
                 true => Ok(true),
                 false => parse_record(source).and_then(|parsed| record::passes(&parsed, rules)),
             };
-            match passes.and_then(|passes| passes.then(|| take(source)).transpose()) {
+            match passes.and_then(|passes| passes.then(|| take(source, line)).transpose()) {
                 Ok(Some(())) => {
                     report.documents += 1;
                     report.text_bytes += source.len() as u64;
@@ -163,6 +168,13 @@ impl Visitor {
             Ok(())
         })
     }
+}
+
+/// These fields of `record`, as an object. One that it lacks is null.
+#[doc(hidden)]
+pub fn pick_fields(record: Option<&str>, names: &[String]) -> Value {
+    let record = record.and_then(|source| parse_record(source).ok()).unwrap_or_default();
+    names.iter().map(|name| (name, FieldPath::new(name).find(&record).cloned().unwrap_or_default())).collect()
 }
 
 /// Parses a record as reading does, with Python's `NaN` as null, and says what is wrong if it cannot.

@@ -6,6 +6,7 @@
 //! | text and conversations to ids | [`Tokenizer`], [`Chat`], [`TokenizeOptions`] |
 //! | stored ids | [`Store`], [`Prepare`], [`Import`], [`Export`] |
 //! | rows and batches | [`Layout`], [`Loader`], [`Dataset`], [`State`] |
+//! | steering and tracing a run | [`Phase`], [`Exclusion`], [`RowTransform`], [`Trace`] |
 //! | all of that from a TOML file | [`Config`] |
 //! | making and judging a tokenizer | [`TokenizerTrainer`], [`TokenizerComparison`] |
 //! | comparing safetensors files | [`TensorFile`], [`TensorDiff`] |
@@ -25,13 +26,14 @@ mod warnings;
 pub use compare::{ComparedTokenizer, ComparisonReport, EncodedSample, TokenizerComparison};
 pub use config::{Config, Positions, SourceConfig};
 pub use loader::{
-    Batch, BatchInfo, Batches, Dataset, IGNORE_INDEX, Loader, LoaderBuilder, Pair, Segment, SourceReport,
-    State, TailReport,
+    Batch, BatchInfo, BatchPiece, Batches, Dataset, Exclusion, Fim, Followed, IGNORE_INDEX, Loader,
+    LoaderBuilder, Pair, PhasePlan, Row, RowRng, RowTransform, Segment, SourcePlan, SourceReport, State,
+    TailReport, Trace, TracedPiece,
 };
-pub use order::{Order, Tail};
-pub use rows::{Coverage, Layout, LayoutKind, LossCoverage, Overlong, Packing, PositionIds};
+pub use order::{Order, Phase, StepRanges, Tail};
+pub use rows::{Coverage, Layout, LayoutKind, LossCoverage, Overlong, Packing, PadTo, PositionIds};
 pub use store::{
-    Boundary, Dtype, Export, ExportFormat, Import, LengthBucket, Prepare, Split, Store, StoreFormat,
+    Boundary, Dtype, Export, ExportFormat, Import, LengthBucket, Origin, Prepare, Split, Store, StoreFormat,
     StoreInfo, TokenizeOptions,
 };
 pub use tensors::{

@@ -32,6 +32,8 @@ pub enum WarningKind {
     SkippedPairs,
     /// Documents that are longer than a row.
     Overlong,
+    /// Windows that overlap, so that an epoch trains each token more than once.
+    RepeatedTokens,
 }
 
 /// Something that a job leaves out, or that its user may not have meant. It prints as a sentence.
@@ -64,7 +66,10 @@ impl Warning {
     fn new(kind: WarningKind, message: Message) -> Self {
         Self {
             kind,
-            is_note: matches!(kind, WarningKind::LeftOutDocuments | WarningKind::DroppedRows),
+            is_note: matches!(
+                kind,
+                WarningKind::LeftOutDocuments | WarningKind::DroppedRows | WarningKind::RepeatedTokens
+            ),
             message,
         }
     }
@@ -142,6 +147,13 @@ impl Warning {
             add(WarningKind::CutConversations, text);
         }
         let (stride, length) = (layout.stride(), layout.max_length());
+        let is_stored = loader.stores().any(|store| store.info().format != StoreFormat::Memory);
+        if is_stored && config.stride.is_none() && stride < length {
+            let text = message!(
+                "windows overlap at the default stride of {stride}, so an epoch trains each token twice; for once, use --layout blocks or packed, or set --stride"
+            );
+            add(WarningKind::RepeatedTokens, text);
+        }
         match coverage {
             None if stride > length => add(
                 WarningKind::SkippedPairs,

@@ -10,6 +10,7 @@ use pyo3::sync::MutexExt;
 use tokenloom_data::{self as data, BatchInfo, Pair, Result, Segment, State};
 
 use crate::arrays::Filled;
+use crate::details::Details;
 use crate::errors::Raise;
 use crate::pinned::{Blocks, Pinned};
 use crate::wait::receive;
@@ -31,9 +32,9 @@ impl Item {
     }
 }
 
-/// A batch's arrays or its pinned block; `max_seqlen`, `loss_tokens` and the epoch; the epoch and position
-/// that follow it; and any preferences.
-type Fields = (Py<PyAny>, u64, u64, u64, (u64, u64), Option<Preferences>);
+/// A batch's arrays or its pinned block; `max_seqlen`, `loss_tokens` and the epoch; the place that follows it;
+/// any preferences; and its details.
+type Fields = (Py<PyAny>, u64, u64, u64, (u64, u64), Option<Preferences>, Details);
 /// Whether they are pairs. Then, for each pair, the row and the segment of its two sides; or else, for each
 /// sequence, its row, its segment and its label.
 type Preferences = (bool, Vec<usize>);
@@ -54,6 +55,8 @@ pub struct Batches {
     process: u32,
     cursor: Mutex<Cursor>,
     blocks: Arc<Blocks>,
+    /// Whether its workers take the GIL, and so cannot be joined by a thread that holds it.
+    calls_python: bool,
 }
 
 struct Cursor {
@@ -86,6 +89,7 @@ impl Batches {
         epoch: u64,
         state: Option<&str>,
         blocks: Arc<Blocks>,
+        calls_python: bool,
     ) -> PyResult<Self> {
         let after = state.map(State::from_json).transpose().raise()?;
         let is_stream = loader.stores().next().is_none();
@@ -96,6 +100,7 @@ impl Batches {
             process: std::process::id(),
             cursor: Mutex::new(Cursor { feed, after }),
             blocks,
+            calls_python,
         })
     }
 
@@ -131,13 +136,14 @@ impl Batches {
         };
         let Some(batch) = batch.transpose().raise()? else { return Ok(None) };
         let &BatchInfo { max_seqlen, loss_tokens, epoch, ref state, .. } = batch.info();
-        let (place, preferences) = ((state.epoch(), state.position()), preferences(batch.info()));
+        let (place, preferences) = (state.mark(), preferences(batch.info()));
+        let details = Details(batch.info().clone());
         *after = Some(state.clone());
         let values = match batch {
             Item::Arrays(filled) => filled.into_arrays(py)?.into_py_any(py)?,
             Item::Pinned(pinned) => pinned.into_tensor().into_py_any(py)?,
         };
-        Ok(Some((values, max_seqlen, loss_tokens, epoch, place, preferences)))
+        Ok(Some((values, max_seqlen, loss_tokens, epoch, place, preferences, details)))
     }
 
     /// Gives the workers a pinned tensor, in the place of one that the caller has taken with a batch.
@@ -146,11 +152,15 @@ impl Batches {
     }
 
     /// Joins a stored loader's workers, so that a fork copies no lock that they hold. The next batch
-    /// starts new ones. It keeps the GIL, so that no other thread starts them before the fork.
+    /// starts new ones. It keeps the GIL unless they need it, so that no other thread starts them before the fork.
     fn pause(&self, py: Python) {
         // A stream's reader may hold the lock for as long as its input keeps it waiting.
         if self.loader.stores().next().is_some() {
-            self.cursor(py).feed = Feed::Paused;
+            let mut cursor = self.cursor(py);
+            let feed = std::mem::replace(&mut cursor.feed, Feed::Paused);
+            if self.calls_python {
+                py.detach(|| drop(feed));
+            }
         }
     }
 }
@@ -162,6 +172,10 @@ impl Drop for Batches {
             && self.process != std::process::id()
         {
             std::mem::forget(std::mem::replace(feed, Feed::Paused));
+        }
+        if let (true, Ok(cursor)) = (self.calls_python, self.cursor.get_mut()) {
+            let feed = std::mem::replace(&mut cursor.feed, Feed::Paused);
+            Python::try_attach(|py| py.detach(|| drop(feed)));
         }
     }
 }

@@ -18,7 +18,7 @@ pub trait Raise<T> {
 
 impl<T> Raise<T> for Result<T> {
     fn raise(self) -> PyResult<T> {
-        self.map_err(|error| exception(&error))
+        self.map_err(|error| crate::transform::exception_of(&error).unwrap_or_else(|| exception(&error)))
     }
 }
 

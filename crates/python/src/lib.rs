@@ -6,6 +6,7 @@
 mod arrays;
 mod batches;
 mod curate;
+mod details;
 mod errors;
 mod loader;
 mod pinned;
@@ -13,6 +14,8 @@ mod prepare;
 mod settings;
 mod store;
 mod tokenizer;
+mod trace;
+mod transform;
 mod vocabulary;
 mod wait;
 
@@ -33,11 +36,13 @@ mod _native {
         batches::Batches,
         command,
         curate::{Curate, resolve_curation},
-        loader::Loader,
+        details::Details,
+        loader::{Loader, state_at},
         prepare::Prepare,
         settings::{chat_warnings, reading_warnings, resolve},
         store::Store,
         tokenizer::Tokenizer,
+        trace::Traced,
         vocabulary::train_tokenizer,
     };
 

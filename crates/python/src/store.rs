@@ -61,6 +61,11 @@ impl Store {
         Ok(PyArray1::from_vec(py, py.detach(|| self.0.document(index)).raise()?))
     }
 
+    /// The file, the line and the kept fields.
+    fn origin(&self, index: u64) -> PyResult<Option<(String, u64, String)>> {
+        self.0.origin(index).raise()?.map(|own| Ok((own.file, own.line, to_json(&own.fields)?))).transpose()
+    }
+
     fn tokens<'py>(&self, py: Python<'py>, start: u64, stop: u64) -> PyResult<Bound<'py, PyArray1<TokenId>>> {
         Ok(PyArray1::from_vec(py, py.detach(|| self.0.tokens(start..stop)).raise()?))
     }

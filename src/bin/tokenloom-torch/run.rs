@@ -7,7 +7,7 @@ use std::time::Instant;
 use serde::Serialize;
 use tokenloom::tch::{self, Device, nn};
 use tokenloom::{
-    Config, InputEmbedding, Loader, ReadReport, Result, SourceReport, State, TensorBatch, choose_device,
+    Config, InputEmbedding, Loader, ReadReport, Result, SourceReport, TensorBatch, choose_device,
 };
 use tokenloom_base::ensure;
 use tokenloom_base::machine::free_memory_bytes;
@@ -20,6 +20,8 @@ struct Summary {
     device: String,
     /// What became of the records that were read.
     read: ReadReport,
+    /// The documents in the data, or in the side of a split that is served, if they are recorded.
+    data_documents: Option<u64>,
     /// The tokens in the data. A stream does not count them.
     data_tokens: Option<u64>,
     batches: u64,
@@ -65,7 +67,7 @@ pub fn run(config: &Config, json: bool, dump: Option<&Path>) -> Outcome {
     }
 
     let (started, _no_gradients) = (Instant::now(), tch::no_grad_guard());
-    let mut state = config.resume.as_ref().map_or_else(|| Ok(loader.initial_state()), State::load)?;
+    let mut state = config.follow(&loader)?.state;
     // Reading them waits for the device, so that is left to the end.
     let mut first_values = Vec::new();
     for (step, batch) in config.batches(&loader)?.enumerate() {
@@ -97,6 +99,7 @@ pub fn run(config: &Config, json: bool, dump: Option<&Path>) -> Outcome {
     dump.map(Dump::write).transpose()?;
     config.save_state.iter().try_for_each(|path| state.save(path))?;
     summary.read = loader.read_report();
+    summary.data_documents = loader.document_count();
     summary.data_tokens = loader.coverage().map(|coverage| coverage.tokens);
     summary.sources = loader.mixture_report(&state);
     tokenloom_cli::streamed(config, &loader);
@@ -127,7 +130,7 @@ fn check_fits(batch: &TensorBatch, dim: u64) -> Result<()> {
 impl Summary {
     fn lines(&self, device: String) -> Vec<(&'static str, String)> {
         let mut lines = vec![("device", device)];
-        let documents = format!("{} document(s)", grouped(self.read.documents));
+        let documents = format!("{} document(s)", grouped(self.data_documents.unwrap_or(0)));
         lines.push(match self.data_tokens {
             Some(tokens) => (
                 "data",

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use serde::Serialize;
-use tokenloom_data::{Batch, Pair, State, Tokenizer};
+use tokenloom_data::{Batch, BatchPiece, Pair, Tokenizer};
 
-use super::{show, stats::Stats};
+use super::{plan, show, stats::Stats};
 use crate::flags::{self, JobFlags};
 use crate::{Outcome, notes, output};
 
@@ -19,7 +19,13 @@ pub struct Args {
     /// Print rows as text, with boundaries and loss marked
     #[arg(long)]
     show: bool,
-    /// With --stats, print one JSON object
+    /// Print what each phase will take of each source, and read no batch
+    #[arg(long, conflicts_with_all = ["show", "stats"])]
+    plan: bool,
+    /// Add to each batch its step, its loss_bytes, and the source and document of each piece
+    #[arg(long, conflicts_with_all = ["show", "stats", "plan"])]
+    details: bool,
+    /// With --stats or --plan, print one JSON object
     #[arg(long, conflicts_with = "show")]
     json: bool,
     #[command(flatten)]
@@ -38,6 +44,15 @@ struct Line<'a> {
     label: Option<Vec<bool>>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     filler: bool,
+    #[serde(flatten)]
+    details: Option<Details>,
+}
+
+#[derive(Serialize)]
+struct Details {
+    step: u64,
+    loss_bytes: Option<u64>,
+    pieces: Vec<BatchPiece>,
 }
 
 #[derive(Serialize)]
@@ -49,7 +64,7 @@ struct Segments<'a> {
     loss_tokens: u64,
 }
 
-fn json_line(batch: &Batch) -> Vec<u8> {
+fn json_line(batch: &Batch, details: Option<Details>) -> Vec<u8> {
     let Batch { info, .. } = batch;
     let segments = || {
         Some(Segments {
@@ -67,6 +82,7 @@ fn json_line(batch: &Batch) -> Vec<u8> {
         pairs: info.pairs.as_deref(),
         label: info.labels.as_ref().map(|labels| labels.iter().map(|&(_, label)| label).collect()),
         filler: info.is_filler(),
+        details,
     };
     let mut bytes = serde_json::to_vec(&line).expect("integers always serialize");
     bytes.push(b'\n');
@@ -77,19 +93,29 @@ pub fn run(args: &Args) -> Outcome {
     let started = Instant::now();
     let config = flags::with_rank_from_environment(args.job.config()?)?;
     let loader = notes::load(&config)?;
+    if args.plan {
+        return plan::print(&config, &loader, args.json);
+    }
+    // Counting bytes costs as much as making the batch does.
+    let (details, counts_bytes) =
+        (args.details, loader.tokenizer().is_some() && (args.details || config.validate.is_some()));
     let (only_counts, shows, colour) = (args.stats, args.show, show::wants_colour());
     let tokenizer = loader.tokenizer().cloned().unwrap_or_else(Tokenizer::gpt2);
     let printed = loader.map(move |batch| {
+        let loss_bytes = counts_bytes.then(|| batch.info.loss_bytes()).transpose()?;
+        let pieces = details.then(|| batch.info.pieces()).transpose()?;
         let text = match (only_counts, shows) {
             (true, _) => Vec::new(),
             (_, true) => show::rows(&batch, &tokenizer, colour)?.into_bytes(),
-            _ => json_line(&batch),
+            _ => {
+                json_line(&batch, pieces.map(|pieces| Details { step: batch.info.step, loss_bytes, pieces }))
+            }
         };
-        Ok((text, batch.info))
+        Ok((text, batch.info, loss_bytes))
     });
 
     let batches = config.batches(&printed)?;
-    let state = config.resume.as_ref().map_or_else(|| Ok(loader.initial_state()), State::load)?;
+    let state = config.follow(&loader)?.state;
     let (mut stats, mut out) = (Stats::new(started, state), output::stdout());
     let unsaved = |_: &std::io::Error| {
         if config.save_state.is_some() {
@@ -100,7 +126,7 @@ pub fn run(args: &Args) -> Outcome {
         writeln!(out, "{}", show::LEGEND)?;
     }
     for batch in batches {
-        let (text, info) = batch?;
+        let (text, info, loss_bytes) = batch?;
         if shows {
             writeln!(
                 out,
@@ -112,7 +138,7 @@ pub fn run(args: &Args) -> Outcome {
         if config.stream == Some(true) {
             out.flush()?;
         }
-        stats.add(info);
+        stats.add(info, loss_bytes);
     }
     out.flush().inspect_err(unsaved)?;
     if let Some(path) = &config.save_state {
@@ -122,6 +148,6 @@ pub fn run(args: &Args) -> Outcome {
     if only_counts {
         return stats.print(&config, &loader, args.json);
     }
-    stats.mixture_lines(&loader).into_iter().for_each(notes::note);
+    stats.mixture_lines(&loader).into_iter().chain(stats.excluded_line(&config)).for_each(notes::note);
     Ok(ExitCode::SUCCESS)
 }

@@ -17,6 +17,8 @@ pub struct Stats {
     slots: u64,
     padding: u64,
     loss_tokens: u64,
+    loss_bytes: Option<u64>,
+    excluded: u64,
     pub state: State,
 }
 
@@ -30,18 +32,27 @@ impl Stats {
             slots: 0,
             padding: 0,
             loss_tokens: 0,
+            loss_bytes: None,
+            excluded: 0,
             state,
         }
     }
 
-    pub fn add(&mut self, info: BatchInfo) {
+    pub fn add(&mut self, info: BatchInfo, loss_bytes: Option<u64>) {
         self.first_batch_seconds.get_or_insert_with(|| self.started.elapsed().as_secs_f64());
         self.batches += 1;
         self.rows += info.rows as u64;
         self.slots += (info.rows * info.width) as u64;
         self.padding += info.padding;
         self.loss_tokens += info.loss_tokens;
+        self.loss_bytes = loss_bytes.map(|bytes| bytes + self.loss_bytes.unwrap_or(0));
+        self.excluded += info.excluded;
         self.state = info.state;
+    }
+
+    pub fn excluded_line(&self, config: &Config) -> Option<String> {
+        (!config.exclude.is_empty())
+            .then(|| format!("{} slots of excluded documents became padding", grouped(self.excluded)))
     }
 
     pub fn mixture_lines(&self, loader: &Loader) -> Vec<String> {
@@ -61,17 +72,15 @@ impl Stats {
         let (padding_share, tokens_per_second) =
             (self.padding as f64 / self.slots.max(1) as f64, (tokens as f64 / seconds) as u64);
         let (coverage, tail, read) = (loader.coverage(), loader.tail_report(), loader.read_report());
-        // A stream has no store, and a bare token file does not record its documents.
-        let documents = match loader.stores().next() {
-            Some(_) => loader.stores().map(|store| store.info().documents).sum(),
-            None => Some(read.documents),
-        };
+        let documents = loader.document_count();
         let object = json!({
             "batches": self.batches,
             "rows": self.rows,
             "tokens": tokens,
             "loss_tokens": self.loss_tokens,
+            "loss_bytes": self.loss_bytes,
             "padding": self.padding,
+            "excluded": self.excluded,
             "padding_share": padding_share,
             "lost_share": coverage.map(|coverage| coverage.lost_share()),
             "seconds": seconds,
@@ -90,6 +99,8 @@ impl Stats {
             ("tokens", format!("{}, with {} in the loss", grouped(tokens), grouped(self.loss_tokens))),
             ("padding", format!("{} slots ({})", grouped(self.padding), percent(padding_share))),
         ];
+        lines.extend(self.loss_bytes.map(|bytes| ("bytes", format!("{} in the loss", grouped(bytes)))));
+        lines.extend(self.excluded_line(config).map(|line| ("excluded", line)));
         if let Some(epoch) = coverage {
             let [lost, untrained, pairs] =
                 [epoch.lost_tokens, epoch.untrained_pairs, epoch.pairs].map(grouped);

@@ -128,6 +128,7 @@ impl ParquetRows {
             body: Body::Cells(texts, items),
             raw_bytes,
             records_before: 0,
+            line_breaks: 0,
         })
     }
 }

@@ -99,7 +99,7 @@ impl Benchmarks {
             };
             match is_text {
                 true => visitor.visit(&chunk?, |line, _| add(None, &[("text".into(), line.into())]))?,
-                false => visitor.visit_records(&chunk?, |source| {
+                false => visitor.visit_records(&chunk?, |source, _| {
                     let (record, mut fields) = (parse_record(source)?, Vec::new());
                     strings_in(&record, "", &mut fields);
                     add(record.get("task_id").or(record.get("id")), &fields);

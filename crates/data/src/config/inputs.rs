@@ -100,6 +100,11 @@ impl Config {
                 "{name} was stored with --special {stored}, which cannot be changed now"
             ));
         }
+        ensure!(
+            self.keep.is_empty(),
+            Settings,
+            "{name} holds only what it was prepared with; give --keep to `tokenloom prepare`"
+        );
         self.check_stored_chat(&store)?;
         if self.names_a_tokenizer() { store.with_tokenizer(&self.tokenizer()?) } else { Ok(store) }
     }

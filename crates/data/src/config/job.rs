@@ -9,7 +9,10 @@ use tokenloom_tokenizer::Tokenizer;
 
 use super::inputs::{Opened, Watch};
 use super::{Config, SourceConfig};
-use crate::{Layout, LayoutKind, Loader, LoaderBuilder, Prepare, State, Store, TokenizeOptions};
+use crate::{
+    Exclusion, Fim, Followed, Layout, LayoutKind, Loader, LoaderBuilder, Prepare, Split, State, Store,
+    TokenizeOptions,
+};
 
 impl Config {
     /// The tokenizer that is named, or GPT-2's.
@@ -45,7 +48,7 @@ impl Config {
             Some(chat) => TokenizeOptions::for_chat(&chat),
             None => TokenizeOptions::new(&self.tokenizer()?),
         };
-        let options = apply!(options, self; special, eos, add_special, dtype, workers);
+        let options = apply!(options, self; special, eos, add_special, dtype, workers).keep(&self.keep);
         Ok(self.memory_limit.into_iter().fold(options, |options, limit| options.memory_limit_bytes(limit.0)))
     }
 
@@ -72,10 +75,10 @@ impl Config {
         let length = self.max_length();
         let default_stride = if kind == LayoutKind::Windows { (length / 2).max(1) } else { length };
         let layout = Layout { stride: self.stride.unwrap_or(default_stride), ..Layout::new(kind, length) };
-        apply!(layout, self; packing, overlong, attend_across, position_ids, special_loss, max_tokens, pad_id)
+        apply!(layout, self; packing, overlong, attend_across, position_ids, special_loss, max_tokens, pad_id, pad_to, pad_multiple, max_segments)
     }
 
-    /// A loader's settings, for a store of your own.
+    /// A loader's settings, for a store of your own. They lack the [`exclusions`](Self::exclusions).
     pub fn loader_builder(&self) -> LoaderBuilder {
         self.builder_of(self.layout())
     }
@@ -101,7 +104,17 @@ impl Config {
 
     fn builder_of(&self, layout: Layout) -> LoaderBuilder {
         let builder = Loader::builder(layout).rank(self.rank.unwrap_or(0), self.world_size.unwrap_or(1));
-        apply!(builder, self; batch_size, shuffle, order, shuffle_documents, repack, drop_last, tail, seed, workers, prefetch)
+        let builder =
+            builder.phases(self.phases.clone()).skip_steps(self.skip_steps.clone().unwrap_or_default());
+        let fim =
+            |rate| self.fim_spm_rate.into_iter().fold(Fim::new(rate).tokens(&self.fim_tokens), Fim::spm_rate);
+        let builder = self.fim_rate.map(fim).into_iter().fold(builder, LoaderBuilder::fim);
+        apply!(builder, self; allow_change, batch_size, shuffle, order, shuffle_documents, repack, drop_last, tail, seed, workers, prefetch)
+    }
+
+    /// The documents that the `exclude` files name.
+    pub fn exclusions(&self) -> Result<Vec<Exclusion>> {
+        Ok(self.exclude.iter().map(Exclusion::load).collect::<Result<Vec<_>>>()?.concat())
     }
 
     /// Reads the inputs, and builds the job's loader.
@@ -111,8 +124,19 @@ impl Config {
 
     #[doc(hidden)]
     pub fn loader_watched(&self, watch: Watch) -> Result<Loader> {
-        let sources = self.mixture()?;
+        let Some(source) = &self.validate else { return self.training_loader(watch) };
+        let split = self.split.or(self.validation_share.map(|_| Split::Train));
+        Self { split, ..self.clone() }.training_loader(watch)?.validation_loader(source)
+    }
+
+    fn training_loader(&self, watch: Watch) -> Result<Loader> {
+        let (sources, exclusions) = (self.mixture()?, self.exclusions()?);
         self.check_loader()?;
+        ensure!(
+            self.fim_rate.is_some() || self.fim_spm_rate.is_none() && self.fim_tokens.is_empty(),
+            Settings,
+            "--fim-spm-rate and --fim-tokens do nothing without --fim-rate"
+        );
         if self.stream == Some(true) {
             let plain = sources.is_empty()
                 && self.split.is_none()
@@ -125,7 +149,7 @@ impl Config {
             );
             return match self.open_inputs()? {
                 Opened::Text(corpus) => {
-                    self.loader_builder().build_stream(&corpus, &self.tokenize_options()?)
+                    self.loader_builder().exclude(exclusions).build_stream(&corpus, &self.tokenize_options()?)
                 }
                 Opened::Tokens(store) => Err(error!(
                     Settings,
@@ -137,7 +161,7 @@ impl Config {
         self.check_save_state()?;
         if sources.is_empty() {
             let store = self.store_watched(watch)?;
-            return self.loader_builder_for([&store]).build(store);
+            return self.loader_builder_for([&store]).exclude(exclusions).build(store);
         }
         let (several, has_chat) = (sources.len() > 1, sources.iter().any(|source| source.chat == Some(true)));
         let stores = sources.into_iter().map(|SourceConfig { name, inputs, weight, field, filter, chat }| {
@@ -150,10 +174,22 @@ impl Config {
             if several && source.eos.is_none() && !source.is_chat() && !source.is_tokenized()? {
                 source.eos = Some(true);
             }
-            Ok((name, source.store_watched(watch)?, weight))
+            Ok((name, !self.sources.is_empty(), source.store_watched(watch)?, weight))
         });
         let stores = stores.collect::<Result<Vec<_>>>()?;
-        self.loader_builder_for(stores.iter().map(|(_, store, _)| store)).build_named(stores)
+        self.loader_builder_for(stores.iter().map(|(.., store, _)| store))
+            .exclude(exclusions)
+            .build_weighted(stores)
+    }
+
+    /// The job's run, from the state that `resume` names or else from its start.
+    pub fn follow<T>(&self, loader: &Loader<T>) -> Result<Followed<T>> {
+        match &self.resume {
+            Some(path) => loader.follow(&State::load(path)?).map_err(|error| error.at(path.display())),
+            None => {
+                Ok(Followed { loader: loader.clone(), state: loader.initial_state(), changes: Vec::new() })
+            }
+        }
     }
 
     /// The job's batches: from `resume` if it is given, until `epochs` or `steps` is reached.
@@ -161,8 +197,9 @@ impl Config {
         &self,
         loader: &Loader<T>,
     ) -> Result<impl Iterator<Item = Result<T>> + Send + use<T>> {
+        let Followed { loader, state, .. } = self.follow(loader)?;
         ensure!(
-            self.mixture()?.is_empty() || self.steps.is_some(),
+            !loader.is_mixture() || self.steps.is_some(),
             Settings,
             "a mixture never ends, so it needs --steps"
         );
@@ -177,9 +214,7 @@ impl Config {
         );
         let end_epoch = self.epochs.unwrap_or(if self.steps.is_some() && !reads_once { u64::MAX } else { 1 });
         let batches = match &self.resume {
-            Some(path) => loader
-                .resume_until(&State::load(path)?, end_epoch)
-                .map_err(|error| error.at(path.display()))?,
+            Some(_) => loader.resume_until(&state, end_epoch)?,
             None => loader.epochs(0..end_epoch),
         };
         Ok(batches.take(self.steps.map_or(usize::MAX, |steps| steps as usize)))

@@ -24,7 +24,9 @@ use tokenloom_base::ByteSize;
 use tokenloom_corpus::{Documents, InputFormat, OnError};
 use tokenloom_tokenizer::{Loss, Special, TokenId};
 
-use crate::{Dtype, LayoutKind, Order, Overlong, Packing, PositionIds, Split, Tail};
+use crate::{
+    Dtype, LayoutKind, Order, Overlong, Packing, PadTo, Phase, PositionIds, Split, StepRanges, Tail,
+};
 
 tokenloom_base::choice! {
     /// How a model is told where its tokens stand.
@@ -75,6 +77,8 @@ pub struct Config {
     pub literal_quotes: Option<bool>,
     /// What a bad record does to the job.
     pub on_error: Option<OnError>,
+    /// Fields of each record to keep beside its document, for tracing.
+    pub keep: Vec<String>,
 
     /// The tokenizer. The default is a store's own, or else `gpt2`.
     pub tokenizer: Option<String>,
@@ -141,6 +145,18 @@ pub struct Config {
     pub max_tokens: Option<u64>,
     /// The id in slots that hold no token.
     pub pad_id: Option<TokenId>,
+    /// How wide a batch of padded or packed rows is.
+    pub pad_to: Option<PadTo>,
+    /// A batch is as wide as its longest row, rounded up to a multiple of this.
+    pub pad_multiple: Option<u64>,
+    /// The most documents in a row, which also fixes the size of `cu_seqlens`.
+    pub max_segments: Option<u64>,
+    /// The share of documents that are rearranged for fill-in-the-middle.
+    pub fim_rate: Option<f64>,
+    /// The share of those that have the suffix first. The default is 0.5.
+    pub fim_spm_rate: Option<f64>,
+    /// The sentinels of the prefix, the suffix and the middle. The default is the tokenizer's own.
+    pub fim_tokens: Vec<String>,
 
     /// The rows in a batch, on each rank. The default is 4.
     pub batch_size: Option<u64>,
@@ -174,6 +190,16 @@ pub struct Config {
     pub resume: Option<PathBuf>,
     /// Where to save the state that follows the last batch.
     pub save_state: Option<PathBuf>,
+    /// Whether the job's weights, sources and phases may replace those of the state that it resumes.
+    pub allow_change: Option<bool>,
+    /// Changes of weights, length and batch size, at given points of the run.
+    pub phases: Vec<Phase>,
+    /// Steps to pass over.
+    pub skip_steps: Option<StepRanges>,
+    /// Files of JSON lines that name documents to leave out.
+    pub exclude: Vec<PathBuf>,
+    /// A source whose held-out rows are served, each once, in place of the job's.
+    pub validate: Option<String>,
 
     /// The width of the embeddings. The default is 256.
     pub dim: Option<u64>,

@@ -1,5 +1,6 @@
 //! A batch in host memory.
 
+use super::pieces::PlannedStep;
 use super::{Pair, Segment, State};
 
 /// The target of a slot that counts in no loss. It is PyTorch's default `ignore_index`.
@@ -30,7 +31,7 @@ pub struct BatchInfo {
     /// The slots in a row.
     pub width: usize,
     /// For `padded` and `packed`: where each segment starts in the flattened batch, and then the
-    /// end. A row's padding is a segment of its own.
+    /// end. A row's padding is a segment of its own. With `max_segments`, the end repeats up to a fixed size.
     pub cu_seqlens: Option<Vec<i32>>,
     /// The length of the longest segment, or the width where there are none.
     pub max_seqlen: u64,
@@ -48,6 +49,11 @@ pub struct BatchInfo {
     pub pairs: Option<Vec<Pair>>,
     /// For conversations that all have KTO's `label`: where each is, and whether it is desirable.
     pub labels: Option<Vec<(Segment, bool)>>,
+    /// Its step's number, from 0 at the run's first start. A stream counts from where its iterator began.
+    pub step: u64,
+    /// Of its padding, the slots that were an excluded document's.
+    pub excluded: u64,
+    pub(super) planned: PlannedStep,
 }
 
 impl BatchInfo {

@@ -3,26 +3,45 @@
 
 use std::mem::MaybeUninit;
 
+use std::sync::Arc;
+
 use tokenloom_base::{Result, ensure};
 use tokenloom_tokenizer::Tokenizer;
 use tokenloom_tokenizer::prefetch;
 
-use super::{Batch, BatchInfo, Fill, IGNORE_INDEX, State};
-use crate::rows::{Layout, Piece, PositionIds, Rows};
-use crate::store::{Bits, Column, Ids, Store, in_own_width};
+use super::pieces::PlannedStep;
+use super::step::{LoaderSpec, Run};
+use super::{Batch, BatchInfo, Fill, IGNORE_INDEX, Row};
+use crate::rows::{Piece, PositionIds, Rows};
+use crate::store::{Bits, Column, Cursor, Ids, Store, in_own_width};
 
 /// How much of the next row is asked for while one is written.
 const PREFETCH_TOKENS: u64 = 1024;
 
 /// A batch that is not written yet, so that a worker can write it straight into tensors.
 pub struct BatchPlan<'a> {
-    pub(super) layout: &'a Layout,
+    pub(super) run: &'a Arc<Run>,
+    /// Which of the run's steps it is.
+    pub(super) index: usize,
+    pub(super) spec: &'a LoaderSpec,
+    /// The slots in a row.
+    pub(super) length: u64,
     pub(super) rows: Rows,
-    /// The store of each row.
-    pub(super) stores: Vec<&'a Store>,
-    pub(super) tokenizer: Option<&'a Tokenizer>,
-    pub(super) epoch: u64,
-    pub(super) state: &'a State,
+    /// One for each row.
+    pub(super) sources: Vec<RowSource<'a>>,
+    /// The slots that were an excluded document's.
+    pub(super) excluded: u64,
+    /// What transforms have made of the rows.
+    pub(super) transformed: Option<Vec<Row>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct RowSource<'a> {
+    pub store: &'a Store,
+    /// Its place among the job's. None for a row of padding.
+    pub source: Option<usize>,
+    /// What the row's generator follows from.
+    pub key: [u64; 3],
 }
 
 /// Memory for [`Fill::fill`] to write, each part `rows × width` long.
@@ -91,6 +110,10 @@ impl Slots<'_> {
         bits.count()
     }
 
+    fn copy(&mut self, values: &[i64]) {
+        self.take(values.len()).write_copy_of_slice(values);
+    }
+
     #[inline(always)]
     fn repeat(&mut self, value: i64, count: u64) {
         self.take(count as usize).fill(MaybeUninit::new(value));
@@ -113,7 +136,7 @@ fn used(row: &[Piece]) -> u64 {
 #[inline(always)]
 fn prefetch_row(row: &[Piece], store: &Store) -> Result<()> {
     let (mut cursor, mut left) = (store.cursor(), PREFETCH_TOKENS);
-    for piece in row {
+    for piece in row.iter().filter(|piece| !piece.is_padding()) {
         let length = piece.length.min(left);
         cursor.read(piece.start, length, |ids| {
             ids.bytes().chunks(64).for_each(|line| prefetch(line.as_ptr()))
@@ -123,18 +146,56 @@ fn prefetch_row(row: &[Piece], store: &Store) -> Result<()> {
     Ok(())
 }
 
+/// Writes a piece's inputs and targets, and returns how many of those count.
+#[inline(always)]
+fn write_piece(
+    piece: Piece,
+    cursor: &mut Cursor,
+    is_marked: bool,
+    [inputs, targets]: [&mut Slots; 2],
+) -> Result<u64> {
+    let Piece { start, length, trained, last_target } = piece;
+    cursor.read(
+        start,
+        length,
+        #[inline(always)]
+        |ids| inputs.widen(ids),
+    )?;
+    let (elsewhere, mut counted) = (u64::from(last_target != start + length), 0);
+    if is_marked {
+        for (start, length) in [(start + 1, trained - elsewhere), (last_target, elsewhere)] {
+            cursor.read_marked(start, length, |ids, bits| counted += targets.widen_marked(ids, bits))?;
+        }
+    } else {
+        cursor.read(
+            start + 1,
+            trained - elsewhere,
+            #[inline(always)]
+            |ids| targets.widen(ids),
+        )?;
+        cursor.read(last_target, elsewhere, |ids| targets.widen(ids))?;
+        counted = trained;
+    }
+    targets.repeat(IGNORE_INDEX, length - trained);
+    Ok(counted)
+}
+
 impl Fill for BatchPlan<'_> {
     fn rows(&self) -> usize {
         self.rows.len()
     }
 
     fn width(&self) -> usize {
-        let longest = || self.rows.iter().map(used).fold(1, u64::max);
-        self.layout.max_tokens.map_or(self.layout.length, |_| longest()) as usize
+        let longest = match &self.transformed {
+            _ if !self.spec.layout.is_trimmed() => return self.length as usize,
+            Some(rows) => rows.iter().map(|row| row.inputs.len() as u64).fold(1, u64::max),
+            None => self.rows.iter().map(used).fold(1, u64::max),
+        };
+        longest.next_multiple_of(self.spec.layout.pad_multiple.unwrap_or(1)).min(self.length) as usize
     }
 
     fn has_segments(&self) -> bool {
-        self.layout.has_segments()
+        self.spec.layout.has_segments()
     }
 
     fn fill(&self, mut buffers: Buffers) -> Result<BatchInfo> {
@@ -158,7 +219,8 @@ impl BatchPlan<'_> {
 
     #[inline(always)]
     fn fill_rows(&self, buffers: &mut Buffers, width: usize) -> Result<BatchInfo> {
-        let pad_id = self.layout.pad_id.or_else(|| self.tokenizer?.eos_id()).unwrap_or(0);
+        let (LoaderSpec { layout, tokenizer, .. }, step) = (self.spec, &self.run.steps[self.index]);
+        let pad_id = layout.pad_id.or_else(|| tokenizer.as_ref()?.eos_id()).unwrap_or(0).into();
         let mut info = BatchInfo {
             rows: self.rows(),
             width,
@@ -166,75 +228,113 @@ impl BatchPlan<'_> {
             max_seqlen: width as u64,
             loss_tokens: 0,
             padding: 0,
-            vocab_size: self.tokenizer.map(Tokenizer::vocab_size),
-            epoch: self.epoch,
-            state: self.state.clone(),
+            vocab_size: tokenizer.as_ref().map(Tokenizer::vocab_size),
+            epoch: step.epoch,
+            state: self.spec.state(step.after),
             pairs: self.pairs(),
             labels: self.labels()?,
+            step: step.number,
+            excluded: self.excluded,
+            planned: PlannedStep::new(self.run, self.index),
         };
-        let mut rows = self.rows.iter().zip(&self.stores).peekable();
-        while let Some((row, store)) = rows.next() {
-            if let Some((next, store)) = rows.peek() {
-                prefetch_row(next, store)?;
+        let pad = |Buffers { inputs, targets, .. }: &mut Buffers, count, info: &mut BatchInfo| {
+            inputs.repeat(pad_id, count);
+            targets.repeat(IGNORE_INDEX, count);
+            info.padding += count;
+        };
+        for Row { inputs, targets, ends, .. } in self.transformed.iter().flatten() {
+            buffers.inputs.copy(inputs);
+            buffers.targets.copy(targets);
+            info.loss_tokens += targets.iter().filter(|&&target| target != IGNORE_INDEX).count() as u64;
+            let (padding, whole) = ((width - inputs.len()) as u64, [inputs.len()]);
+            pad(buffers, padding, &mut info);
+            let ends = if self.has_segments() { ends } else { &whole[..] };
+            let lengths = [0].iter().chain(ends).zip(ends).map(|(start, end)| (true, (end - start) as u64));
+            self.mark_segments(lengths, padding, buffers.segments.as_mut(), info.cu_seqlens.as_mut());
+        }
+        let mut rows = self.rows.iter().zip(&self.sources).filter(|_| self.transformed.is_none()).peekable();
+        while let Some((row, RowSource { store, .. })) = rows.next() {
+            if let Some((next, from)) = rows.peek() {
+                prefetch_row(next, from.store)?;
             }
-            let (mut cursor, padding) = (store.cursor(), width as u64 - used(row));
-            let Buffers { inputs, targets, .. } = buffers;
-            for &Piece { start, length, trained, last_target } in row {
-                cursor.read(
-                    start,
-                    length,
-                    #[inline(always)]
-                    |ids| inputs.widen(ids),
-                )?;
-                let elsewhere = u64::from(last_target != start + length);
-                if store.has_column(Column::Loss) {
-                    for (start, length) in [(start + 1, trained - elsewhere), (last_target, elsewhere)] {
-                        cursor.read_marked(start, length, |ids, bits| {
-                            info.loss_tokens += targets.widen_marked(ids, bits)
-                        })?;
-                    }
+            let (mut cursor, padding, is_marked) =
+                (store.cursor(), width as u64 - used(row), store.has_column(Column::Loss));
+            for &piece in row {
+                if piece.is_padding() {
+                    pad(buffers, piece.length, &mut info);
                 } else {
-                    cursor.read(
-                        start + 1,
-                        trained - elsewhere,
-                        #[inline(always)]
-                        |ids| targets.widen(ids),
+                    info.loss_tokens += write_piece(
+                        piece,
+                        &mut cursor,
+                        is_marked,
+                        [&mut buffers.inputs, &mut buffers.targets],
                     )?;
-                    cursor.read(last_target, elsewhere, |ids| targets.widen(ids))?;
-                    info.loss_tokens += trained;
                 }
-                targets.repeat(IGNORE_INDEX, length - trained);
             }
-            inputs.repeat(pad_id.into(), padding);
-            targets.repeat(IGNORE_INDEX, padding);
-            info.padding += padding;
+            pad(buffers, padding, &mut info);
             if buffers.segments.is_some() || info.cu_seqlens.is_some() {
-                self.mark_segments(row, padding, buffers.segments.as_mut(), info.cu_seqlens.as_mut());
+                let lengths = row.iter().map(|piece| (!piece.is_padding(), piece.length));
+                self.mark_segments(lengths, padding, buffers.segments.as_mut(), info.cu_seqlens.as_mut());
             }
         }
-        if let Some(bounds) = &info.cu_seqlens {
-            info.max_seqlen = bounds.windows(2).map(|pair| (pair[1] - pair[0]) as u64).max().unwrap_or(0);
+        match (&mut info.cu_seqlens, layout.max_segments) {
+            (Some(bounds), Some(most)) => {
+                bounds.resize(info.rows * (most as usize + 1) + 1, (info.rows * width) as i32)
+            }
+            (Some(bounds), None) => {
+                info.max_seqlen = bounds.windows(2).map(|pair| (pair[1] - pair[0]) as u64).max().unwrap_or(0)
+            }
+            (None, _) => {}
         }
         assert!(buffers.all_have(0), "a row's pieces and padding fill it");
         Ok(info)
     }
 
+    /// The ids of a row, for a transform. Excluded documents are left out of it.
+    pub(super) fn read_row(pieces: &[Piece], store: &Store) -> Result<Row> {
+        let pieces = || pieces.iter().filter(|piece| !piece.is_padding());
+        let count = pieces().map(|piece| piece.length as usize).sum();
+        let (mut inputs, mut targets) = (Vec::with_capacity(count), Vec::with_capacity(count));
+        let mut slots =
+            [&mut inputs, &mut targets].map(|values| Slots(&mut values.spare_capacity_mut()[..count]));
+        let (mut cursor, mut ends) = (store.cursor(), Vec::new());
+        for &piece in pieces() {
+            write_piece(piece, &mut cursor, store.has_column(Column::Loss), slots.each_mut())?;
+            // A window may cross documents.
+            let mut done = 0;
+            while done < piece.length {
+                let length = cursor.locate(piece.start + done)?.remaining.min(piece.length - done);
+                ends.push(ends.last().unwrap_or(&0) + length as usize);
+                done += length;
+            }
+        }
+        assert!(slots.iter().all(|slots| slots.0.is_empty()), "a row's pieces fill it");
+        // SAFETY: `slots` were the first `count` of each, and none of them is left unwritten.
+        [&mut inputs, &mut targets].into_iter().for_each(|values| unsafe { values.set_len(count) });
+        Ok(Row { inputs, targets, ends, ..Row::default() })
+    }
+
+    /// Each of `pieces` is whether it has tokens, and its length.
     #[inline(always)]
     fn mark_segments(
         &self,
-        row: &[Piece],
+        pieces: impl Iterator<Item = (bool, u64)>,
         padding: u64,
         mut slots: Option<&mut [Slots; 2]>,
         mut bounds: Option<&mut Vec<i32>>,
     ) {
-        let one_segment = self.layout.attend_across || !self.has_segments();
-        let restarts = self.layout.position_ids == PositionIds::Restart && self.has_segments();
-        let pieces =
-            (1..).zip(row).map(|(number, piece)| (if one_segment { 1 } else { number }, piece.length));
-        let (mut offset, mut last_segment) = (0, -1);
-        for (segment, length) in pieces.chain((padding > 0).then_some((0, padding))) {
+        let layout = &self.spec.layout;
+        let one_segment = layout.attend_across || !self.has_segments();
+        let restarts = layout.position_ids == PositionIds::Restart && self.has_segments();
+        let (mut offset, mut padded, mut last_segment, mut number) = (0, 0, -1, 0);
+        for (has_tokens, length) in pieces.chain((padding > 0).then_some((false, padding))) {
+            number += i64::from(has_tokens && (!one_segment || last_segment <= 0));
+            let segment = if has_tokens { number } else { 0 };
             if let Some([position_ids, segment_ids]) = &mut slots {
-                position_ids.count_from(if restarts { 0 } else { offset }, length);
+                // Padding that follows an excluded document is of one segment with it.
+                let since = if segment == 0 && last_segment == 0 { padded } else { 0 };
+                position_ids.count_from(if restarts { since } else { offset }, length);
+                padded = since + length;
                 segment_ids.repeat(segment, length);
             }
             if let Some(bounds) = &mut bounds {

@@ -6,7 +6,7 @@ use tokenloom_base::Result;
 use tokenloom_base::pipeline::{Pipeline, WorkerOptions, guarded};
 
 use super::BatchPlan;
-use super::step::{LoaderSpec, Run};
+use super::step::Run;
 
 /// Batches, in order. A worker's error or panic arrives as an `Err` in its batch's place, and is
 /// the last item. Dropping the iterator joins the workers, unless they read from a pipe.
@@ -52,7 +52,6 @@ impl<T> std::fmt::Debug for Batches<T> {
 /// The steps of one pass, and who makes their batches.
 pub(super) struct Work {
     pub worker_options: WorkerOptions,
-    pub spec: Arc<LoaderSpec>,
     pub runs: Box<dyn Iterator<Item = Result<Run>> + Send>,
     /// False where choosing a step's rows draws from a generator that the caller draws from too.
     pub may_prefetch: bool,
@@ -82,11 +81,12 @@ impl<T: Send + 'static> Stage<T> {
             Self::Consumer(start) => return start(work),
         };
         let pipeline = Pipeline::start(work.worker_options, work.runs, || {
-            let (spec, make) = (Arc::clone(&work.spec), Arc::clone(make));
+            let make = Arc::clone(make);
             move |run: Run| {
-                let mut held = vec![None; run.sources.all.len()];
-                let batch = |step| guarded(|| make(&spec.plan(&run, step, &mut held)?));
-                Ok(run.steps.iter().map(batch).collect::<Vec<_>>())
+                let (mut held, run) = (run.held(), Arc::new(run));
+                let batch =
+                    |index| guarded(|| make(&run.plan(index, run.spec.rank, &mut held)?.transformed()?));
+                Ok((0..run.steps.len()).map(batch).collect::<Vec<_>>())
             }
         });
         let flattened = |runs: Pipeline<_>| runs.flat_map(|run| run.unwrap_or_else(|error| vec![Err(error)]));

@@ -1,13 +1,16 @@
 //! Rows by number, on the caller's thread.
 
+use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
 use tokenloom_base::{Result, ensure};
 
-use super::source::{Shuffling, Source};
-use super::{Batch, BatchPlan, State};
+use super::sources::Sources;
+use super::step::{LoaderSpec, Step};
+use super::{Batch, Loader};
 use crate::Store;
-use crate::rows::{Coverage, Layout, LayoutKind, Rows};
+use crate::order::{Place, Progress};
+use crate::rows::{Coverage, Layout, LayoutKind};
 
 /// The rows of a store under a layout, with a length and an index, like a PyTorch `Dataset`.
 ///
@@ -18,10 +21,16 @@ use crate::rows::{Coverage, Layout, LayoutKind, Rows};
 /// assert_eq!(dataset.get(1)?.targets, [12, 13, 14]);
 /// # Ok::<(), tokenloom_data::Error>(())
 /// ```
-#[derive(Clone)]
 pub struct Dataset {
-    source: Arc<Source>,
-    layout: Layout,
+    sources: Arc<Sources>,
+    /// It has no transform, so no user's code that a panic could leave halfway.
+    spec: AssertUnwindSafe<Arc<LoaderSpec>>,
+}
+
+impl Clone for Dataset {
+    fn clone(&self) -> Self {
+        Self { sources: Arc::clone(&self.sources), spec: AssertUnwindSafe(Arc::clone(&self.spec)) }
+    }
 }
 
 impl Dataset {
@@ -32,14 +41,17 @@ impl Dataset {
             Settings,
             "random windows are drawn by a loader, and have no fixed numbers"
         );
-        let layout = layout.settled(store.chat());
-        Ok(Self { source: Arc::new(Source::with_rows(store, layout, Shuffling::NONE)?), layout })
+        let builder = Loader::builder(layout).shuffle(false).workers(0);
+        let loader: Loader =
+            if layout.max_tokens.is_some() { builder } else { builder.batch_size(1) }.build(store)?;
+        let sources = Arc::clone(loader.sources().expect("it was built from a store"));
+        Ok(Self { sources, spec: AssertUnwindSafe(loader.spec) })
     }
 
     /// The number of rows, which is at least 1. Under a token budget, it is the number of batches.
     #[expect(clippy::len_without_is_empty, reason = "a dataset is never empty")]
     pub fn len(&self) -> u64 {
-        self.source.units
+        self.sources.all[0].units
     }
 
     /// Row `index`, as a batch of that one row. A padded pair comes as its two rows.
@@ -50,26 +62,24 @@ impl Dataset {
             "there is no row {index} among {}; they are counted from 0",
             self.len()
         );
-        let (store, mut rows) = (&self.source.kept, Rows::default());
-        self.source.push(0, index, &mut None, &mut rows)?;
-        let state = State { epoch: 0, position: index + 1, fingerprint: Arc::default() };
-        let (stores, tokenizer) = (vec![store; rows.len()], store.tokenizer());
-        BatchPlan { layout: &self.layout, rows, stores, tokenizer, epoch: 0, state: &state }
-            .part_pairs()?
-            .to_batch()
+        let [place, after] = [index, index + 1].map(|position| Place { position, ..Place::default() });
+        let steps =
+            self.spec.steps(Progress { steps: index, place }, 1).take(1).map(|step| Step { after, ..step });
+        let run = Arc::new(self.spec.run(steps.collect(), &self.sources));
+        run.plan(0, 0, &mut run.held())?.to_batch()
     }
 
     /// Where the store's tokens go.
     pub fn coverage(&self) -> Coverage {
-        self.source.coverage
+        self.sources.all[0].coverage
     }
 }
 
 impl std::fmt::Debug for Dataset {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Dataset")
-            .field("store", &self.source.store)
-            .field("layout", &self.layout)
+            .field("store", &self.sources.all[0].store)
+            .field("layout", &self.spec.layout)
             .finish_non_exhaustive()
     }
 }

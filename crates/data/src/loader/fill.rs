@@ -51,11 +51,17 @@ impl Mapped {
             // An attention kernel would read wherever they point.
             let spans_it = bounds.first() == Some(&0) && bounds.last() == i32::try_from(slots).ok().as_ref();
             ensure!(
-                spans_it && bounds.is_sorted_by(|start, end| start < end),
+                spans_it
+                    && bounds.len() <= slots + 1
+                    && bounds
+                        .is_sorted_by(|start, end| start < end || *start as usize == slots && start == end),
                 Input,
                 "the mapped batch's `info.cu_seqlens` must rise from 0 to its {slots} slots"
             );
-            info.max_seqlen = bounds.windows(2).map(|pair| (pair[1] - pair[0]) as u64).max().unwrap_or(0);
+            // With `max_segments`, the end repeats and `max_seqlen` is the width.
+            if !bounds.ends_with(&[slots as i32; 2]) {
+                info.max_seqlen = bounds.windows(2).map(|pair| (pair[1] - pair[0]) as u64).max().unwrap_or(0);
+            }
         }
         let pairs = info.pairs.iter().flatten().flat_map(|pair| [pair.chosen, pair.rejected]);
         let mut named = pairs.chain(info.labels.iter().flatten().map(|&(segment, _)| segment));

@@ -9,9 +9,11 @@ use tokenloom_base::pipeline::WorkerOptions;
 use tokenloom_base::{Result, ensure, error};
 
 use super::batches::Work;
-use super::step::{LoaderSpec, Run, Sources};
-use super::{Batches, Loader, State, in_runs};
-use crate::order::Order;
+use super::history::History;
+use super::sources::Sources;
+use super::step::{LoaderSpec, Step};
+use super::{Batches, Loader, State};
+use crate::order::{Order, Place, Progress};
 use crate::rows::LayoutKind;
 
 /// What a state's fingerprint has in the place of the seed.
@@ -31,7 +33,7 @@ impl State {
     /// Whether it comes from an epoch that followed the global generator.
     #[doc(hidden)]
     pub fn follows_global_rng(&self) -> bool {
-        self.fingerprint.get("seed").is_some_and(|seed| seed == DRAWN)
+        self.history.fingerprint.get("seed").is_some_and(|seed| seed == DRAWN)
     }
 }
 
@@ -57,37 +59,41 @@ impl<T: Send + 'static> Loader<T> {
     #[doc(hidden)]
     pub fn resume_from(&self, state: &State, end_epoch: u64, rng: GlobalRng) -> Result<Batches<T>> {
         let sources = self.sources_to_draw_from()?;
-        let sampler_seed = state.fingerprint.get(SAMPLER_SEED).and_then(|seed| seed.as_u64());
-        state.check_against(&self.drawn_spec(sampler_seed).fingerprint, sources.end())?;
+        let sampler_seed = state.history.fingerprint.get(SAMPLER_SEED).and_then(|seed| seed.as_u64());
+        Self { spec: self.drawn_spec(sampler_seed), ..self.clone() }.check_job(&state.history)?;
+        self.check_place(&self.spec.schedule, state.place)?;
         ensure!(
-            state.position == 0 || self.shuffling.rows.is_none() || sampler_seed.is_some(),
+            state.position() == 0 || self.shuffling.rows.is_none() || sampler_seed.is_some(),
             State,
             "the state does not hold its epoch's order, as an earlier release saved it; start a new epoch"
         );
-        if state.epoch >= end_epoch {
+        if state.epoch() >= end_epoch {
             return Ok(Batches::new(std::iter::empty()));
         }
-        let first = match state.position {
+        let first = match state.position() {
             0 => self.epoch_from(rng),
             position => self.drawn_from(position, sampler_seed, sources, rng),
         };
         let loader = self.clone();
-        Ok(Batches::new(first.chain((state.epoch + 1..end_epoch).flat_map(move |_| loader.epoch_from(rng)))))
+        Ok(Batches::new(
+            first.chain((state.epoch() + 1..end_epoch).flat_map(move |_| loader.epoch_from(rng))),
+        ))
     }
 
     fn sources_to_draw_from(&self) -> Result<Arc<Sources>> {
         let is_fit = self.batches_per_epoch().is_some()
             && self.shuffling.rows.is_none_or(|order| order == Order::Torch);
         self.sources().filter(|_| is_fit).cloned().ok_or_else(|| {
-            error!(Settings, "only a loader of one store in the torch order can follow PyTorch's generator")
+            error!(Settings, "only a loader of one store in the torch order, with no phase or skipped step, can follow PyTorch's generator")
         })
     }
 
     fn drawn_spec(&self, sampler_seed: Option<u64>) -> Arc<LoaderSpec> {
-        let mut fingerprint = (*self.spec.fingerprint).clone();
+        let mut fingerprint = self.spec.history.fingerprint.clone();
         fingerprint.insert("seed".into(), DRAWN.into());
         fingerprint.extend(sampler_seed.map(|seed| (SAMPLER_SEED.to_owned(), seed.into())));
-        Arc::new(LoaderSpec { fingerprint: Arc::new(fingerprint), ..(*self.spec).clone() })
+        let history = Arc::new(History { fingerprint, ..History::clone(&self.spec.history) });
+        Arc::new(LoaderSpec { history, allow_change: false, ..(*self.spec).clone() })
     }
 
     fn drawn_from(
@@ -98,17 +104,20 @@ impl<T: Send + 'static> Loader<T> {
         rng: GlobalRng,
     ) -> Batches<T> {
         let spec = self.drawn_spec(sampler_seed);
-        let steps = spec.steps(0, sampler_seed.unwrap_or(self.shuffling.seed), position, sources.end());
+        let (place, key) =
+            (Place { position, ..Place::default() }, sampler_seed.unwrap_or(self.shuffling.seed));
+        let at = Progress { place, ..spec.history.progress_at(place).unwrap_or_default() };
+        let steps = spec.steps(at, 1).map(move |step| Step { key, ..step });
         if spec.layout.kind != LayoutKind::Random {
-            return self.start(Arc::clone(&spec), in_runs(steps, &spec, sources));
+            return self.start(spec.in_runs(steps.map(Ok), &sources));
         }
         let high = sources.all[0].kept.token_count() - spec.layout.length;
         let batch_size = spec.sampler.batch_size;
         let runs = steps.map(move |mut step| {
             step.window_starts = Some((rng.randint)(high, batch_size)?);
-            Ok(Run { steps: vec![step], sources: Arc::clone(&sources), first_sources: Arc::clone(&sources) })
+            Ok(spec.run(vec![step], &sources))
         });
         let worker_options = WorkerOptions { workers: 0, ..self.worker_options };
-        self.stage.start(Work { worker_options, spec, runs: Box::new(runs), may_prefetch: false })
+        self.stage.start(Work { worker_options, runs: Box::new(runs), may_prefetch: false })
     }
 }

@@ -7,17 +7,28 @@ mod batch;
 mod batch_plan;
 mod batches;
 mod builder;
+mod change;
 mod dataset;
+mod exclude;
 mod fill;
+mod fim;
+mod fingerprint;
 mod global_rng;
+mod history;
 mod overlong;
+mod pieces;
+mod plan_report;
 mod pool;
 mod preference;
 mod report;
 mod source;
+mod sources;
 mod state;
 mod step;
 mod stream;
+mod trace;
+mod transform;
+mod validation;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -27,22 +38,30 @@ pub use batch_plan::{BatchPlan, Buffers};
 pub use batches::Batches;
 use batches::{Stage, Work};
 pub use builder::LoaderBuilder;
+pub use change::Followed;
 pub use dataset::Dataset;
+pub use exclude::Exclusion;
 use fill::Mapped;
 pub use fill::{BatchInBlock, Fill};
+pub use fim::Fim;
 pub use global_rng::GlobalRng;
+pub use pieces::BatchPiece;
+pub use plan_report::{PhasePlan, SourcePlan};
 pub use pool::{Block, Pool};
 pub use preference::{Pair, Segment};
 pub use report::{SourceReport, TailReport};
 use source::Shuffling;
+use sources::Sources;
 pub use state::State;
-use step::{LoaderSpec, Run, Sources, Step};
+use step::{LoaderSpec, Run, Step};
 use tokenloom_base::pipeline::WorkerOptions;
-use tokenloom_base::{Result, ensure, error};
+use tokenloom_base::{Result, ensure};
 use tokenloom_tokenizer::Tokenizer;
+pub use trace::{Trace, TracedPiece};
+pub use transform::{Row, RowRng, RowTransform};
 
 use crate::Store;
-use crate::order::Order;
+use crate::order::{Place, Progress};
 use crate::rows::Layout;
 
 /// A source of batches of type `T`. It is cheap to clone, and starts threads only while it is iterated.
@@ -154,16 +173,46 @@ impl<T> Loader<T> {
         self.sources().into_iter().flat_map(|sources| &sources.all).map(|source| &source.store)
     }
 
-    /// The batches in an epoch, which is the same on every rank. A mixture or a stream has no such number.
+    /// The batches in an epoch, which is the same on every rank. A mixture or a stream has no such number, and
+    /// neither has a loader with phases or skipped steps.
     pub fn batches_per_epoch(&self) -> Option<u64> {
-        self.sources()
-            .filter(|sources| sources.mixture.is_none())
-            .map(|sources| self.spec.sampler.steps(sources.end()))
+        let LoaderSpec { sampler, schedule, skipped, .. } = &*self.spec;
+        schedule
+            .epoch_rows
+            .filter(|_| schedule.shapes.len() == 1 && skipped.is_empty())
+            .map(|rows| sampler.steps(rows))
+    }
+
+    /// Whether it is one endless epoch of weighted sources.
+    pub fn is_mixture(&self) -> bool {
+        self.sources().is_some_and(|sources| sources.mixture.is_some())
     }
 
     /// The state before the first batch.
     pub fn initial_state(&self) -> State {
-        self.spec.state(0, 0)
+        self.spec.state(Place::default())
+    }
+
+    /// The steps that `spec` has from `at` on, each with the key of its epoch.
+    fn keyed_steps(
+        &self,
+        spec: &Arc<LoaderSpec>,
+        at: Progress,
+        end_epoch: u64,
+    ) -> Result<impl Iterator<Item = Result<Step>> + Send + use<T>> {
+        let (shuffling, mut epoch) = (self.shuffling, at.place.epoch);
+        let mut keys = shuffling.keys(epoch)?;
+        let mut key = keys.next().unwrap_or(0);
+        Ok(spec.steps(at, end_epoch).map(move |step| {
+            if step.epoch != epoch {
+                // Skipped steps may pass over whole epochs.
+                if step.epoch > epoch + 1 {
+                    keys = shuffling.keys(step.epoch)?;
+                }
+                (epoch, key) = (step.epoch, keys.next().unwrap_or(0));
+            }
+            Ok(Step { key, ..step })
+        }))
     }
 
     fn sources(&self) -> Option<&Arc<Sources>> {
@@ -197,67 +246,48 @@ impl<T: Send + 'static> Loader<T> {
 
     /// The batches of these epochs, with no pause between them. `0..u64::MAX` goes on for ever.
     pub fn epochs(&self, epochs: Range<u64>) -> Batches<T> {
-        self.start_at(epochs, 0)
+        self.start_at(Place::start_of(epochs.start), epochs.end)
     }
 
     /// The rest of the epoch that `state` stands in. None of the tokens before it are read.
     pub fn resume(&self, state: &State) -> Result<Batches<T>> {
-        self.resume_until(state, state.epoch.saturating_add(1))
+        self.resume_until(state, state.epoch().saturating_add(1))
     }
 
-    /// The batches from `state` up to the start of epoch `end_epoch`.
+    /// The batches from `state` up to the start of epoch `end_epoch`. A run that has become a mixture has no end.
     pub fn resume_until(&self, state: &State, end_epoch: u64) -> Result<Batches<T>> {
-        let no_store =
-            || error!(State, "a stream cannot resume; make a store with `tokenloom prepare`, and load that");
-        let end = self.sources().ok_or_else(no_store)?.end();
-        state.check_against(&self.spec.fingerprint, end)?;
-        Ok(self.start_at(state.epoch..end_epoch, state.position))
+        let Followed { loader, state: followed, .. } = self.follow(state)?;
+        let becomes_mixture = followed.epoch() < state.epoch();
+        Ok(loader.start_at(followed.place, if becomes_mixture { 1 } else { end_epoch }))
     }
 
-    fn start_at(&self, epochs: Range<u64>, mut position: u64) -> Batches<T> {
-        let spec = Arc::clone(&self.spec);
+    fn start_at(&self, place: Place, end_epoch: u64) -> Batches<T> {
         let sources = match &self.feed {
-            Feed::Stored(sources) => Arc::clone(sources),
-            Feed::Stream(stream) => return self.start(spec, stream::runs(stream, &self.spec, epochs)),
+            Feed::Stored(sources) => sources,
+            Feed::Stream(stream) => {
+                return self.start(stream::runs(stream, &self.spec, place.epoch..end_epoch));
+            }
         };
         let start = || {
-            let (Shuffling { seed, rows, .. }, first, end) = (self.shuffling, epochs.start, sources.end());
+            let (epoch, is_mixture) = (place.epoch, sources.mixture.is_some());
             ensure!(
-                sources.mixture.is_none() || first == 0,
+                !is_mixture || epoch == 0,
                 Settings,
-                "a mixture is one endless epoch, and has no epoch {first}"
+                "a mixture is one endless epoch, and has no epoch {epoch}"
             );
-            let steps = epochs
-                .zip(rows.unwrap_or(Order::Feistel).keys(seed, first)?)
-                .flat_map(move |(epoch, key)| spec.steps(epoch, key, std::mem::take(&mut position), end));
-            Ok(self.start(Arc::clone(&self.spec), in_runs(steps, &self.spec, sources)))
+            let at = Progress { place, ..self.spec.history.progress_at(place).unwrap_or_default() };
+            let steps =
+                self.keyed_steps(&self.spec, at, if is_mixture { end_epoch.min(1) } else { end_epoch })?;
+            Ok(self.start(self.spec.in_runs(steps, sources)))
         };
         Batches::or_error(start())
     }
 
-    fn start(
-        &self,
-        spec: Arc<LoaderSpec>,
-        runs: impl Iterator<Item = Result<Run>> + Send + 'static,
-    ) -> Batches<T> {
+    fn start(&self, runs: impl Iterator<Item = Result<Run>> + Send + 'static) -> Batches<T> {
         self.stage.start(Work {
             worker_options: self.worker_options,
-            spec,
             runs: Box::new(runs),
             may_prefetch: true,
         })
     }
-}
-
-fn in_runs<S: Iterator<Item = Step>>(
-    mut steps: S,
-    spec: &LoaderSpec,
-    sources: Arc<Sources>,
-) -> impl Iterator<Item = Result<Run>> + use<S> {
-    let run_steps = spec.run_steps();
-    std::iter::from_fn(move || {
-        let steps: Vec<_> = steps.by_ref().take(run_steps).collect();
-        (!steps.is_empty())
-            .then(|| Ok(Run { steps, sources: Arc::clone(&sources), first_sources: Arc::clone(&sources) }))
-    })
 }

@@ -56,19 +56,23 @@ pub(super) fn survey(store: &Store, layout: &Layout) -> Result<(Coverage, Vec<(u
 impl BatchPlan<'_> {
     /// Makes two pieces of each pair: in its row if rows are packed, and else in two rows, the chosen ones first.
     pub(super) fn part_pairs(mut self) -> Result<Self> {
-        if !self.layout.pairs {
+        if !self.spec.layout.pairs {
             return Ok(self);
         }
         let sides_by_pass: &[&[usize]] =
-            if self.layout.kind == LayoutKind::Padded { &[&[0], &[1]] } else { &[&[0, 1]] };
+            if self.spec.layout.kind == LayoutKind::Padded { &[&[0], &[1]] } else { &[&[0, 1]] };
         let mut rows = Rows::default();
         for wanted in sides_by_pass {
-            for (row, store) in self.rows.iter().zip(&self.stores) {
-                let mut cursor = store.cursor();
-                for piece in row {
+            for (row, from) in self.rows.iter().zip(&self.sources) {
+                let mut cursor = from.store.cursor();
+                for &piece in row {
+                    if piece.is_padding() {
+                        rows.push_piece(piece);
+                        continue;
+                    }
                     let sides = cursor.sides(piece.start)?;
                     for Span { start, length: whole } in wanted.iter().map(|&side| sides[side]) {
-                        let length = whole.min(self.layout.length);
+                        let length = whole.min(self.spec.layout.length);
                         rows.push_piece(Piece {
                             trained: length.min(whole - 1),
                             ..Piece::window(start, length)
@@ -78,7 +82,7 @@ impl BatchPlan<'_> {
                 rows.end_row();
             }
         }
-        (self.rows, self.stores) = (rows, self.stores.repeat(sides_by_pass.len()));
+        (self.rows, self.sources) = (rows, self.sources.repeat(sides_by_pass.len()));
         Ok(self)
     }
 
@@ -86,13 +90,16 @@ impl BatchPlan<'_> {
     fn segments(&self) -> impl Iterator<Item = (Segment, &Piece)> {
         let rows = self.rows.iter().enumerate();
         rows.flat_map(|(row, pieces)| {
-            (1..).zip(pieces).map(move |(segment, piece)| (Segment { row, segment }, piece))
+            (1..)
+                .zip(pieces.iter().filter(|piece| !piece.is_padding()))
+                .map(move |(segment, piece)| (Segment { row, segment }, piece))
         })
     }
 
     pub(super) fn pairs(&self) -> Option<Vec<Pair>> {
-        let all: Vec<_> = self.layout.pairs.then(|| self.segments().map(|(segment, _)| segment).collect())?;
-        let (count, is_padded) = (all.len() / 2, self.layout.kind == LayoutKind::Padded);
+        let all: Vec<_> =
+            self.spec.layout.pairs.then(|| self.segments().map(|(segment, _)| segment).collect())?;
+        let (count, is_padded) = (all.len() / 2, self.spec.layout.kind == LayoutKind::Padded);
         let places = |pair| if is_padded { (pair, count + pair) } else { (2 * pair, 2 * pair + 1) };
         Some(
             (0..count)
@@ -104,12 +111,12 @@ impl BatchPlan<'_> {
 
     /// The label of each sequence, if each has one and is a segment of its own.
     pub(super) fn labels(&self) -> Result<Option<Vec<(Segment, bool)>>> {
-        let are_apart = self.layout.has_segments() && !self.layout.attend_across;
-        if !are_apart || !self.stores.iter().all(|store| store.has_column(Column::Label)) {
+        let are_apart = self.spec.layout.has_segments() && !self.spec.layout.attend_across;
+        if !are_apart || !self.sources.iter().all(|from| from.store.has_column(Column::Label)) {
             return Ok(None);
         }
         let labelled = self.segments().map(|(segment, piece)| {
-            Ok(match self.stores[segment.row].cursor().preference(piece.start)? {
+            Ok(match self.sources[segment.row].store.cursor().locate(piece.start)?.preference {
                 Preference::Label(label) => Some((segment, label)),
                 _ => None,
             })

@@ -6,10 +6,10 @@ use serde::Serialize;
 use tokenloom_base::pipeline::lock;
 use tokenloom_corpus::ReadReport;
 
-use super::step::Sources;
+use super::sources::Sources;
 use super::{Feed, Loader, State};
 use crate::Coverage;
-use crate::order::Tail;
+use crate::order::{ENDLESS, Tail};
 
 /// How much of one source of a mixture has been used. Under a token budget, a row here is a batch.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -51,7 +51,16 @@ impl<T> Loader<T> {
         Some(coverage)
     }
 
-    /// What `drop_last` and the tail do to each epoch.
+    /// The documents in its stores, or in the sides of a split that it serves, unless a format does not record them.
+    /// For a stream, it is those of the latest pass so far.
+    pub fn document_count(&self) -> Option<u64> {
+        match &self.feed {
+            Feed::Stream(_) => Some(self.read_report().documents),
+            Feed::Stored(_) => self.stores().map(|store| store.info().documents).sum(),
+        }
+    }
+
+    /// What `drop_last` and the tail do to each epoch, as they are before any phase.
     pub fn tail_report(&self) -> TailReport {
         let Some(sources) = self.sources().filter(|sources| sources.mixture.is_none()) else {
             return TailReport::default();
@@ -77,15 +86,19 @@ impl<T> Loader<T> {
 
     /// The real shares and passes of a mixture's sources, up to `state`. Other loaders report none.
     pub fn mixture_report(&self, state: &State) -> Vec<SourceReport> {
-        let Some(Sources { all: sources, mixture: Some(mixture), names }) = self.sources().map(Arc::as_ref)
+        let followed = self.follow(state).ok();
+        let (loader, state) = followed.as_ref().map_or((self, state), |own| (&own.loader, &own.state));
+        let Some(Sources { all, names, mixture: Some(mixture), .. }) = loader.sources().map(Arc::as_ref)
         else {
             return Vec::new();
         };
-        let reports = sources.iter().enumerate().map(|(index, source)| {
-            let rows = mixture.count(index, state.position);
-            let (share, passes) =
-                (rows as f64 / state.position.max(1) as f64, rows as f64 / source.units as f64);
-            SourceReport { name: names[index].clone(), weight: mixture.share(index), rows, share, passes }
+        let position = state.position().min(ENDLESS);
+        let taken = mixture.timeline.taken(position);
+        let reports = all.iter().zip(names).enumerate().filter_map(|(index, (source, name))| {
+            let number = mixture.places.iter().position(|&place| place == Some(index))?;
+            let (rows, weight) = (taken[number], mixture.timeline.share(number, position));
+            let (share, passes) = (rows as f64 / position.max(1) as f64, rows as f64 / source.units as f64);
+            Some(SourceReport { name: name.clone(), weight, rows, share, passes })
         });
         reports.collect()
     }

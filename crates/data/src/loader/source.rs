@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use tokenloom_base::pipeline::lock;
-use tokenloom_base::{Error, Result, error};
+use tokenloom_base::{Error, Result, ensure, error};
 
 use super::{overlong, preference};
 use crate::order::{Order, Shuffle};
@@ -59,8 +59,8 @@ pub(super) struct Source {
     /// The part of it that rows are cut from: all but the conversations that have no loss token left, and the pairs
     /// that are too long.
     pub kept: Store,
-    layout: Layout,
-    shuffling: Shuffling,
+    pub layout: Layout,
+    pub shuffling: Shuffling,
     arrangement: Arrangement,
     pub units: u64,
     pub coverage: Coverage,
@@ -123,6 +123,12 @@ impl Source {
             source.arrangement = Arrangement::Whole(Arc::new(plan));
         } else {
             source.store.require_boundaries("shuffling documents")?;
+            // How many rows that makes would depend on the documents' order.
+            ensure!(
+                layout.max_documents().is_none() || layout.fits_whole(),
+                Settings,
+                "with --max-segments, shuffled documents need --packing best-fit"
+            );
             for group in 0..source.runs().div_ceil(GROUP_RUNS) {
                 let plan = source.plan(Some(&source.group(group)?), None)?;
                 source.coverage.add(&plan.coverage);

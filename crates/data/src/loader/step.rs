@@ -1,19 +1,18 @@
 //! One step of one rank, from its positions to its rows.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use tokenloom_base::Result;
 use tokenloom_tokenizer::Tokenizer;
 
-use super::BatchPlan;
-use super::source::{Source, Stretch};
-use super::state::{Fingerprint, State};
-use crate::order::{Interleave, RankSampler, StepIndices, Tail};
-use crate::permute::mix;
+use super::batch_plan::{BatchPlan, RowSource};
+use super::history::History;
+use super::sources::{Held, Sources};
+use super::{RowTransform, State};
+use crate::order::{Place, Progress, RankSampler, Schedule, StepRanges, StepRows, Tail};
 use crate::rows::{Layout, Rows};
 
-/// Where a mixture's one epoch ends, which no run reaches.
-pub(super) const ENDLESS: u64 = 1 << 62;
 /// Sending costs more than a small batch does, so batches travel in runs of about this size.
 /// Larger runs would push the batches in flight out of the caches.
 const RUN_BYTES: u64 = 512 << 10;
@@ -23,52 +22,35 @@ pub(super) const MAX_RUN_STEPS: u64 = 64;
 #[derive(Clone)]
 pub(super) struct LoaderSpec {
     pub layout: Layout,
+    pub rank: u64,
+    /// As it is before any phase.
     pub sampler: RankSampler,
+    pub schedule: Schedule,
+    pub history: Arc<History>,
+    pub allow_change: bool,
+    pub skipped: StepRanges,
+    /// For each source, the tokens that become padding, in order.
+    pub excluded: Arc<[Vec<Range<u64>>]>,
+    pub transforms: Vec<Arc<dyn RowTransform>>,
     pub tokenizer: Option<Tokenizer>,
-    pub fingerprint: Arc<Fingerprint>,
     /// The most slots that a batch has.
     pub batch_slots: u64,
     pub max_run_steps: u64,
 }
 
-/// The rows that positions refer to.
-pub(super) struct Sources {
-    pub all: Vec<Source>,
-    pub mixture: Option<Interleave>,
-    /// What reports call each source of a mixture.
-    pub names: Vec<String>,
-}
-
-impl Sources {
-    pub fn of(source: Source) -> Arc<Self> {
-        Arc::new(Self { all: vec![source], mixture: None, names: Vec::new() })
-    }
-
-    pub fn end(&self) -> u64 {
-        if self.mixture.is_some() { ENDLESS } else { self.all[0].units }
-    }
-
-    /// The source at `position`, the key of the epoch that it is in, and its own position there.
-    #[inline]
-    fn locate(&self, key: u64, position: u64) -> (usize, u64, u64) {
-        let Some(mixture) = &self.mixture else { return (0, key, position) };
-        let (source, count) = mixture.locate(position);
-        let units = self.all[source].units;
-        (source, mix(mix(key, source as u64), count / units), count % units)
-    }
-}
-
 pub(super) struct Step {
+    pub number: u64,
     pub epoch: u64,
     pub key: u64,
-    pub indices: StepIndices,
-    pub after: State,
+    pub rows: StepRows,
+    pub after: Place,
     /// Random windows that were drawn elsewhere, which take the place of the step's own rows.
     pub window_starts: Option<Vec<i64>>,
 }
 
 /// Consecutive steps, which one worker makes.
 pub(super) struct Run {
+    pub spec: Arc<LoaderSpec>,
     pub steps: Vec<Step>,
     pub sources: Arc<Sources>,
     /// The sources that the epoch began with, from which a tail repeats.
@@ -85,61 +67,115 @@ impl LoaderSpec {
         (RUN_BYTES / self.slot_bytes() / self.batch_slots).clamp(1, self.max_run_steps) as usize
     }
 
-    pub fn state(&self, epoch: u64, position: u64) -> State {
-        State { epoch, position, fingerprint: Arc::clone(&self.fingerprint) }
+    pub fn state(&self, place: Place) -> State {
+        State { place, history: Arc::clone(&self.history) }
     }
 
-    /// The steps of one epoch from `position`, where it ends at `end`.
+    /// The steps from `at` up to the start of `end_epoch`, less those that are skipped. Their keys are not set.
     pub fn steps(
         self: &Arc<Self>,
-        epoch: u64,
-        key: u64,
-        mut position: u64,
-        end: u64,
+        mut at: Progress,
+        end_epoch: u64,
     ) -> impl Iterator<Item = Step> + Send + use<> {
         let spec = Arc::clone(self);
         std::iter::from_fn(move || {
-            let indices = spec.sampler.step_at(position, end)?;
-            position += spec.sampler.stride();
-            let goes_on = spec.sampler.step_at(position, end).is_some();
-            let after = if goes_on { spec.state(epoch, position) } else { spec.state(epoch + 1, 0) };
-            Some(Step { epoch, key, indices, after, window_starts: None })
+            loop {
+                if let Some(last) = spec.skipped.end_of(at.steps) {
+                    at = Some(spec.schedule.seek(at, |own| own.steps > last))
+                        .filter(|own| own.steps > last)?;
+                }
+                let Progress { steps: number, place: Place { epoch, .. } } = at;
+                let (rows, after) = (epoch < end_epoch).then(|| spec.schedule.step(at))?;
+                at = after;
+                if let Some(rows) = rows {
+                    return Some(Step {
+                        number,
+                        epoch,
+                        key: 0,
+                        rows,
+                        after: after.place,
+                        window_starts: None,
+                    });
+                }
+            }
         })
     }
 
-    /// Chooses the rows of `step`. `held` has a place for each source, and lasts as long as the run.
-    pub fn plan<'a>(
-        &'a self,
-        run: &'a Run,
-        step: &'a Step,
-        held: &mut [Option<Arc<Stretch>>],
-    ) -> Result<BatchPlan<'a>> {
-        let positions = self.sampler.positions(step.indices);
-        let expected = positions.size_hint().0;
-        let (mut rows, mut stores) = (Rows::with_capacity(expected), Vec::with_capacity(expected));
-        for &start in step.window_starts.iter().flatten() {
-            rows.push_window(start as u64, self.layout.length);
-            stores.push(&run.sources.all[0].kept);
+    /// `steps`, each in a run with those beside it.
+    pub fn in_runs<S: Iterator<Item = Result<Step>>>(
+        self: &Arc<Self>,
+        mut steps: S,
+        sources: &Arc<Sources>,
+    ) -> impl Iterator<Item = Result<Run>> + use<S> {
+        let (spec, sources) = (Arc::clone(self), Arc::clone(sources));
+        std::iter::from_fn(move || {
+            let steps: Result<Vec<_>> = steps.by_ref().take(spec.run_steps()).collect();
+            steps.map(|steps| (!steps.is_empty()).then(|| spec.run(steps, &sources))).transpose()
+        })
+    }
+
+    pub fn run(self: &Arc<Self>, steps: Vec<Step>, sources: &Arc<Sources>) -> Run {
+        Run {
+            spec: Arc::clone(self),
+            steps,
+            sources: Arc::clone(sources),
+            first_sources: Arc::clone(sources),
         }
-        for position in positions.filter(|_| step.window_starts.is_none()) {
-            let source = match position.checked_sub(run.sources.end()) {
-                None => {
-                    let (source, key, position) = run.sources.locate(step.key, position);
-                    run.sources.all[source].push(key, position, &mut held[source], &mut rows)?;
-                    &run.sources.all[source]
-                }
+    }
+}
+
+impl Run {
+    /// What [`plan`](Self::plan) keeps between steps.
+    pub fn held(&self) -> Vec<Held> {
+        vec![Held::default(); self.sources.all.len()]
+    }
+
+    /// Chooses the rows that `rank` has in its step `index`.
+    pub fn plan(self: &Arc<Self>, index: usize, rank: u64, held: &mut [Held]) -> Result<BatchPlan<'_>> {
+        let (Self { spec, sources, .. }, step) = (&**self, &self.steps[index]);
+        let wanted = step.rows.of_rank(rank, sources.mixture.is_some());
+        let expected = wanted.size_hint().0;
+        let (mut rows, mut row_sources) = (Rows::with_capacity(expected), Vec::with_capacity(expected));
+        let filler = RowSource { store: &self.first_sources.all[0].kept, source: None, key: [0; 3] };
+        for &start in step.window_starts.iter().flatten() {
+            rows.push_window(start as u64, spec.layout.length);
+            row_sources.push(RowSource { source: Some(0), key: [step.key, start as u64, 0], ..filler });
+        }
+        for (position, slots) in wanted.filter(|_| step.window_starts.is_none()) {
+            let mut unheld = None;
+            let (found, sources) = match position.checked_sub(sources.end()) {
+                None => (sources.locate(step.key, position, held)?, sources),
+                Some(_) if spec.sampler.tail == Tail::Mask => (None, sources),
                 Some(past_end) => {
-                    let source = &run.first_sources.all[0];
-                    match self.sampler.tail {
-                        Tail::Mask => rows.end_row(),
-                        _ => source.push(step.key, past_end % source.units, &mut None, &mut rows)?,
-                    }
-                    source
+                    unheld = Some(None);
+                    (Some((0, step.key, past_end % self.first_sources.all[0].units)), &self.first_sources)
                 }
             };
-            stores.resize(rows.len(), &source.kept);
+            let Some((source, key, position)) = found else {
+                rows.end_row();
+                row_sources.push(filler);
+                continue;
+            };
+            let stretch = unheld.as_mut().unwrap_or(&mut held[source].stretch);
+            sources.all[source].push(key, position, stretch, &mut rows)?;
+            let key = [key, position, slots.as_ref().map_or(0, |slots| slots.start)];
+            slots.into_iter().for_each(|slots| rows.keep_of_last(slots));
+            row_sources.resize(
+                rows.len(),
+                RowSource { store: &sources.all[source].kept, source: Some(source), key },
+            );
         }
-        let (layout, tokenizer) = (&self.layout, self.tokenizer.as_ref());
-        BatchPlan { layout, rows, stores, tokenizer, epoch: step.epoch, state: &step.after }.part_pairs()
+        let length = step.rows.short_length().unwrap_or(spec.layout.length);
+        let plan = BatchPlan {
+            run: self,
+            index,
+            spec,
+            length,
+            rows,
+            sources: row_sources,
+            excluded: 0,
+            transformed: None,
+        };
+        plan.without_excluded().part_pairs()
     }
 }

@@ -13,12 +13,16 @@ use tokenloom_base::{Result, ensure};
 use tokenloom_corpus::ReadReport;
 
 use super::source::{Shuffling, Source};
-use super::step::{LoaderSpec, Run, Sources};
+use super::sources::Sources;
+use super::step::{LoaderSpec, Run};
+use crate::order::{Place, Progress, Schedule};
+use crate::permute::mix;
 use crate::rows::{Coverage, Layout, LayoutKind, Overlong, Rows};
 use crate::store::{Ids, MemoryStore, Part, Runs, Tokenizing};
 
 pub(super) struct Stream {
     pub job: Tokenizing,
+    seed: u64,
     /// What has become of the records of the latest pass so far.
     pub report: Mutex<ReadReport>,
     /// Where the tokens went, once a pass has reached the end.
@@ -26,8 +30,8 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub fn new(job: Tokenizing) -> Self {
-        Self { job, report: Mutex::default(), coverage: Mutex::default() }
+    pub fn new(job: Tokenizing, seed: u64) -> Self {
+        Self { job, seed, report: Mutex::default(), coverage: Mutex::default() }
     }
 }
 
@@ -109,11 +113,19 @@ pub(super) fn runs(
     epochs: Range<u64>,
 ) -> impl Iterator<Item = Result<Run>> + use<> {
     let (stream, spec) = (Arc::clone(stream), Arc::clone(spec));
-    epochs.flat_map(move |epoch| {
+    let runs = epochs.flat_map(move |epoch| {
         let mut pass = Pass::start(&stream, &spec, epoch);
         std::iter::from_fn(move || {
             pass.as_mut().map_err(|error| error.clone()).and_then(Pass::next_run).transpose()
         })
+    });
+    let mut numbers = 0..;
+    runs.map(move |mut run| {
+        run.iter_mut()
+            .flat_map(|run| &mut run.steps)
+            .zip(&mut numbers)
+            .for_each(|(step, own)| step.number = own);
+        run
     })
 }
 
@@ -174,7 +186,7 @@ impl Pass {
             (&*self.spec, &self.stream.job, self.runs.is_none());
         let store = std::mem::replace(&mut self.held, MemoryStore::new(job.dtype))
             .finish_as(job, ReadReport::default());
-        let sources = Sources::of(Source::new(store, *layout, Shuffling::NONE)?);
+        let sources = Sources::lone(Arc::new(Source::new(store, *layout, Shuffling::NONE)?), "");
         let source = &sources.all[0];
         // The last row may yet grow, and whether the row before it trains on its end is not known.
         let certain = source.units.saturating_sub(if layout.has_segments() { 2 } else { 0 });
@@ -195,15 +207,19 @@ impl Pass {
             *lock(&self.stream.coverage) = Some(self.account.finish(layout));
         }
 
-        let mut steps = self.spec.steps(self.epoch, 0, 0, end).peekable();
+        let schedule = Schedule::new(*sampler, layout.unit_slots(), Some(end), &[]);
+        let spec = Arc::new(LoaderSpec { schedule, ..LoaderSpec::clone(&self.spec) });
+        let mut steps = spec.steps(Progress::default(), 1).peekable();
         while steps.peek().is_some() {
             let mut steps: Vec<_> = steps.by_ref().take(self.spec.run_steps()).collect();
             for step in &mut steps {
+                // Rows are numbered anew in each stretch that is held, so the position keys their generators.
+                (step.epoch, step.key) = (self.epoch, mix(mix(self.stream.seed, self.epoch), self.position));
                 self.position += sampler.stride();
-                step.after = self.spec.state(self.epoch, self.position);
+                step.after = Place { epoch: self.epoch, position: self.position, offset: 0 };
             }
             let first_sources = Arc::clone(self.first_sources.get_or_insert_with(|| Arc::clone(&sources)));
-            self.ready.push_back(Run { steps, sources: Arc::clone(&sources), first_sources });
+            self.ready.push_back(Run { first_sources, ..spec.run(steps, &sources) });
         }
         if ended { Ok(()) } else { self.carry_over(source, end) }
     }
@@ -225,7 +241,8 @@ impl Pass {
             .each_span(0..store.document_count(), |span| kept.extend((span.end() > from).then_some(span)))?;
         for span in kept {
             let (start, ends) = (span.start.max(from), span.end() < tokens || self.last_document_ended);
-            let (loss, preference) = (store.loss_mask(start..span.end())?, store.cursor().preference(start)?);
+            let (loss, preference) =
+                (store.loss_mask(start..span.end())?, store.cursor().locate(start)?.preference);
             // What is held is one shard, so a document comes in one part.
             let keep = |ids: Ids| self.held.push(Part { ids, loss: loss.as_deref(), preference, ends });
             store.cursor().read(start, span.end() - start, keep)?;

@@ -1,15 +1,23 @@
 //! Which rows go in which batch. It is arithmetic on row numbers.
 //!
 //! An epoch is one sequence of rows, whatever the world size and the batch size. [`Shuffle`] says
-//! which row stands at a position, [`RankSampler`] which positions a rank takes, and [`Interleave`] which
-//! source of a mixture a position belongs to.
+//! which row stands at a position, [`Schedule`] which positions a step takes, [`RankSampler`] which of those are a
+//! rank's, and [`Timeline`] which source of a mixture a position belongs to.
 
 mod interleave;
+mod phase;
 mod sampler;
+mod schedule;
 mod shuffle;
+mod step_ranges;
+mod timeline;
 
-pub(crate) use interleave::Interleave;
+pub(crate) use interleave::quotas_of;
+pub use phase::Phase;
+pub(crate) use sampler::RankSampler;
 pub use sampler::Tail;
-pub(crate) use sampler::{RankSampler, StepIndices};
+pub(crate) use schedule::{ENDLESS, Place, Progress, Schedule, StepRows};
 pub use shuffle::Order;
 pub(crate) use shuffle::Shuffle;
+pub use step_ranges::StepRanges;
+pub(crate) use timeline::{Mixing, Timeline};

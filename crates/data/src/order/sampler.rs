@@ -18,18 +18,10 @@ choice! {
 
 #[derive(Clone, Copy)]
 pub(crate) struct RankSampler {
-    pub rank: u64,
     pub world_size: u64,
     pub batch_size: u64,
     pub drop_last: bool,
     pub tail: Tail,
-}
-
-/// One step, which is the same size on every rank.
-#[derive(Clone, Copy)]
-pub(crate) struct StepIndices {
-    position: u64,
-    size: u64,
 }
 
 impl RankSampler {
@@ -38,21 +30,15 @@ impl RankSampler {
         self.world_size * self.batch_size
     }
 
-    /// The step at `position` of an epoch that ends at `end`, if there is one.
-    pub fn step_at(&self, position: u64, end: u64) -> Option<StepIndices> {
+    /// The rows on each rank in the step at `position` of an epoch that ends at `end`, if there is one.
+    pub fn step_at(&self, position: u64, end: u64) -> Option<u64> {
         let size = match end.saturating_sub(position) {
             left if left >= self.stride() => self.batch_size,
             _ if self.drop_last => 0,
             left if self.tail == Tail::Drop => left / self.world_size,
             left => left.div_ceil(self.world_size),
         };
-        (size > 0).then_some(StepIndices { position, size })
-    }
-
-    /// This rank's positions. Those at or past the epoch's end are its tail.
-    pub fn positions(&self, indices: StepIndices) -> impl Iterator<Item = u64> + use<> {
-        let (first, step) = (indices.position + self.rank, self.world_size);
-        (0..indices.size).map(move |index| first + index * step)
+        (size > 0).then_some(size)
     }
 
     pub fn steps(&self, end: u64) -> u64 {
@@ -62,6 +48,6 @@ impl RankSampler {
     /// The positions that all ranks together take in an epoch, those of the tail included.
     pub fn positions_taken(&self, end: u64) -> u64 {
         let full = end - end % self.stride();
-        full + self.step_at(full, end).map_or(0, |indices| indices.size * self.world_size)
+        full + self.step_at(full, end).map_or(0, |size| size * self.world_size)
     }
 }

@@ -65,6 +65,18 @@ choice! {
     }
 }
 
+choice! {
+    /// How wide a batch of `padded` or `packed` rows is.
+    #[derive(Default)]
+    pub enum PadTo {
+        /// As wide as a row may be.
+        #[default]
+        MaxLength = "max-length",
+        /// As wide as its longest row.
+        Longest = "longest",
+    }
+}
+
 /// How tokens are cut into rows. Its settings are checked when a loader or dataset is built.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
@@ -80,6 +92,9 @@ pub struct Layout {
     pub(crate) special_loss: bool,
     pub(crate) max_tokens: Option<u64>,
     pub(crate) pad_id: Option<TokenId>,
+    pub(crate) pad_to: Option<PadTo>,
+    pub(crate) pad_multiple: Option<u64>,
+    pub(crate) max_segments: Option<u64>,
     /// Whether the documents have turned out to be preference pairs.
     pub(crate) pairs: bool,
 }
@@ -97,6 +112,9 @@ impl Layout {
             special_loss: true,
             max_tokens: None,
             pad_id: None,
+            pad_to: None,
+            pad_multiple: None,
+            max_segments: None,
             pairs: false,
         }
     }
@@ -166,6 +184,22 @@ impl Layout {
         Self { pad_id: Some(pad_id), ..self }
     }
 
+    /// For `padded` and `packed`: how wide a batch is. It does not change which rows a batch has.
+    pub fn pad_to(self, pad_to: PadTo) -> Self {
+        Self { pad_to: Some(pad_to), ..self }
+    }
+
+    /// For `padded` and `packed`: a batch is as wide as its longest row, rounded up to a multiple of this.
+    pub fn pad_multiple(self, pad_multiple: u64) -> Self {
+        Self { pad_multiple: Some(pad_multiple), ..self }
+    }
+
+    /// For `padded` and `packed`: the most documents in a row. Then `cu_seqlens` has rows × (this + 1) + 1 entries,
+    /// of which the last repeat, and `max_seqlen` is the width, so that a compiled model meets one shape.
+    pub fn max_segments(self, max_segments: u64) -> Self {
+        Self { max_segments: Some(max_segments), ..self }
+    }
+
     /// Which layout this is.
     pub fn kind(&self) -> LayoutKind {
         self.kind
@@ -189,6 +223,22 @@ impl Layout {
     /// What becomes of a document that is longer than a row. A loader's layout knows chat's default.
     pub fn overlong_policy(&self) -> Overlong {
         self.overlong.unwrap_or_default()
+    }
+
+    /// Whether a batch is only as wide as its longest row.
+    pub(crate) fn is_trimmed(&self) -> bool {
+        self.max_tokens.is_some()
+            || self.pad_to.map_or(self.pad_multiple.is_some(), |to| to == PadTo::Longest)
+    }
+
+    /// The most documents that may share a row. A pair is one document, and two segments.
+    pub(crate) fn max_documents(&self) -> Option<u64> {
+        self.max_segments.filter(|_| self.kind == LayoutKind::Packed).map(|most| most >> u8::from(self.pairs))
+    }
+
+    /// The slots that one position of an epoch stands for.
+    pub(crate) fn unit_slots(&self) -> u64 {
+        self.max_tokens.unwrap_or(self.length * self.rows_per_unit())
     }
 
     pub(crate) fn fits_whole(&self) -> bool {
@@ -229,6 +279,11 @@ impl Layout {
             Settings,
             "pairs are counted by --batch-size; leave out --max-tokens"
         );
+        ensure!(
+            self.max_documents() != Some(0),
+            Settings,
+            "a packed pair is two segments; raise --max-segments"
+        );
         ensure!(overlong != Overlong::Split, Settings, "a pair cannot be split; choose another --overlong");
         ensure!(
             !is_packed || overlong != Overlong::Truncate,
@@ -255,6 +310,25 @@ impl Layout {
                 names.join(" and ")
             );
         }
+        if let Some(multiple) = self.pad_multiple {
+            ensure!(
+                multiple > 0 && length.is_multiple_of(multiple),
+                Settings,
+                "pad_multiple is {multiple}, and must divide max_length {length}"
+            );
+        }
+        if let Some(most) = self.max_segments {
+            ensure!(
+                (1..length).contains(&most),
+                Settings,
+                "max_segments is {most}, and must be at least 1 and less than max_length {length}"
+            );
+            ensure!(
+                !self.is_trimmed(),
+                Settings,
+                "--max-segments is for batches of one shape; leave out --pad-to, --pad-multiple and --max-tokens"
+            );
+        }
         if let Some(budget) = self.max_tokens {
             ensure!(
                 budget >= length,
@@ -268,7 +342,7 @@ impl Layout {
     /// The settings that are not at their defaults, and the layouts that each is for.
     fn changed(&self) -> impl Iterator<Item = (&'static str, Value, &'static [LayoutKind])> {
         use LayoutKind::{Packed, Padded, Windows};
-        let settings = |layout: &Self| -> [(_, _, &'static [_]); 7] {
+        let settings = |layout: &Self| -> [(_, _, &'static [_]); 10] {
             [
                 ("stride", json!(layout.stride), &[Windows]),
                 ("packing", json!(layout.packing.unwrap_or_default()), &[Packed]),
@@ -277,6 +351,9 @@ impl Layout {
                 ("position_ids", json!(layout.position_ids), &[Packed]),
                 ("special_loss", json!(layout.special_loss), &[Padded, Packed]),
                 ("max_tokens", json!(layout.max_tokens), &[Padded]),
+                ("pad_to", json!(layout.pad_to.unwrap_or_default()), &[Padded, Packed]),
+                ("pad_multiple", json!(layout.pad_multiple), &[Padded, Packed]),
+                ("max_segments", json!(layout.max_segments), &[Padded, Packed]),
             ]
         };
         let defaults = settings(&Self::new(self.kind, self.length));
@@ -293,6 +370,8 @@ impl Layout {
         let stride = (self.kind == LayoutKind::Windows).then(|| ("stride", json!(self.stride)));
         let changed = self
             .changed()
+            // A batch's width leaves its rows as they are, unless a budget counts the slots.
+            .filter(|(key, ..)| *key != "pad_to" && (*key != "pad_multiple" || self.max_tokens.is_some()))
             .map(|(key, value, _)| (key, value))
             .chain(self.pad_id.map(|id| ("pad_id", json!(id))));
         always.into_iter().chain(stride).chain(changed).map(|(key, value)| (key.to_owned(), value)).collect()

@@ -8,11 +8,12 @@ mod budget;
 mod by_length;
 mod coverage;
 mod layout;
+mod limited_cut;
 mod plan;
 mod prefix_sums;
 
 pub use coverage::{Coverage, LossCoverage};
-pub use layout::{Layout, LayoutKind, Overlong, Packing, PositionIds};
+pub use layout::{Layout, LayoutKind, Overlong, Packing, PadTo, PositionIds};
 pub(crate) use plan::Plan;
 use tokenloom_base::Result;
 
@@ -35,6 +36,27 @@ impl Piece {
     /// A row of its own, in which every slot's target is the next token.
     pub fn window(start: u64, length: u64) -> Self {
         Self { start, length, trained: length, last_target: start + length }
+    }
+
+    /// Slots inside a row that hold no token.
+    pub fn padding(length: u64) -> Self {
+        Self { start: u64::MAX, length, trained: 0, last_target: 0 }
+    }
+
+    #[inline(always)]
+    pub fn is_padding(&self) -> bool {
+        self.start == u64::MAX
+    }
+
+    /// These of its slots, with the targets that they had.
+    pub fn slice(self, slots: Range<u64>) -> Self {
+        let (start, length) = (self.start + slots.start, slots.end - slots.start);
+        let last_target = if slots.end == self.length { self.last_target } else { start + length };
+        Self { start, length, trained: self.trained.saturating_sub(slots.start).min(length), last_target }
+    }
+
+    pub fn without_last_target(self) -> Self {
+        Self { trained: self.trained.min(self.length - 1), last_target: self.start + self.length, ..self }
     }
 }
 
@@ -60,6 +82,18 @@ impl Rows {
 
     pub fn push_window(&mut self, start: u64, length: u64) {
         self.pieces.push(Piece::window(start, length));
+        self.end_row();
+    }
+
+    /// Cuts the last row down to these of its slots.
+    pub fn keep_of_last(&mut self, slots: Range<u64>) {
+        self.ends.pop();
+        let mut at = 0;
+        for piece in self.pieces.split_off(self.ends.last().copied().unwrap_or(0)) {
+            let [from, to] = [slots.start, slots.end].map(|slot| slot.saturating_sub(at).min(piece.length));
+            self.pieces.extend((from < to).then(|| piece.slice(from..to)));
+            at += piece.length;
+        }
         self.end_row();
     }
 

@@ -7,6 +7,7 @@ use tokenloom_base::{Result, ensure};
 use super::best_fit::BestFit;
 use super::budget::Bundles;
 use super::by_length::Histogram;
+use super::limited_cut::LimitedCut;
 use super::prefix_sums::PrefixSums;
 use super::{Coverage, Documents, Layout, LayoutKind, Overlong, Piece, Rows};
 use crate::permute::draw_below;
@@ -33,6 +34,7 @@ enum Method {
         starts: u64,
     },
     Cut,
+    LimitedCut(LimitedCut),
     Padded,
     /// Rows that one document fills come first, and then the rows of last pieces.
     BestFit {
@@ -52,6 +54,10 @@ struct Sizes {
     overlong: Overlong,
     /// The tokens at a document's end that are no one's target.
     untrained_end: u64,
+    /// A piece is fitted as if it had at least this many slots, so that no more than `max_segments` share a row.
+    least: u64,
+    /// A bundle's width is a multiple of this.
+    multiple: u64,
 }
 
 impl Sizes {
@@ -70,6 +76,16 @@ impl Sizes {
         match self.kept(length) {
             kept if kept < self.row => (0, kept),
             kept => (kept / self.row, kept % self.row),
+        }
+    }
+
+    /// The slots that a document's last piece is sorted and fitted by.
+    #[inline]
+    fn last_slots(self, length: u64) -> u64 {
+        match self.divide(length).1 {
+            0 => 0,
+            left_over if self.multiple > 1 => left_over.next_multiple_of(self.multiple),
+            left_over => left_over.max(self.least),
         }
     }
 
@@ -96,7 +112,13 @@ impl Plan {
         stir: Option<u64>,
     ) -> Result<Self> {
         let untrained_end = if layout.special_loss { 0 } else { added_after };
-        let sizes = Sizes { row: layout.length, overlong: layout.overlong_policy(), untrained_end };
+        let sizes = Sizes {
+            row: layout.length,
+            overlong: layout.overlong_policy(),
+            untrained_end,
+            least: layout.max_documents().map_or(1, |most| layout.length / (most + 1) + 1),
+            multiple: layout.max_tokens.and(layout.pad_multiple).unwrap_or(1),
+        };
         match layout.has_segments() {
             true => Self::of_documents(layout, sizes, documents, stir),
             false => Self::of_stream(layout, sizes, documents),
@@ -143,7 +165,7 @@ impl Plan {
             longest = longest.max(length);
             sums.add(match layout.kind {
                 _ if sorts => {
-                    histogram.add(left_over);
+                    histogram.add(sizes.last_slots(length));
                     full_rows
                 }
                 LayoutKind::Padded => full_rows + u64::from(left_over > 0),
@@ -158,7 +180,7 @@ impl Plan {
             sizes.row
         );
 
-        let mut sort = || histogram.sort(documents, |length| sizes.divide(length).1);
+        let mut sort = || histogram.sort(documents, |length| sizes.last_slots(length));
         let (units, method) = match (layout.max_tokens, layout.kind) {
             (Some(budget), _) => {
                 let bundles =
@@ -173,7 +195,13 @@ impl Plan {
                 (sums.total + fit.rows, Method::BestFit { sorted, fit })
             }
             (_, LayoutKind::Padded) => (sums.total, Method::Padded),
-            _ => (sums.total.div_ceil(sizes.row), Method::Cut),
+            _ => match layout.max_documents() {
+                None => (sums.total.div_ceil(sizes.row), Method::Cut),
+                Some(most) => {
+                    let cut = LimitedCut::new(sizes.row, most, documents, |length| sizes.kept(length))?;
+                    (cut.rows, Method::LimitedCut(cut))
+                }
+            },
         };
         let coverage = match &method {
             Method::Budget { bundles, .. } => coverage.in_rows(bundles.rows, bundles.slots),
@@ -206,6 +234,12 @@ impl Plan {
                     },
                 )?;
             }
+            Method::LimitedCut(cut) => cut.pieces(
+                unit,
+                documents,
+                |length| sizes.kept(length),
+                |document, offset, room| pieces.push(sizes.piece(document, offset, room)),
+            )?,
             Method::Padded => {
                 self.push_own_row(unit, documents, |length| sizes.kept(length).div_ceil(sizes.row), pieces)?
             }

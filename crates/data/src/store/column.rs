@@ -16,13 +16,22 @@ pub(crate) enum Column {
     Pairs,
     /// For each document, a byte: 0 for no label, 1 for false and 2 for true.
     Label,
+    /// For each document, a `u64` with the number of its input and its line.
+    Origins,
+    /// For each document, a line of JSON with the fields that were kept.
+    Fields,
+    /// For each document, the `u64` offset at which that line ends.
+    FieldEnds,
 }
 
 /// One value for each column, in the order of [`Column::ALL`].
 pub(super) type PerColumn<T> = [T; Column::ALL.len()];
 
 impl Column {
-    pub const ALL: [Self; 4] = [Self::Keys, Self::Loss, Self::Pairs, Self::Label];
+    pub const ALL: [Self; 7] =
+        [Self::Keys, Self::Loss, Self::Pairs, Self::Label, Self::Origins, Self::Fields, Self::FieldEnds];
+    /// Those that batches are made of, and that stay mapped with the ids.
+    pub const SERVED: [Self; 3] = [Self::Loss, Self::Pairs, Self::Label];
     /// A reader that passed over one of these would train on the wrong tokens, so a manifest `requires` them by name.
     pub const REQUIRED: [Self; 2] = [Self::Loss, Self::Pairs];
 
@@ -33,14 +42,20 @@ impl Column {
             Self::Loss => "loss",
             Self::Pairs => "pairs",
             Self::Label => "label",
+            Self::Origins => "origins",
+            Self::Fields => "fields",
+            Self::FieldEnds => "field_ends",
         }
     }
 
-    pub fn file_bytes(self, tokens: u64, documents: u64) -> u64 {
+    /// The size of its file, if that follows from the shard's counts.
+    pub fn file_bytes(self, tokens: u64, documents: u64) -> Option<u64> {
         match self {
-            Self::Keys | Self::Pairs => documents.saturating_mul(4),
-            Self::Loss => tokens.div_ceil(8),
-            Self::Label => documents,
+            Self::Keys | Self::Pairs => Some(documents.saturating_mul(4)),
+            Self::Loss => Some(tokens.div_ceil(8)),
+            Self::Label => Some(documents),
+            Self::Origins | Self::FieldEnds => Some(documents.saturating_mul(8)),
+            Self::Fields => None,
         }
     }
 
@@ -50,7 +65,7 @@ impl Column {
             Self::Keys => true,
             Self::Loss => chat.is_some(),
             Self::Pairs => chat.is_some_and(|chat| chat.pairs),
-            Self::Label => false,
+            _ => false,
         }
     }
 }
@@ -73,6 +88,7 @@ pub(super) struct ColumnEncoder {
     documents: usize,
     /// The documents that the label column has a byte for.
     labelled: usize,
+    pub field_bytes: u64,
 }
 
 impl ColumnEncoder {

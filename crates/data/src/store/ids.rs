@@ -5,6 +5,8 @@ use std::ops::Range;
 use tokenloom_base::{Result, choice, ensure};
 use tokenloom_tokenizer::{Preference, TokenId};
 
+use super::origin::Origins;
+
 choice! {
     /// The width that ids are stored in.
     pub enum Dtype {
@@ -142,6 +144,8 @@ pub(crate) struct Run {
     pub loss: Option<Vec<bool>>,
     /// For conversations: one for each of `ends`.
     pub preferences: Vec<Preference>,
+    /// One for each of `ends`.
+    pub origins: Origins,
 }
 
 impl Run {

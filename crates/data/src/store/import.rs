@@ -146,7 +146,7 @@ impl Import {
             for cut in cuts.into_iter().filter(|&cut| cut > 0).map(|cut| (cut - start) as usize) {
                 let mut part = block.slice(std::mem::replace(&mut from, cut)..cut, true);
                 if source.has_preferences() {
-                    part.preference = cursor.preference(start + cut as u64 - 1)?;
+                    part.preference = cursor.locate(start + cut as u64 - 1)?.preference;
                 }
                 write(part)?;
             }
@@ -198,6 +198,7 @@ impl Job for Plan<'_> {
             added: import.added(source)?,
             special: source.special().unwrap_or_default(),
             chat: source.chat().cloned(),
+            keep: Vec::new(),
             inputs: Vec::new(),
         };
         let shards = import.write_shards(source, &self.inputs, self.output.work())?;

@@ -50,6 +50,8 @@ pub(super) struct Description {
     pub special: Special,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub chat: Option<ChatSettings>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub keep: Vec<String>,
     pub inputs: Vec<InputEntry>,
 }
 
@@ -88,6 +90,9 @@ pub(super) struct ShardEntry {
     pub bin_bytes: u64,
     pub idx_bytes: u64,
     pub digest: String,
+    /// The lines of its input that lie in earlier shards, which its origins are counted from.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub lines_before: u64,
     pub xxh3_128: FileHashes,
 }
 
@@ -116,12 +121,12 @@ impl FileHashes {
 }
 
 impl ShardEntry {
-    /// The extension and the size of each file that the shard has.
+    /// The extension and the size of each of the shard's files whose size is known.
     pub fn files(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        let column = |column: Column| (column.name(), column.file_bytes(self.tokens, self.documents));
+        let column = |column: Column| Some((column.name(), column.file_bytes(self.tokens, self.documents)?));
         [("bin", self.bin_bytes), ("idx", self.idx_bytes)]
             .into_iter()
-            .chain(self.xxh3_128.known_columns().map(column))
+            .chain(self.xxh3_128.known_columns().filter_map(column))
     }
 
     pub fn digest(&self) -> Option<Digest> {
@@ -271,8 +276,8 @@ impl Manifest {
             ensure!(
                 requires.iter().any(|feature| feature == column.name()) == implied(column),
                 Store,
-                "the manifest is damaged: `requires` and `chat` disagree on whether there is a `{}` column",
-                column.name()
+                "the manifest is damaged: `requires` and `chat` disagree on whether there are {}",
+                if column == Column::Loss { "loss bits" } else { column.name() }
             );
         }
         for shard in &manifest.shards {
@@ -293,6 +298,10 @@ pub(super) fn output(folder: &Path, plan: String) -> Output {
 
 pub(super) fn shard_name(index: usize) -> String {
     format!("{index:05}")
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 fn is_shard_name(name: &str) -> bool {

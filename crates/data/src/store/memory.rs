@@ -10,6 +10,7 @@ use tokenloom_tokenizer::{TokenId, Tokenizer};
 use super::column::ColumnEncoder;
 use super::digest::Digester;
 use super::ids::{Dtype, IdBuffer, Ids, Part};
+use super::origin::Inputs;
 use super::shard::Shard;
 use super::{About, Store, StoreFormat, TokenizeOptions, Tokenizing};
 
@@ -36,6 +37,7 @@ impl Store {
             let fits = fallible(|| {
                 memory.ids.try_reserve(run.ids.ids().len())
                     && memory.offsets.try_reserve(run.ends.len()).is_ok()
+                    && memory.columns.try_reserve(&run)
             });
             let held = memory.size_bytes() + run.ids.ids().bytes().len() as u64;
             let foreseen = held as f64 * total_bytes as f64 / runs.raw_bytes as f64;
@@ -43,7 +45,9 @@ impl Store {
                 return Err(too_large(limit));
             }
             run.parts().for_each(|part| memory.push(part));
+            memory.columns.push_origins(&run.origins);
         }
+        memory.inputs.names = corpus.inputs().iter().map(|input| input.relative_name.clone()).collect();
         Ok(memory.finish_as(&job, runs.finish()?))
     }
 
@@ -80,6 +84,7 @@ pub(crate) struct MemoryStore {
     dtype: Dtype,
     offsets: Vec<u64>,
     columns: ColumnEncoder,
+    inputs: Inputs,
     digester: Digester,
 }
 
@@ -90,6 +95,7 @@ impl MemoryStore {
             dtype,
             offsets: vec![0],
             columns: ColumnEncoder::default(),
+            inputs: Inputs::default(),
             digester: Digester::default(),
         }
     }
@@ -126,7 +132,8 @@ impl MemoryStore {
 
     fn finish(mut self, about: About) -> Store {
         self.columns.finish();
-        let shard = Shard::in_memory(self.ids, self.dtype, self.offsets, self.columns.bytes);
+        let mut shard = Shard::in_memory(self.ids, self.dtype, self.offsets, self.columns.bytes);
+        shard.inputs = self.inputs;
         Store::new(
             vec![Arc::new(shard)],
             About { format: StoreFormat::Memory, digest: self.digester.digest, ..about },

@@ -14,7 +14,9 @@ mod loss;
 mod manifest;
 mod megatron;
 mod memory;
+mod origin;
 mod prepare;
+mod search;
 mod shard;
 mod split;
 mod tokenize;
@@ -39,6 +41,8 @@ pub(crate) use loss::Bits;
 pub(crate) use manifest::Added;
 use manifest::Manifest;
 pub(crate) use memory::MemoryStore;
+use origin::Inputs;
+pub use origin::Origin;
 pub use prepare::Prepare;
 pub(crate) use shard::map;
 use shard::{Files, IndexFile, Shard};
@@ -49,7 +53,7 @@ use tokenloom_base::job::{Stamp, Stamps};
 use tokenloom_base::{Result, ensure, error};
 use tokenloom_corpus::ReadReport;
 use tokenloom_tokenizer::{ChatSettings, Special, TokenId, Tokenizer};
-pub(crate) use view::{Cursor, Span};
+pub(crate) use view::{Cursor, Located, Span};
 
 /// Tokenized documents, ready to be cut into rows. It is cheap to clone.
 ///
@@ -80,6 +84,8 @@ struct About {
     digest: Digest,
     report: ReadReport,
     split: Option<(Split, f64)>,
+    /// For one side of a split: what was split.
+    whole: Option<Arc<About>>,
 }
 
 impl Store {
@@ -113,10 +119,13 @@ impl Store {
             .map(|entry| entry.load(folder).map_err(|error| error.at(&name)))
             .transpose()?;
         let digest = entries.iter().filter_map(|entry| entry.digest()).fold(Digest::default(), Digest::then);
+        let names: Arc<[_]> = description.inputs.into_iter().map(|input| input.name).collect();
         let shards = entries.into_iter().map(|entry| {
             let ids = folder.join(&entry.name).with_extension("bin");
             let files = Files { ids, header_bytes: 0, index: IndexFile::Native(entry.xxh3_128) };
-            Shard::on_disk(files, description.dtype, entry.tokens, entry.documents).map(Arc::new)
+            let mut shard = Shard::on_disk(files, description.dtype, entry.tokens, entry.documents)?;
+            shard.inputs = Inputs { names: Arc::clone(&names), lines_before: entry.lines_before };
+            Ok(Arc::new(shard))
         });
         let shards = shards.collect::<Result<_>>();
         ensure!(
@@ -137,6 +146,7 @@ impl Store {
                 digest,
                 report,
                 split: None,
+                whole: None,
             },
         ))
     }
@@ -274,6 +284,12 @@ impl Store {
         let whole = Span { start, length: end - start };
         let spans = if self.holds_pairs() { self.cursor().sides(start)?.to_vec() } else { vec![whole] };
         Ok(spans.into_iter().map(|span| span.start..span.end()).collect())
+    }
+
+    /// The tokens that it keeps of the whole store's document `number`: none, if a split leaves that out.
+    pub(crate) fn kept_of_document(&self, number: u64) -> Result<Range<u64>> {
+        let Range { start, end } = Self { selection: None, ..self.clone() }.document_range(number)?;
+        Ok(self.selection.as_ref().map_or(start..end, |kept| kept.kept_of(start)..kept.kept_of(end)))
     }
 
     /// The files under it, for a job to watch.

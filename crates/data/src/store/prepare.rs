@@ -15,7 +15,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::manifest::{self, Description, InputEntry, Manifest, ShardEntry, TokenizerEntry};
 use super::tokenize::{TokenizeOptions, Tokenizing};
-use super::{Store, shard::check_size, writer::ShardWriter};
+use super::{Column, Store, shard::check_size, writer::ShardWriter};
 
 pub(super) const DEFAULT_SHARD_BYTES: u64 = 256 << 20;
 
@@ -43,6 +43,8 @@ struct Receipt {
     plan: String,
     shard: ShardEntry,
     report: ReadReport,
+    /// Of the last input that the task read. 0.1.0 did not count them.
+    line_breaks: Option<u64>,
     /// When each input was last changed, so that an edit that keeps its size is noticed.
     modified: Vec<Option<SystemTime>>,
 }
@@ -110,6 +112,7 @@ impl Prepare {
             added: job.added.clone(),
             special: self.options.special,
             chat: job.chat().map(|chat| chat.settings().clone()),
+            keep: self.options.keep.clone(),
             inputs: inputs
                 .map(|input| InputEntry { name: input.relative_name.clone(), bytes: input.size_bytes })
                 .collect(),
@@ -225,10 +228,15 @@ impl Job for Plan {
         let (input_ranges, modified) = (&self.tasks[task], self.modified(task));
         let mut runs = self.job.start(input_ranges.clone())?;
         let mut writer = ShardWriter::create(self.output.work(), name, self.job.dtype)?;
-        runs.try_for_each(|run| run.and_then(|run| writer.write(run.ids.ids(), run.parts())))?;
+        runs.try_for_each(|run| run.and_then(|run| writer.write_run(&run)))?;
         self.inputs.check_only(input_ranges.iter().filter_map(|input_range| input_range.input.path()))?;
-        let receipt =
-            Receipt { plan: self.hash.clone(), shard: writer.finish()?, report: runs.report, modified };
+        let receipt = Receipt {
+            plan: self.hash.clone(),
+            shard: writer.finish()?,
+            report: runs.report,
+            line_breaks: Some(runs.line_breaks),
+            modified,
+        };
         let text =
             serde_json::to_vec(&receipt).map_err(|cause| error!(Io, "cannot record task {task}: {cause}"))?;
         files::write_atomically(&self.path(task, "receipt"), &text)
@@ -236,8 +244,16 @@ impl Job for Plan {
 
     fn stage(&self) -> Result<Vec<(String, String)>> {
         let (mut shards, mut report) = (Vec::new(), ReadReport::default());
-        for task in 0..self.tasks.len() {
-            let receipt = self.receipt(task)?;
+        let mut lines = Some(0);
+        for (task, input_ranges) in self.tasks.iter().enumerate() {
+            let mut receipt = self.receipt(task)?;
+            let goes_on = input_ranges[0].range.as_ref().is_some_and(|range| range.start > 0);
+            lines = if goes_on { lines } else { Some(0) };
+            match lines {
+                Some(lines) => receipt.shard.lines_before = lines,
+                None => _ = receipt.shard.xxh3_128.columns.remove(Column::Origins.name()),
+            }
+            lines = lines.zip(receipt.line_breaks).map(|(before, own)| before + own);
             shards.push(receipt.shard);
             report.add(receipt.report);
         }

@@ -15,6 +15,7 @@ use xxhash_rust::xxh3::xxh3_128;
 
 use super::column::{Column, PerColumn};
 use super::ids::{Dtype, IdBuffer, Ids};
+use super::origin::Inputs;
 use super::{index, manifest::FileHashes, megatron};
 
 /// A mapping holds no file open, but Linux allows a process only 65,530 of them. Shards past this
@@ -30,6 +31,7 @@ pub(super) struct Shard {
     /// Whether it has each column.
     pub has: PerColumn<bool>,
     pub files: Option<Files>,
+    pub inputs: Inputs,
     /// Each file as it was on opening. It is mapped later, when its name may stand for another.
     opened: Vec<(PathBuf, Stamp)>,
     kept: OnceLock<Contents>,
@@ -60,7 +62,16 @@ impl Shard {
         let (tokens, documents) = (ids.ids().len() as u64, offsets.len() as u64 - 1);
         let has = columns.each_ref().map(|bytes| !bytes.is_empty());
         let kept = Contents::Memory { ids, offsets, columns }.into();
-        Self { tokens, documents, dtype, has, files: None, opened: Vec::new(), kept }
+        Self {
+            tokens,
+            documents,
+            dtype,
+            has,
+            files: None,
+            inputs: Inputs::default(),
+            opened: Vec::new(),
+            kept,
+        }
     }
 
     /// Checks the files' sizes and headers, and maps nothing yet.
@@ -82,10 +93,21 @@ impl Shard {
             }
         }
         for column in Column::ALL {
-            files.column(column).map_or(Ok(()), |path| note(path, column.file_bytes(tokens, documents)))?;
+            let Some(path) = files.column(column) else { continue };
+            let found = || path.metadata().on("read", &path).map(|found| found.len());
+            note(path.clone(), column.file_bytes(tokens, documents).map_or_else(found, Ok)?)?;
         }
         let has = Column::ALL.map(|column| files.column(column).is_some());
-        Ok(Self { tokens, documents, dtype, has, files: Some(files), opened, kept: OnceLock::new() })
+        Ok(Self {
+            tokens,
+            documents,
+            dtype,
+            has,
+            files: Some(files),
+            inputs: Inputs::default(),
+            opened,
+            kept: OnceLock::new(),
+        })
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
@@ -130,8 +152,7 @@ impl Shard {
         };
         let ids = self.map(files, &files.ids)?;
         let mut columns = PerColumn::default();
-        // Only a split reads the keys, and once.
-        for column in Column::ALL.into_iter().filter(|&column| column != Column::Keys) {
+        for column in Column::SERVED {
             columns[column as usize] = self.map_column(column)?;
         }
         let contents = Contents::Mapped {
@@ -153,6 +174,14 @@ impl Shard {
     /// The file of `column`, if it has one.
     pub fn map_column(&self, column: Column) -> Result<Option<Mmap>> {
         self.files.as_ref().and_then(|files| Some(self.map(files, &files.column(column)?))).transpose()
+    }
+
+    /// Calls `read` with the bytes of `column`, which are none if it lacks that.
+    pub fn read_column<T>(&self, column: Column, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        Ok(match self.files {
+            Some(_) => read(self.map_column(column)?.as_deref().unwrap_or_default()),
+            None => read(self.contents()?.column(column)),
+        })
     }
 
     pub fn bad_offsets(&self, document: u64) -> Error {

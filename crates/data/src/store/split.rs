@@ -44,6 +44,7 @@ impl Store {
             _ => self.select_by_key(|key| (u64::from(key) < threshold) == (side == Split::Validation))?,
         };
         let mut about = (*self.about).clone();
+        about.whole = Some(Arc::clone(&self.about));
         about.split = Some((side, validation_share));
         about.name = format!("the {side} split of {}", self.name());
         about.digest = about.digest.then(Digest { value: threshold << 1 | side as u64, documents: 1 });
@@ -55,6 +56,19 @@ impl Store {
             selection: Some(Arc::new(selection)),
             about: Arc::new(about),
         })
+    }
+
+    /// The held-out side of the split that this is a side of, or else itself.
+    pub(crate) fn held_out(&self) -> Result<Self> {
+        let Some(((_, share), about)) = self.about.split.zip(self.about.whole.clone()) else {
+            return Ok(self.clone());
+        };
+        Self { shards: Arc::clone(&self.shards), selection: None, about }.split(Split::Validation, share)
+    }
+
+    /// What it is called, split or not.
+    pub(crate) fn whole_name(&self) -> &str {
+        self.about.whole.as_ref().map_or(self.name(), |whole| &whole.name)
     }
 
     /// The same store less some whole documents, each given in order with its number and its span.

@@ -1,15 +1,17 @@
 //! A corpus to ids, on worker threads, in order. One long document is spread over all of them.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use tokenloom_base::machine::available_workers;
 use tokenloom_base::pipeline::{Pipeline, WorkerOptions};
 use tokenloom_base::{Result, ensure};
-use tokenloom_corpus::{Chunk, Corpus, InputRange, ReadReport, Visitor};
+use tokenloom_corpus::{Chunk, Corpus, InputRange, ReadReport, Visitor, pick_fields};
 use tokenloom_tokenizer::{Chat, Encoder, Id, Marked, Special, TokenId, Tokenizer};
 
 use super::ids::{Dtype, IdBuffer, Part, Run};
 use super::manifest::Added;
+use super::origin::Origins;
 
 /// How a corpus becomes ids. [`Store::from_corpus`](super::Store::from_corpus),
 /// [`Prepare`](super::Prepare) and streaming loaders all take one.
@@ -19,6 +21,7 @@ pub struct TokenizeOptions {
     pub(super) tokenizer: Tokenizer,
     pub(super) special: Special,
     chat: Option<Chat>,
+    pub(super) keep: Vec<String>,
     eos: Option<bool>,
     add_special: bool,
     dtype: Option<Dtype>,
@@ -34,6 +37,7 @@ impl TokenizeOptions {
             tokenizer: tokenizer.clone(),
             special: Special::default(),
             chat: None,
+            keep: Vec::new(),
             eos: None,
             add_special: false,
             dtype: None,
@@ -51,6 +55,11 @@ impl TokenizeOptions {
     /// The chat format, if records are read as conversations.
     pub fn chat(&self) -> Option<&Chat> {
         self.chat.as_ref()
+    }
+
+    /// Keeps these fields of each record beside its document, for [`Store::origin`](super::Store::origin) and for tracing.
+    pub fn keep(self, fields: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { keep: fields.into_iter().map(Into::into).collect(), ..self }
     }
 
     /// Whether EOS follows each document. By default it does, unless the corpus is one plain-text file.
@@ -119,6 +128,8 @@ impl TokenizeOptions {
     /// Decides what the defaults leave open, once for the whole job.
     pub(crate) fn settle(&self, corpus: &Corpus) -> Result<Tokenizing> {
         let dtype = Dtype::choose(self.tokenizer.vocab_size(), self.dtype)?;
+        let numbers = (0..).zip(corpus.inputs()).map(|(number, input)| (Arc::as_ptr(input).addr(), number));
+        let input_numbers = Arc::new(numbers.collect());
         if let Some(chat) = &self.chat {
             ensure!(
                 self.eos != Some(true) && !self.add_special,
@@ -128,6 +139,7 @@ impl TokenizeOptions {
             return Ok(Tokenizing {
                 options: self.clone(),
                 corpus: chat.records(corpus)?,
+                input_numbers,
                 added: Added::default(),
                 dtype,
             });
@@ -136,7 +148,8 @@ impl TokenizeOptions {
         let (before, after) = self.tokenizer.surroundings(self.add_special, adds_eos)?;
         Ok(Tokenizing {
             options: self.clone(),
-            corpus: corpus.clone(),
+            corpus: if self.keep.is_empty() { corpus.clone() } else { corpus.with_records()? },
+            input_numbers,
             added: Added { before, after },
             dtype,
         })
@@ -160,6 +173,8 @@ impl std::fmt::Debug for TokenizeOptions {
 pub(crate) struct Tokenizing {
     pub options: TokenizeOptions,
     pub corpus: Corpus,
+    /// Each input's place among the corpus's, by its address.
+    input_numbers: Arc<HashMap<usize, u64>>,
     pub added: Added,
     pub dtype: Dtype,
 }
@@ -168,6 +183,7 @@ struct Done {
     run: Run,
     report: ReadReport,
     raw_bytes: u64,
+    line_breaks: u64,
 }
 
 impl Tokenizing {
@@ -201,7 +217,13 @@ impl Tokenizing {
             Dtype::U16 => Pipeline::start(worker_options, chunks, || self.worker(IdBuffer::U16)),
             Dtype::U32 => Pipeline::start(worker_options, chunks, || self.worker(IdBuffer::U32)),
         };
-        Ok(Runs { pipeline: pipeline?, job: self.clone(), report: ReadReport::default(), raw_bytes: 0 })
+        Ok(Runs {
+            pipeline: pipeline?,
+            job: self.clone(),
+            report: ReadReport::default(),
+            raw_bytes: 0,
+            line_breaks: 0,
+        })
     }
 
     fn worker<T: Id>(&self, wrap: fn(Vec<T>) -> IdBuffer) -> impl FnMut(Chunk) -> Result<Done> + use<T> {
@@ -211,21 +233,33 @@ impl Tokenizing {
         let (mut visitor, mut encoder): (Visitor, _) =
             (self.corpus.visitor(), Encoder::new(self.tokenizer()));
         let (chat, mut expected_ids) = (self.chat().cloned(), 0);
+        let (keep, input_numbers) = (self.options.keep.clone(), Arc::clone(&self.input_numbers));
         move |chunk| {
+            let (input, mut origins) =
+                (input_numbers[&Arc::as_ptr(chunk.input()).addr()], Origins::default());
+            let kept = |record: Option<&str>| (!keep.is_empty()).then(|| pick_fields(record, &keep));
+            let done = |run, report| {
+                Ok(Done { run, report, raw_bytes: chunk.raw_bytes, line_breaks: chunk.line_breaks })
+            };
             if let Some(chat) = &chat {
                 let (mut out, mut preferences) = (Marked::default(), Vec::new());
-                let report = visitor.visit_records(&chunk, |record| {
+                let report = visitor.visit_records(&chunk, |record, line| {
                     let encoded = chat.encode_record(record, (&mut encoder, special), &mut out);
-                    encoded
-                        .map(|own| preferences.resize(out.ends.len(), own))
-                        .map_err(|refusal| refusal.to_string())
+                    let (preference, fields) =
+                        (encoded.map_err(|refusal| refusal.to_string())?, kept(Some(record)));
+                    for _ in preferences.len()..out.ends.len() {
+                        preferences.push(preference);
+                        origins.push(input, line, fields.as_ref());
+                    }
+                    Ok(())
                 })?;
-                let run = Run { ids: wrap(out.ids), ends: out.ends, loss: Some(out.loss), preferences };
-                return Ok(Done { run, report, raw_bytes: chunk.raw_bytes });
+                let run =
+                    Run { ids: wrap(out.ids), ends: out.ends, loss: Some(out.loss), preferences, origins };
+                return done(run, report);
             }
             let (mut ids, mut ends) = (Vec::with_capacity(expected_ids), Vec::new());
             let (continues, mut failure, mut tokenless) = (chunk.continues_a_document(), None, 0);
-            let mut report = visitor.visit(&chunk, |text, document_ends| {
+            let mut report = visitor.visit_placed(&chunk, |text, document_ends, line, record| {
                 let start = ids.len();
                 ids.extend(before.iter().filter(|_| !continues));
                 if let Err(error) = encoder.encode_part(text, special, continues, &mut ids) {
@@ -238,13 +272,14 @@ impl Tokenizing {
                 } else if document_ends {
                     ids.extend(&after);
                     ends.push(ids.len());
+                    origins.push(input, line, kept(record).as_ref());
                 }
             })?;
-            failure.map_or(Ok(()), |error| Err(error.at(chunk.input_name())))?;
+            failure.map_or(Ok(()), |error| Err(error.at(&chunk.input().name)))?;
             (report.documents, report.empty) = (report.documents - tokenless, report.empty + tokenless);
             expected_ids = (ids.len() + ids.len() / 4).min(1 << 18);
-            let run = Run { ids: wrap(ids), ends, loss: None, preferences: Vec::new() };
-            Ok(Done { run, report, raw_bytes: chunk.raw_bytes })
+            let run = Run { ids: wrap(ids), ends, loss: None, preferences: Vec::new(), origins };
+            done(run, report)
         }
     }
 }
@@ -256,6 +291,8 @@ pub(crate) struct Runs {
     pub report: ReadReport,
     /// How much of the input, as stored, has been handed out.
     pub raw_bytes: u64,
+    /// Those of the last input's range, so far.
+    pub line_breaks: u64,
 }
 
 impl Runs {
@@ -272,7 +309,8 @@ impl Iterator for Runs {
     type Item = Result<Run>;
 
     fn next(&mut self) -> Option<Result<Run>> {
-        Some(self.pipeline.next()?.map(|Done { run, report, raw_bytes }| {
+        Some(self.pipeline.next()?.map(|Done { run, report, raw_bytes, line_breaks }| {
+            self.line_breaks = line_breaks;
             self.report.add(report);
             self.raw_bytes += raw_bytes;
             self.job.advance_progress(raw_bytes);

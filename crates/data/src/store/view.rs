@@ -24,6 +24,18 @@ impl Span {
     }
 }
 
+/// Where a token stands in its document.
+#[derive(Clone, Copy)]
+pub(crate) struct Located {
+    /// Its number in the whole store, whatever a split keeps. None where the format has no boundaries.
+    pub document: Option<u64>,
+    /// The tokens before it: in the document, or else in the store.
+    pub offset: u64,
+    /// The document's tokens from it on.
+    pub remaining: u64,
+    pub preference: Preference,
+}
+
 /// A place between documents: how many documents, and how many tokens, come before it.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Mark {
@@ -50,6 +62,12 @@ impl Shards {
         let has = Column::ALL.map(|column| list.iter().any(|shard| shard.has[column as usize]));
         Self { list, starts, has, documents: end.document, tokens: end.token }
     }
+
+    /// The shard that has document `number`, and its index there.
+    pub fn of_document(&self, number: u64) -> (&Shard, u64) {
+        let index = self.starts.partition_point(|start| start.document <= number) - 1;
+        (&self.list[index], number - self.starts[index].document)
+    }
 }
 
 /// Stretches of consecutive documents, or part of a lone one.
@@ -73,6 +91,14 @@ impl Selection {
             .get(index + 1)
             .map_or(Mark { document: self.documents, token: self.tokens }, |next| next.0);
         (self.stretches[index].0, self.stretches[index].1, count(&end))
+    }
+
+    /// How many of the shards' first `tokens` it keeps.
+    pub fn kept_of(&self, tokens: u64) -> u64 {
+        let next = self.stretches.partition_point(|(_, stored)| stored.token <= tokens);
+        let Some((kept, stored)) = self.stretches[..next].last() else { return 0 };
+        (kept.token + tokens - stored.token)
+            .min(self.stretches.get(next).map_or(self.tokens, |next| next.0.token))
     }
 }
 
@@ -155,17 +181,43 @@ impl<'a> Cursor<'a> {
         Ok(())
     }
 
-    /// The preference of the document that holds `token`.
-    pub fn preference(&mut self, token: u64) -> Result<Preference> {
-        self.find(token).map(|(preference, _)| preference)
+    /// The document that holds `token`.
+    pub fn locate(&mut self, token: u64) -> Result<Located> {
+        let token = self.selection.map_or(token, |selection| {
+            let (kept, stored, _) = selection.find(token, |mark| mark.token);
+            stored.token + token - kept.token
+        });
+        let Current { shard, start, contents } = self.seek(token, |mark| mark.token)?;
+        if shard.documents == 0 {
+            return Ok(Located {
+                document: None,
+                offset: token,
+                remaining: u64::MAX,
+                preference: Preference::None,
+            });
+        }
+        let (token, mut index, mut past) = (token - start.token, 0, shard.documents);
+        while index + 1 < past {
+            let middle = index.midpoint(past);
+            (index, past) = if contents.offset(middle) <= token { (middle, past) } else { (index, middle) };
+        }
+        let (from, to) = (contents.offset(index), contents.offset(past));
+        if !(from..to).contains(&token) || to > shard.tokens {
+            return Err(shard.bad_offsets(index));
+        }
+        let [pairs, label] = [Column::Pairs, Column::Label].map(|column| contents.column(column));
+        let (document, preference) =
+            (Some(start.document + index), column::preference(pairs, label, index as usize));
+        Ok(Located { document, offset: token - from, remaining: to - token, preference })
     }
 
     /// The chosen and the rejected side of the pair that starts at `start`. Each has a token.
     pub fn sides(&mut self, start: u64) -> Result<[Span; 2]> {
-        match self.find(start)? {
-            (Preference::Pair { chosen_tokens }, both) if (1..both).contains(&chosen_tokens.into()) => {
+        let Located { preference, remaining, .. } = self.locate(start)?;
+        match preference {
+            Preference::Pair { chosen_tokens } if (1..remaining).contains(&chosen_tokens.into()) => {
                 let length = chosen_tokens.into();
-                Ok([Span { start, length }, Span { start: start + length, length: both - length }])
+                Ok([Span { start, length }, Span { start: start + length, length: remaining - length }])
             }
             _ => {
                 let shard = self.shard().expect("it has just read one");
@@ -173,27 +225,6 @@ impl<'a> Cursor<'a> {
                     .damaged(Column::Pairs.name(), format_args!("the pair at token {start} has one side")))
             }
         }
-    }
-
-    /// The preference and the length of the document that holds `token`.
-    fn find(&mut self, token: u64) -> Result<(Preference, u64)> {
-        let token = self.selection.map_or(token, |selection| {
-            let (kept, stored, _) = selection.find(token, |mark| mark.token);
-            stored.token + token - kept.token
-        });
-        let Current { shard, start, contents } = self.seek(token, |mark| mark.token)?;
-        let (mut document, mut past) = (0, shard.documents);
-        while document + 1 < past {
-            let middle = document.midpoint(past);
-            (document, past) = if contents.offset(middle) <= token - start.token {
-                (middle, past)
-            } else {
-                (document, middle)
-            };
-        }
-        let [pairs, label] = [Column::Pairs, Column::Label].map(|column| contents.column(column));
-        let length = contents.offset(past).min(shard.tokens).saturating_sub(contents.offset(document));
-        Ok((column::preference(pairs, label, document as usize), length))
     }
 
     #[inline]

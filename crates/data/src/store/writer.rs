@@ -11,7 +11,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 
 use super::column::{Column, ColumnEncoder, PerColumn};
 use super::digest::Digester;
-use super::ids::{Dtype, Ids, Part};
+use super::ids::{Dtype, Ids, Part, Run};
 use super::index;
 use super::manifest::{FileHashes, ShardEntry};
 
@@ -55,6 +55,12 @@ impl ShardWriter {
         self.write_columns()
     }
 
+    /// Writes a run of documents with their origins.
+    pub fn write_run(&mut self, run: &Run) -> Result<()> {
+        self.encoder.push_origins(&run.origins);
+        self.write(run.ids.ids(), run.parts())
+    }
+
     fn write_columns(&mut self) -> Result<()> {
         for (column, (file, bytes)) in
             Column::ALL.iter().zip(self.columns.iter_mut().zip(&mut self.encoder.bytes))
@@ -91,6 +97,7 @@ impl ShardWriter {
             bin_bytes: tokens * self.dtype.size_bytes(),
             idx_bytes: index::file_bytes(digest.documents),
             digest: format!("{:016x}", digest.value),
+            lines_before: 0,
             xxh3_128: FileHashes {
                 bin: format!("{:032x}", self.ids_hash.digest128()),
                 idx: hash("idx")?,

@@ -6,7 +6,11 @@ mod loss_bits;
 mod mixtures;
 mod order;
 mod resume;
+mod shapes;
+mod steering;
 mod stream;
+mod tracing;
+mod transforms;
 
 use fastrand::Rng;
 use tokenloom_data::{

@@ -1,4 +1,4 @@
-use tokenloom_data::{Corpus, Import, ReadOptions, Split, State, TokenizeOptions};
+use tokenloom_data::{Batch, Corpus, Import, ReadOptions, Split, State, TokenizeOptions};
 
 use super::*;
 
@@ -51,12 +51,26 @@ fn other_ranks_and_batch_sizes_go_on_with_the_same_rows() {
         let after = |rank| {
             all(build(sized(&builder, batch_size).rank(rank, world_size)).resume(&state).unwrap().take(20))
         };
-        let found = merged(&(0..world_size).map(after).collect::<Vec<_>>(), by_batch);
-        let single = build(sized(&builder, 1));
-        let expected: Vec<Row> = all(single.epoch(state.epoch()).skip(state.position() as usize).take(20))
-            .iter()
-            .flat_map(rows)
-            .collect();
+        let (ranks, single): (Vec<_>, _) = ((0..world_size).map(after).collect(), build(sized(&builder, 1)));
+        let expected = all(single.epoch(state.epoch()).skip(state.position() as usize).take(20));
+        if single.is_mixture() {
+            // Its ranks take turns, so it is each step's rows over all ranks that are the same.
+            let sorted = |batches: Vec<&Batch>| {
+                let mut rows: Vec<_> = batches.into_iter().flat_map(rows).collect();
+                rows.sort();
+                rows
+            };
+            let stride = world_size * if by_batch { 1 } else { batch_size };
+            for (step, expected) in expected.chunks_exact(stride as usize).enumerate() {
+                assert_eq!(
+                    sorted(ranks.iter().map(|own| &own[step]).collect()),
+                    sorted(expected.iter().collect())
+                );
+            }
+            continue;
+        }
+        let (found, expected): (_, Vec<Row>) =
+            (merged(&ranks, by_batch), expected.iter().flat_map(rows).collect());
         assert!(!expected.is_empty() && found.starts_with(&expected), "{layout:?}");
     }
 }
@@ -105,7 +119,7 @@ fn a_damaged_or_later_state_is_a_clear_error() {
     let loader = Loader::builder(Layout::blocks(2)).build(store_of(&[20])).unwrap();
     let text = loader.initial_state().to_json();
     (0..text.len()).for_each(|cut| refused(State::from_json(&text[..cut]), &["damaged"]));
-    refused(State::from_json(&text.replace("\"version\":1", "\"version\":2")), &["version 2", "upgrade"]);
+    refused(State::from_json(&text.replace("\"version\":1", "\"version\":3")), &["version 3", "upgrade"]);
     let edited = |from: &str, to: &str| State::from_json(&text.replace(from, to)).unwrap();
     refused(loader.resume(&edited("\"position\":0", "\"position\":9")), &["`position` is 9"]);
     refused(

@@ -48,8 +48,14 @@ fn this_release_writes_the_same_shards() {
     prepare(&scratch.write("loom.jsonl", jsonl(&TEXTS)), &scratch.path("out"), 70).run().unwrap();
     let [written, kept] = [scratch.path("out"), fixture()].map(|folder| {
         let mut files = snapshot(&folder);
-        let manifest: Value =
+        let mut manifest: Value =
             serde_json::from_slice(&files.remove("manifest.json").unwrap().unwrap()).unwrap();
+        // Origins are a column that a reader may pass over.
+        files.retain(|name, _| !name.ends_with(".origins"));
+        for shard in manifest["shards"].as_array_mut().unwrap() {
+            shard.as_object_mut().unwrap().remove("lines_before");
+            shard["xxh3_128"].as_object_mut().unwrap().remove("origins");
+        }
         (files, manifest["shards"].clone())
     });
     assert_eq!(written, kept);

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde_json::Value;
 use tokenloom_base::{Result, ensure, files};
 
+use super::jinja::Template;
 use super::profiles::Profiles;
-use super::template::Template;
 use super::{Chat, ChatSettings, Loss, Parts, chatglm3, pairs};
 use crate::tokenizer::ChatTemplates;
 use crate::{Special, Tokenizer};

@@ -2,6 +2,7 @@
 
 use serde_json::{Map, Value, json};
 use tokenloom_base::{Result, ensure, error};
+use tokenloom_corpus::parse_record;
 
 use super::conversation::{Call, Conversation, Message};
 use super::preference::{self, SIDES};
@@ -65,7 +66,7 @@ impl Conversation {
 }
 
 pub(super) fn fields_of(record: &str) -> Result<Fields> {
-    match tokenloom_corpus::parse_record(record).map_err(|reason| error!(Input, "{reason}"))? {
+    match parse_record(record).map_err(|reason| error!(Input, "{reason}"))? {
         Value::Object(fields) => Ok(fields),
         list @ Value::Array(_) => Ok(Fields::from_iter([("messages".into(), list)])),
         other => Err(error!(Input, "expected a conversation, and found {}", brief(&other))),
@@ -277,12 +278,12 @@ fn take_list(fields: &mut Fields, names: &[&str]) -> Result<Vec<Value>> {
 
 /// ShareGPT files and table cells hold lists as JSON text.
 fn unquoted(value: Value) -> Value {
-    value.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(value)
+    value.as_str().and_then(|text| parse_record(text).ok()).unwrap_or(value)
 }
 
 /// A column of JSON holds each item of a list as text.
 pub(super) fn unquoted_object(value: Value) -> Value {
-    value.as_str().and_then(|text| serde_json::from_str(text).ok()).map_or(value, Value::Object)
+    value.as_str().and_then(|text| parse_record(text).ok()).filter(Value::is_object).unwrap_or(value)
 }
 
 fn without_nulls(mut fields: Fields) -> Fields {

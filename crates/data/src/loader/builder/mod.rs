@@ -1,0 +1,248 @@
+//! A loader's settings, and their checks.
+
+mod build;
+
+use std::marker::PhantomData;
+use std::ops::RangeInclusive;
+
+use tokenloom_base::machine::{MAX_WORKERS, available_workers};
+use tokenloom_base::pipeline::WorkerOptions;
+use tokenloom_base::{DEFAULT_SEED, Result, ensure};
+
+pub(super) use self::build::check_has_batches;
+use super::{Exclusion, Fim, Loader};
+use crate::order::{Order, Phase, RankSampler, StepRanges, Tail};
+use crate::rows::{Layout, LayoutKind};
+
+/// The settings of a [`Loader`]. `L` is what it builds, so that a crate can wrap the loader.
+#[must_use]
+pub struct LoaderBuilder<L = Loader> {
+    layout: Layout,
+    batch_size: Option<u64>,
+    shuffle: Option<bool>,
+    order: Order,
+    shuffle_documents: bool,
+    repack: bool,
+    seed: u64,
+    rank: u64,
+    sampler: RankSampler,
+    phases: Vec<Phase>,
+    allow_change: bool,
+    skipped: StepRanges,
+    exclusions: Vec<Exclusion>,
+    fim: Option<Fim>,
+    worker_options: WorkerOptions,
+    builds: PhantomData<fn() -> L>,
+}
+
+impl<L> Clone for LoaderBuilder<L> {
+    fn clone(&self) -> Self {
+        let (phases, skipped, exclusions) =
+            (self.phases.clone(), self.skipped.clone(), self.exclusions.clone());
+        Self { phases, skipped, exclusions, fim: self.fim.clone(), ..*self }
+    }
+}
+
+impl<L> std::fmt::Debug for LoaderBuilder<L> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("LoaderBuilder").field("layout", &self.layout).finish_non_exhaustive()
+    }
+}
+
+impl<L: From<Loader>> LoaderBuilder<L> {
+    /// The defaults: shuffled batches of 4 rows, seed 123, and one worker a core.
+    pub fn new(layout: Layout) -> Self {
+        Self {
+            layout,
+            batch_size: None,
+            shuffle: None,
+            order: Order::default(),
+            shuffle_documents: false,
+            repack: false,
+            seed: DEFAULT_SEED,
+            phases: Vec::new(),
+            allow_change: false,
+            skipped: StepRanges::default(),
+            exclusions: Vec::new(),
+            fim: None,
+            rank: 0,
+            sampler: RankSampler { world_size: 1, batch_size: 4, drop_last: false, tail: Tail::default() },
+            worker_options: WorkerOptions {
+                name: "batch",
+                workers: available_workers(),
+                prefetch: 2,
+                may_block: false,
+            },
+            builds: PhantomData,
+        }
+    }
+
+    /// The rows in a batch, on each rank. For padded preference pairs it counts pairs, which have two rows each.
+    pub fn batch_size(self, batch_size: u64) -> Self {
+        Self { batch_size: Some(batch_size), ..self }
+    }
+
+    /// Whether rows come in a new order each epoch. They do by default, except in a stream.
+    pub fn shuffle(self, shuffle: bool) -> Self {
+        Self { shuffle: Some(shuffle), ..self }
+    }
+
+    /// How rows are shuffled.
+    pub fn order(self, order: Order) -> Self {
+        Self { order, ..self }
+    }
+
+    /// Shuffles the documents once, before rows are cut from them.
+    pub fn shuffle_documents(self, shuffle_documents: bool) -> Self {
+        Self { shuffle_documents, ..self }
+    }
+
+    /// Shuffles the documents and cuts rows anew each epoch, so that documents meet new neighbours.
+    pub fn repack(self, repack: bool) -> Self {
+        Self { repack, ..self }
+    }
+
+    /// The seed of every random choice. The loader has a generator of its own.
+    pub fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Leaves out an epoch's last step unless it is full.
+    pub fn drop_last(self, drop_last: bool) -> Self {
+        Self { sampler: RankSampler { drop_last, ..self.sampler }, ..self }
+    }
+
+    /// Gives this loader the share of rank `rank`, counted from 0, among `world_size`.
+    pub fn rank(self, rank: u64, world_size: u64) -> Self {
+        Self { rank, sampler: RankSampler { world_size, ..self.sampler }, ..self }
+    }
+
+    /// How ranks are evened out in an epoch's last step.
+    pub fn tail(self, tail: Tail) -> Self {
+        Self { sampler: RankSampler { tail, ..self.sampler }, ..self }
+    }
+
+    /// Changes the weights, the length or the batch size at given points of the run.
+    pub fn phases(self, phases: impl IntoIterator<Item = Phase>) -> Self {
+        Self { phases: phases.into_iter().collect(), ..self }
+    }
+
+    /// Lets the loader resume a state that was saved with other weights, sources or phases. Each source goes on from
+    /// the row that it had reached.
+    pub fn allow_change(self, allow_change: bool) -> Self {
+        Self { allow_change, ..self }
+    }
+
+    /// Passes over these steps, whose rows count as taken. Steps count from 0, from the run's first start.
+    pub fn skip_steps(self, steps: impl IntoIterator<Item = RangeInclusive<u64>>) -> Self {
+        Self { skipped: steps.into_iter().collect(), ..self }
+    }
+
+    /// Makes padding of these documents, wherever they would have been served.
+    pub fn exclude(self, documents: impl IntoIterator<Item = Exclusion>) -> Self {
+        Self { exclusions: documents.into_iter().collect(), ..self }
+    }
+
+    /// Rearranges text for fill-in-the-middle, before any other transform.
+    pub fn fim(self, fim: Fim) -> Self {
+        Self { fim: Some(fim), ..self }
+    }
+
+    /// The number of threads that make batches. With 0, the caller's thread does.
+    pub fn workers(self, workers: usize) -> Self {
+        Self { worker_options: WorkerOptions { workers, ..self.worker_options }, ..self }
+    }
+
+    /// How many batches each worker prefetches, by default 2. Small ones count in runs of 512 KiB.
+    pub fn prefetch(self, prefetch: usize) -> Self {
+        Self { worker_options: WorkerOptions { prefetch, ..self.worker_options }, ..self }
+    }
+
+    /// Finds the faults that need no data, so that they can be told before a corpus is read.
+    pub fn check(&self) -> Result<()> {
+        self.layout.check()?;
+        let (RankSampler { world_size, batch_size, .. }, rank) = (self.sampler(), self.rank);
+        ensure!(
+            (1..1 << 31).contains(&batch_size),
+            Settings,
+            "batch_size is {batch_size}, and must be from 1 to 2^31 - 1"
+        );
+        ensure!(
+            (1..1 << 31).contains(&world_size),
+            Settings,
+            "world_size is {world_size}, and must be from 1 to 2^31 - 1"
+        );
+        ensure!(
+            rank < world_size,
+            Settings,
+            "there is no rank {rank} in a world_size of {world_size}; ranks are counted from 0"
+        );
+        let WorkerOptions { workers, prefetch, .. } = self.worker_options;
+        ensure!(workers <= MAX_WORKERS, Settings, "workers is {workers}, and the limit is {MAX_WORKERS}");
+        ensure!(prefetch > 0, Settings, "prefetch is 0, and must be at least 1");
+        ensure!(
+            self.layout.max_tokens.and(self.batch_size).is_none(),
+            Settings,
+            "max_tokens takes the place of batch_size; give only one"
+        );
+        let shuffles_documents = self.repack || self.shuffle_documents;
+        ensure!(
+            !shuffles_documents || self.layout.kind != LayoutKind::Random,
+            Settings,
+            "random windows have no use for repack or shuffle_documents"
+        );
+        self.fim.iter().try_for_each(Fim::check)?;
+        self.check_phases()
+    }
+
+    fn check_phases(&self) -> Result<()> {
+        let (layout, phases) = (&self.layout, &self.phases);
+        ensure!(
+            phases.is_sorted_by(|phase, next| phase.from_tokens < next.from_tokens),
+            Settings,
+            "each phase's `from_tokens` must be larger than the one before"
+        );
+        for Phase { from_tokens, weights, length, batch_size } in phases {
+            let check = || {
+                let reshapes = length.or(*batch_size).is_some();
+                ensure!(
+                    reshapes || weights.is_some(),
+                    Settings,
+                    "it has no `weights`, `length` or `batch_size`"
+                );
+                ensure!(
+                    !reshapes || layout.max_tokens.is_none(),
+                    Settings,
+                    "--max-tokens alone shapes the batches"
+                );
+                let (size, length, most) =
+                    (batch_size.unwrap_or(1), length.unwrap_or(layout.length), layout.length);
+                ensure!(
+                    (1..1 << 31).contains(&size),
+                    Settings,
+                    "batch_size is {size}, and must be from 1 to 2^31 - 1"
+                );
+                ensure!(
+                    length > 0 && most.is_multiple_of(length),
+                    Settings,
+                    "length is {length}, and must divide max_length {most}"
+                );
+                ensure!(
+                    layout.max_segments.is_none_or(|segments| segments < length),
+                    Settings,
+                    "length is {length}, and must be more than max_segments"
+                );
+                Ok(())
+            };
+            check().map_err(|error: tokenloom_base::Error| {
+                error.at(format_args!("the phase from {from_tokens} tokens"))
+            })?;
+        }
+        Ok(())
+    }
+
+    fn sampler(&self) -> RankSampler {
+        let batch_size = self.batch_size.or(self.layout.max_tokens.map(|_| 1));
+        RankSampler { batch_size: batch_size.unwrap_or(self.sampler.batch_size), ..self.sampler }
+    }
+}

@@ -1,0 +1,50 @@
+//! What a state knows its job by.
+
+use serde_json::{Value, json};
+
+use super::history::Fingerprint;
+use super::source::{DocumentOrder, Shuffling};
+use super::sources::Sources;
+use crate::Store;
+use crate::order::Phase;
+use crate::rows::{Layout, LayoutKind};
+
+/// `given` is the layout before it was `settled` for these sources. Settings come before the data, so that a mismatch
+/// names the cause and not its effect.
+pub(super) fn of(
+    given: Layout,
+    settled: Layout,
+    shuffling: Shuffling,
+    phases: &[Phase],
+    sources: &Sources,
+) -> Fingerprint {
+    let Shuffling { seed, rows, documents } = shuffling;
+    let is_random = rows.is_some() || documents != DocumentOrder::Stored || given.kind == LayoutKind::Random;
+    let each =
+        |value: fn(&Store) -> Value| Some(sources.all.iter().map(|source| value(&source.store)).collect());
+    let is_split = sources.all.iter().any(|source| source.store.split_taken().is_some());
+    let has_text = sources.all.iter().any(|source| source.store.chat().is_none());
+    let has_chat = sources.all.iter().any(|source| source.store.chat().is_some());
+    let entries = [
+        ("text_layout", (has_text && has_chat).then(|| given.fingerprint().into())),
+        ("shuffle", Some(json!(rows.is_some()))),
+        ("order", rows.map(|order| json!(order))),
+        ("repack", (documents == DocumentOrder::ShuffledEachEpoch).then_some(json!(true))),
+        ("shuffle_documents", (documents == DocumentOrder::ShuffledOnce).then_some(json!(true))),
+        ("seed", is_random.then_some(json!(seed))),
+        ("weights", sources.quotas.as_ref().map(|quotas| json!(quotas[0].1))),
+        ("phases", (!phases.is_empty()).then(|| json!(phases))),
+        ("split", each(|store| json!(store.split_taken())).filter(|_| is_split)),
+        ("eos", each(|store| json!(!store.added().after.is_empty()))),
+        ("loss", each(|store| json!(store.chat().map(|chat| chat.loss))).filter(|_| has_chat)),
+        (
+            "data",
+            each(
+                |store| json!({"documents": store.document_count(), "tokens": store.token_count(), "hash": format!("{:016x}", store.digest())}),
+            ),
+        ),
+    ];
+    let mut fingerprint = settled.fingerprint();
+    fingerprint.extend(entries.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
+    fingerprint
+}

@@ -1,0 +1,109 @@
+//! The rows that a loader's positions refer to: those of one source, or of a mixture.
+
+use std::sync::Arc;
+
+use tokenloom_base::Result;
+
+use super::source::{DocumentOrder, Shuffling, Source, Stretch};
+use crate::order::{ENDLESS, Order, Timeline};
+use crate::permute::mix;
+
+pub(super) struct Sources {
+    pub all: Vec<Arc<Source>>,
+    /// What reports call each.
+    pub names: Vec<String>,
+    /// The names that the user gave, by which a state knows them.
+    pub given_names: Vec<Option<String>>,
+    /// The job's weights from each of these positions on, if it has any.
+    pub quotas: Option<Vec<(u64, Vec<u64>)>>,
+    pub mixture: Option<Mixture>,
+}
+
+pub(super) struct Mixture {
+    pub timeline: Timeline,
+    /// For each source that the run has had, its place among the job's, unless it has been removed.
+    pub places: Vec<Option<usize>>,
+    /// What keys the order of each of the job's sources.
+    orders: Vec<Option<u64>>,
+    shuffling: Shuffling,
+}
+
+/// What a worker keeps of one source between rows.
+#[derive(Clone, Default)]
+pub(super) struct Held {
+    pub stretch: Option<Arc<Stretch>>,
+    /// An epoch of a source that began alone, and its key.
+    epoch: Option<(u64, u64)>,
+}
+
+/// One of the job's sources, the key of the epoch that it is in, and a position there.
+pub(super) type SourceRow = (usize, u64, u64);
+
+impl Shuffling {
+    /// That of the source whose order has this key.
+    pub fn of_source(self, order: Option<u64>) -> Self {
+        Self { seed: order.map_or(self.seed, |order| mix(self.seed, order)), ..self }
+    }
+
+    /// The key of each epoch from `first` on.
+    pub fn keys(self, first: u64) -> Result<impl Iterator<Item = u64> + Send + use<>> {
+        self.rows.unwrap_or(Order::Feistel).keys(self.seed, first)
+    }
+}
+
+impl Sources {
+    pub fn lone(source: Arc<Source>, name: &str) -> Arc<Self> {
+        let (names, given_names) = (vec![name.into()], vec![None]);
+        Arc::new(Self { all: vec![source], names, given_names, quotas: None, mixture: None })
+    }
+
+    /// The job's sources as `all`. A mixture has a timeline, the count of the run's sources, and for each of the
+    /// job's its number among those and its order.
+    pub fn mixed(
+        &self,
+        all: Vec<Arc<Source>>,
+        mixture: Option<(Timeline, usize, &[usize], Vec<Option<u64>>)>,
+        shuffling: Shuffling,
+    ) -> Self {
+        let mixture = mixture.map(|(timeline, count, numbers, orders)| {
+            let places = (0..count).map(|number| numbers.iter().position(|&own| own == number)).collect();
+            Mixture { timeline, places, orders, shuffling }
+        });
+        let (names, given_names, quotas) =
+            (self.names.clone(), self.given_names.clone(), self.quotas.clone());
+        Self { all, names, given_names, quotas, mixture }
+    }
+
+    /// Its sources, planned again where another of `orders` would group their documents in another way.
+    pub fn in_orders(&self, orders: &[Option<u64>], shuffling: Shuffling) -> Result<Vec<Arc<Source>>> {
+        let in_order = |(source, &order): (&Arc<Source>, _)| {
+            let own = shuffling.of_source(order);
+            match own.documents == DocumentOrder::Stored || own.seed == source.shuffling.seed {
+                true => Ok(Arc::clone(source)),
+                false => Source::with_rows(source.store.clone(), source.layout, own).map(Arc::new),
+            }
+        };
+        self.all.iter().zip(orders).map(in_order).collect()
+    }
+
+    pub fn end(&self) -> u64 {
+        if self.mixture.is_some() { ENDLESS } else { self.all[0].units }
+    }
+
+    /// The row at `position` of the epoch with this `key`, unless its source has been removed.
+    #[inline]
+    pub fn locate(&self, key: u64, position: u64, held: &mut [Held]) -> Result<Option<SourceRow>> {
+        let Some(mixture) = &self.mixture else { return Ok(Some((0, key, position))) };
+        let (number, count) = mixture.timeline.locate(position);
+        let Some(source) = mixture.places[number] else { return Ok(None) };
+        let (epoch, position) = (count / self.all[source].units, count % self.all[source].units);
+        let key = match (mixture.orders[source], held[source].epoch) {
+            (Some(order), _) => mix(mix(key, order), epoch),
+            (None, Some((known, key))) if known == epoch => key,
+            (None, _) => {
+                held[source].epoch.insert((epoch, mixture.shuffling.keys(epoch)?.next().unwrap_or(0))).1
+            }
+        };
+        Ok(Some((source, key, position)))
+    }
+}
