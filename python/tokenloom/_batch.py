@@ -93,7 +93,8 @@ class Batch(Generic[T]):
         """The same over each sequence that `label` is for."""
         if self._labelled is None:
             raise ValueError("the batch has a sequence with no `label`, or does not keep them apart")
-        return self._sum_segments(values, self._labelled)
+        sums: T = self._sum_segments(values, self._labelled)
+        return sums
 
     def _sum_segments(self, values: Any, places: Any) -> Any:
         targets: Any = self.targets

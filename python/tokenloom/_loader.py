@@ -134,16 +134,15 @@ class Loader(Passes[Batch[T]]):
 
         Those are its validation side if the job has a `split`, and else all of it.
         """
-
-        def of(source: str) -> Self:
-            twin, native = object.__new__(type(self)), self._native.validation_loader(source)
-            vars(twin).update(vars(self), _job=self._job | {"validate": source}, _schedule=Schedule(), _native=native)
-            twin._initial_state, twin._transform, twin._loaded = native.initial_state(), None, None
-            twin._progress = twin._feed = twin._loaded_skip = None
-            return twin
-
         self._take_share()
-        return {source: of(source) for source in self._native.source_names()}
+        return {source: self._validation_loader(source) for source in self._native.source_names()}
+
+    def _validation_loader(self, source: str) -> Self:
+        twin, native = object.__new__(type(self)), self._native.validation_loader(source)
+        vars(twin).update(vars(self), _job=self._job | {"validate": source}, _schedule=Schedule(), _native=native)
+        twin._initial_state, twin._transform, twin._loaded = native.initial_state(), None, None
+        twin._progress = twin._feed = twin._loaded_skip = None
+        return twin
 
     def _items(self, batches: Iterator[Batch[T]]) -> Iterator[Batch[T]]:
         return batches

@@ -76,9 +76,8 @@ impl<'a> Conversion<'a> {
             Field::Float(number) => number.to_string().parse::<f64>().map_or(Value::Null, Value::from),
             Field::Group(row) => row
                 .get_column_iter()
-                .filter_map(|(name, field)| {
-                    (!self.is_padding(name, field)).then(|| (name, self.value(field)))
-                })
+                .filter(|(name, field)| !self.is_padding(name, field))
+                .map(|(name, field)| (name, self.value(field)))
                 .collect(),
             Field::ListInternal(list) => list.elements().iter().map(|item| self.value(item)).collect(),
             Field::MapInternal(map) => {

@@ -6,7 +6,7 @@ use serde_json::Value;
 use tokenloom_base::{Error, Result, ensure, error};
 
 use super::history::{Fingerprint, History, KnownSource, PER_KIND, PER_SOURCE, Start, identities};
-use super::sources::Sources;
+use super::sources::{Mixture, Sources};
 use super::step::LoaderSpec;
 use super::{Feed, Loader, State};
 use crate::order::{ENDLESS, Mixing, Place, Progress, Schedule};
@@ -91,14 +91,10 @@ impl<T> Loader<T> {
         }
         self.check_place(&schedule, place)?;
         (history.fingerprint, history.tokenizer) = (own.fingerprint.clone(), own.tokenizer.clone());
-        let timeline = history
-            .timeline()
-            .ok_or_else(|| error!(State, "the state is damaged: its `history` is no run's"))?;
+        let feed = Feed::Stored(Arc::new(sources.mixed(all, Mixture::of(&history, self.shuffling)?)));
 
         let history = Arc::new(history);
         let changes = if is_changed { describe(&last, &history, sources, saved, place) } else { Vec::new() };
-        let mixture = is_mixed.then(|| (timeline, history.sources.len(), &numbers[..], orders));
-        let feed = Feed::Stored(Arc::new(sources.mixed(all, mixture, self.shuffling)));
         let spec = Arc::new(LoaderSpec { schedule, history: Arc::clone(&history), ..(*self.spec).clone() });
         Ok(Followed { loader: Self { feed, spec, ..self.clone() }, state: State { place, history }, changes })
     }

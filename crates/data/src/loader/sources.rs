@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use tokenloom_base::Result;
+use tokenloom_base::{Result, error};
 
+use super::history::History;
 use super::source::{DocumentOrder, Shuffling, Source, Stretch};
-use crate::order::{ENDLESS, Order, Timeline};
+use crate::order::{ENDLESS, Mixing, Order, Timeline};
 use crate::permute::mix;
 
 pub(super) struct Sources {
@@ -51,24 +52,30 @@ impl Shuffling {
     }
 }
 
+impl Mixture {
+    /// That of the run with this `history`, unless it has one source and epochs.
+    pub fn of(history: &History, shuffling: Shuffling) -> Result<Option<Self>> {
+        let damaged = || error!(State, "the state is damaged: its `history` is no run's");
+        let timeline = history.timeline().ok_or_else(damaged)?;
+        Ok(history.last().mixing.as_ref().map(|Mixing { sources, .. }| Self {
+            timeline,
+            places: (0..history.sources.len())
+                .map(|number| sources.iter().position(|&own| own == number))
+                .collect(),
+            orders: sources.iter().map(|&number| history.sources[number].order).collect(),
+            shuffling,
+        }))
+    }
+}
+
 impl Sources {
     pub fn lone(source: Arc<Source>, name: &str) -> Arc<Self> {
         let (names, given_names) = (vec![name.into()], vec![None]);
         Arc::new(Self { all: vec![source], names, given_names, quotas: None, mixture: None })
     }
 
-    /// The job's sources as `all`. A mixture has a timeline, the count of the run's sources, and for each of the
-    /// job's its number among those and its order.
-    pub fn mixed(
-        &self,
-        all: Vec<Arc<Source>>,
-        mixture: Option<(Timeline, usize, &[usize], Vec<Option<u64>>)>,
-        shuffling: Shuffling,
-    ) -> Self {
-        let mixture = mixture.map(|(timeline, count, numbers, orders)| {
-            let places = (0..count).map(|number| numbers.iter().position(|&own| own == number)).collect();
-            Mixture { timeline, places, orders, shuffling }
-        });
+    /// The same job's sources as `all`, and mixed so.
+    pub fn mixed(&self, all: Vec<Arc<Source>>, mixture: Option<Mixture>) -> Self {
         let (names, given_names, quotas) =
             (self.names.clone(), self.given_names.clone(), self.quotas.clone());
         Self { all, names, given_names, quotas, mixture }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use serde_json::json;
 use tokenloom_base::machine::free_memory_bytes;
 use tokenloom_base::pipeline::WorkerOptions;
-use tokenloom_base::{Result, ensure, error};
+use tokenloom_base::{Result, ensure};
 use tokenloom_corpus::Corpus;
 use tokenloom_tokenizer::{Chat, Tokenizer};
 
 use super::LoaderBuilder;
 use crate::loader::history::History;
 use crate::loader::source::{DocumentOrder, Shuffling, Source};
-use crate::loader::sources::Sources;
+use crate::loader::sources::{Mixture, Sources};
 use crate::loader::step::{LoaderSpec, MAX_RUN_STEPS};
 use crate::loader::stream::Stream;
 use crate::loader::{Feed, Loader, RowTransform, fingerprint};
@@ -165,21 +165,18 @@ impl<L: From<Loader>> LoaderBuilder<L> {
             .iter()
             .try_for_each(|shape| check_has_batches(&schedule.sampler(shape), schedule.end(shape)))?;
 
-        let numbers: Vec<_> = (0..sources.all.len()).collect();
-        let mixing = sources.quotas.clone().map(|quotas| Mixing { sources: numbers.clone(), quotas });
+        let mixing =
+            sources.quotas.clone().map(|quotas| Mixing { sources: (0..sources.all.len()).collect(), quotas });
         let fingerprint = fingerprint::of(self.layout, layout, self.shuffling(), &self.phases, sources);
         let mut history = History::new(fingerprint, &sources.given_names, schedule.clone(), mixing);
         history.tokenizer = tokenizer.map(|tokenizer| tokenizer.hash().into());
-        let timeline =
-            history.timeline().ok_or_else(|| error!(Settings, "the mixture has too many sources"))?;
-        let orders = history.sources.iter().map(|source| source.order).collect();
-        let mixture = epoch_rows.is_none().then_some((timeline, numbers.len(), &numbers[..], orders));
+        let mixture = Mixture::of(&history, self.shuffling())?;
 
         let mut spec = self.spec(layout, tokenizer, schedule, history, is_text)?;
         if !self.exclusions.is_empty() {
             spec.excluded = sources.tokens_of(&self.exclusions)?.into();
         }
-        let feed = Feed::Stored(Arc::new(sources.mixed(sources.all.clone(), mixture, self.shuffling())));
+        let feed = Feed::Stored(Arc::new(sources.mixed(sources.all.clone(), mixture)));
         Ok(Loader::new(feed, spec, self.shuffling(), self.worker_options).into())
     }
 
