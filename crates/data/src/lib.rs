@@ -21,6 +21,7 @@ mod permute;
 mod rows;
 mod store;
 mod tensors;
+mod token_text;
 mod warnings;
 
 pub use compare::{ComparedTokenizer, ComparisonReport, EncodedSample, TokenizerComparison};

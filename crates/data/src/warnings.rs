@@ -133,6 +133,12 @@ impl Warning {
             );
             add(WarningKind::UnusedSetting, text);
         }
+        for name in loader.absent_sources() {
+            add(
+                WarningKind::UnusedSetting,
+                message!("the job has no source `{name}`, so its exclusions are passed over"),
+            );
+        }
         let has_chat = config.chat == Some(true) || loader.stores().any(|store| store.chat().is_some());
         if has_chat && !layout.has_segments() {
             let text = message!(

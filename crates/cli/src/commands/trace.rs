@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use serde_json::Value;
-use tokenloom_data::{Config, Trace, TracedPiece};
+use tokenloom_data::{Trace, TracedPiece};
 
 use crate::flags::{self, JobFlags};
 use crate::output::inert;
@@ -65,17 +65,25 @@ pub fn run(args: &Args) -> Outcome {
         }
     }
     out.flush()?;
-    if count == 0 && args.step.is_none() {
-        tell_of_nothing(&config, trace.end()?);
+    if !config.exclude.is_empty() {
+        notes::note(
+            "excluded documents are not listed, even in steps that served them before; leave out --exclude to see them",
+        );
+    }
+    if let (None, removed @ 1..) = (args.step, trace.removed_sources()) {
+        notes::warn(format_args!(
+            "{removed} source(s) that the run has had were not searched; list them with a weight of 0 and --allow-change"
+        ));
+    }
+    match args.step {
+        _ if count > 0 => {}
+        Some(step) => notes::note(format_args!("step {step} has no such piece")),
+        None => notes::note(format_args!(
+            "none of the first {} steps serves it; --steps or --epochs looks further",
+            trace.end()?
+        )),
     }
     Ok(ExitCode::SUCCESS)
-}
-
-fn tell_of_nothing(config: &Config, end: u64) {
-    let excluded = if config.exclude.is_empty() { "" } else { ", unless it is excluded" };
-    notes::note(format_args!(
-        "none of the first {end} steps serves it{excluded}; --steps or --epochs looks further"
-    ));
 }
 
 /// Where the piece was served and read from, and below that its text: the start, or else around what was `sought`.

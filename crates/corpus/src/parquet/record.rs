@@ -74,11 +74,15 @@ impl<'a> Conversion<'a> {
             }),
             // Widened, 0.9 would be 0.8999999762 and fail the filter `score>=0.9`.
             Field::Float(number) => number.to_string().parse::<f64>().map_or(Value::Null, Value::from),
-            Field::Group(row) => row
-                .get_column_iter()
-                .filter(|(name, field)| !self.is_padding(name, field))
-                .map(|(name, field)| (name, self.value(field)))
-                .collect(),
+            Field::Group(row) => {
+                let mut fields = serde_json::Map::new();
+                for (name, field) in row.get_column_iter() {
+                    if !self.is_padding(name, field) {
+                        fields.insert(name.clone(), self.value(field));
+                    }
+                }
+                fields.into()
+            }
             Field::ListInternal(list) => list.elements().iter().map(|item| self.value(item)).collect(),
             Field::MapInternal(map) => {
                 let entry = |(key, value): &(Field, Field)| match self.value(key) {

@@ -108,7 +108,11 @@ impl Config {
             builder.phases(self.phases.clone()).skip_steps(self.skip_steps.clone().unwrap_or_default());
         let fim =
             |rate| self.fim_spm_rate.into_iter().fold(Fim::new(rate).tokens(&self.fim_tokens), Fim::spm_rate);
-        let builder = self.fim_rate.map(fim).into_iter().fold(builder, LoaderBuilder::fim);
+        let builder = self
+            .fim_rate
+            .map(fim)
+            .into_iter()
+            .fold(builder.resumes(self.resume.is_some()), LoaderBuilder::fim);
         apply!(builder, self; allow_change, batch_size, shuffle, order, shuffle_documents, repack, drop_last, tail, seed, workers, prefetch)
     }
 

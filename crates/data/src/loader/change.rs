@@ -192,9 +192,10 @@ fn match_sources(history: &mut History, own: &History, sources: &Sources) -> Res
         numbers[index] = numbers[index].or(by_data);
     }
     // Otherwise a change to all the data, or to how it is read, would pass for a new mixture.
-    if numbers.iter().all(Option::is_none) && sources.given_names.contains(&None) {
-        let advice =
-            ", since none of its sources is left; to replace them all, name the new ones in [[sources]]";
+    if numbers.iter().all(Option::is_none)
+        && (history.tokenizer.is_none() || sources.given_names.contains(&None))
+    {
+        let advice = ", since none of its sources is left; to replace them all, keep one with a weight of 0";
         return Err(mismatch("data", &history.fingerprint, &own.fingerprint, advice));
     }
     let number = |((number, identity), name): ((Option<usize>, Fingerprint), &String)| {
@@ -203,7 +204,8 @@ fn match_sources(history: &mut History, own: &History, sources: &Sources) -> Res
             return Ok(known.len() - 1);
         };
         let refusal = differing(&known[number].identity, &identity).next().map(|key| {
-            let advice = ", or give the source another name to start it anew";
+            let advice =
+                if key == "data" { ", or give the source another name to start it anew" } else { "" };
             mismatch(key, &known[number].identity, &identity, advice).at(format_args!("the source `{name}`"))
         });
         refusal.map_or(Ok(number), Err)

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::path::Path;
 
 use serde::Deserialize;
+use serde_json::Value;
 use tokenloom_base::{Result, error, files};
 
 use super::BatchPlan;
@@ -32,6 +33,10 @@ impl Exclusion {
         let (path, text) = (path.as_ref(), files::read_text(path.as_ref())?);
         let parse = |(number, line): (u64, &str)| {
             serde_json::from_str(line).map_err(|cause| {
+                if serde_json::from_str::<Value>(line).is_ok_and(|own| own.get("document") == Some(&Value::Null)) {
+                    let advice = "its source does not record documents; make a store that does with `tokenloom import`";
+                    return error!(Input, "{}, line {number}: {advice}", path.display());
+                }
                 let cause = cause.to_string().replace(" at line 1 column ", " at column ");
                 error!(
                     Input,

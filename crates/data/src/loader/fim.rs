@@ -8,6 +8,7 @@ use tokenloom_base::{Result, ensure, error};
 use tokenloom_tokenizer::{Encoder, Special, TokenId, Tokenizer};
 
 use super::{IGNORE_INDEX, Row, RowRng, RowTransform};
+use crate::token_text::TokenText;
 
 /// How tokenizers spell the sentinels of the prefix, the suffix and the middle.
 const SENTINELS: [[&str; 3]; 6] = [
@@ -72,6 +73,12 @@ impl Fim {
         );
         let tokenizer =
             tokenizer.ok_or_else(|| error!(Settings, "--fim-rate needs to know the --tokenizer"))?;
+        ensure!(
+            !TokenText::of(tokenizer).implies_spaces,
+            Settings,
+            "--fim-rate needs a tokenizer that keeps a text's spaces, and {} does not",
+            tokenizer.name()
+        );
         let ids = |names: [&str; 3]| {
             names.map(|name| tokenizer.token_id(name)).into_iter().collect::<Option<Vec<_>>>()
         };
@@ -80,7 +87,7 @@ impl Fim {
             let (name, [prefix, suffix, middle]) = (tokenizer.name(), named.unwrap_or(SENTINELS[0]));
             error!(
                 Settings,
-                "{name} lacks one of `{prefix}`, `{suffix}` and `{middle}`; name its own with --fim-tokens, or add them with --special-token"
+                "{name} lacks one of `{prefix}`, `{suffix}` and `{middle}`; name three of its own tokens with --fim-tokens, or tokenize the text again with them declared by --special-token SPELLING=ID"
             )
         })?;
         let mut is_special = vec![false; tokenizer.vocab_size() as usize];
@@ -164,14 +171,21 @@ impl FimTransform {
         let (mut prefix, mut middle, mut suffix) = (kept(&ids[..first]), Vec::new(), Vec::new());
         let idle = lock(&self.idle).pop();
         let mut encoder = idle.unwrap_or_else(|| Encoder::new(&self.tokenizer));
-        for (part, ids) in [
-            (&text[..cuts[0]], &mut prefix),
-            (&text[cuts[0]..cuts[1]], &mut middle),
-            (&text[cuts[1]..], &mut suffix),
-        ] {
-            encoder.encode_part(part, Special::Text, true, ids)?;
-        }
+        let parts = [&text[..cuts[0]], &text[cuts[0]..cuts[1]], &text[cuts[1]..]];
+        let encoded: Result<Option<Vec<_>>> =
+            parts.iter().map(|part| self.encode_exactly(&mut encoder, part)).collect();
         lock(&self.idle).push(encoder);
+        // Where the tokenizer cannot spell a part alone, the cuts move to the next ends of tokens.
+        let [one, two] = cuts.map(|cut| {
+            (first..last)
+                .find(|&own| starts[own] >= starts[first] + cut && !continues(starts[own]))
+                .unwrap_or(last)
+        });
+        let parts =
+            encoded?.unwrap_or_else(|| [first..one, one..two, two..last].map(|own| kept(&ids[own])).into());
+        for (ids, part) in [&mut prefix, &mut middle, &mut suffix].into_iter().zip(parts) {
+            ids.extend(part);
+        }
         suffix.extend(kept(&ids[last..]));
 
         let Some(for_suffix) = room.checked_sub(3 + prefix.len() + middle.len()) else { return Ok(None) };
@@ -181,6 +195,25 @@ impl FimTransform {
             true => [pre, suf, &suffix, mid, &prefix, &middle].concat(),
             false => [pre, &prefix, suf, &suffix, mid, &middle].concat(),
         }))
+    }
+
+    /// Ids that spell just `part`, if there are any. Many tokenizers put a space before a text, which a line break
+    /// that is then dropped keeps away.
+    fn encode_exactly(&self, encoder: &mut Encoder<TokenId>, part: &str) -> Result<Option<Vec<TokenId>>> {
+        for lead in ["", "\n"] {
+            let (mut ids, mut rest) = (Vec::new(), part.as_bytes());
+            encoder.encode_part(&[lead, part].concat(), Special::Text, true, &mut ids)?;
+            let mut first = ids.len();
+            while let Some(before) = first.checked_sub(1).filter(|_| !rest.is_empty())
+                && let Some(shorter) = rest.strip_suffix(self.tokenizer.token_bytes(ids[before])?)
+            {
+                (first, rest) = (before, shorter);
+            }
+            if rest.is_empty() {
+                return Ok(Some(ids.split_off(first)));
+            }
+        }
+        Ok(None)
     }
 
     fn replace(&self, row: &mut Row, slots: Range<usize>, ids: &[TokenId]) {

@@ -11,6 +11,7 @@ use tokenloom_tokenizer::TokenId;
 use super::step::Run;
 use super::{BatchInfo, BatchPlan};
 use crate::store::Located;
+use crate::token_text::TokenText;
 
 /// Consecutive tokens of one document, in one row.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -87,10 +88,9 @@ impl BatchInfo {
             plan.spec.tokenizer.as_ref().ok_or_else(|| error!(Settings, "bytes need the --tokenizer"))?;
         let mut special: Vec<_> = tokenizer.special_tokens().map(|(_, id)| id).collect();
         special.sort_unstable();
+        let texts = TokenText::of(tokenizer);
         let ids = plan.to_batch()?.targets.into_iter().filter_map(|target| TokenId::try_from(target).ok());
-        ids.filter(|id| special.binary_search(id).is_err())
-            .map(|id| Ok(tokenizer.token_bytes(id)?.len() as u64))
-            .sum()
+        ids.filter(|id| special.binary_search(id).is_err()).map(|id| Ok(texts.get(id)?.len() as u64)).sum()
     }
 }
 

@@ -16,7 +16,7 @@ pub struct PhasePlan {
     pub to_tokens: Option<u64>,
     /// The first step that starts in it.
     pub from_step: u64,
-    /// The slots in a row.
+    /// The slots in a row, or under a token budget in a whole batch.
     pub length: u64,
     /// The rows in a batch, on each rank.
     pub batch_size: u64,
@@ -93,7 +93,7 @@ impl<T> Loader<T> {
                 from_tokens,
                 to_tokens,
                 from_step: first_past(from_tokens),
-                length: shape.length.min(spec.layout.length),
+                length: shape.length / spec.layout.rows_per_unit(),
                 batch_size: shape.batch_size,
                 sources: numbers.iter().zip(&sources.names).zip(&sources.all).map(source).collect(),
             }

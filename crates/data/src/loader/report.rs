@@ -60,6 +60,11 @@ impl<T> Loader<T> {
         }
     }
 
+    /// The sources that exclusions name and the job does not have.
+    pub(crate) fn absent_sources(&self) -> impl Iterator<Item = &String> {
+        self.spec.absent_sources.iter()
+    }
+
     /// What `drop_last` and the tail do to each epoch, as they are before any phase.
     pub fn tail_report(&self) -> TailReport {
         let Some(sources) = self.sources().filter(|sources| sources.mixture.is_none()) else {

@@ -1,5 +1,6 @@
 //! One step of one rank, from its positions to its rows.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -31,6 +32,8 @@ pub(super) struct LoaderSpec {
     pub skipped: StepRanges,
     /// For each source, the tokens that become padding, in order.
     pub excluded: Arc<[Vec<Range<u64>>]>,
+    /// The sources that exclusions name and the job does not have.
+    pub absent_sources: BTreeSet<String>,
     pub transforms: Vec<Arc<dyn RowTransform>>,
     pub tokenizer: Option<Tokenizer>,
     /// The most slots that a batch has.

@@ -89,14 +89,12 @@ impl Trace {
 
     /// Every piece of step `number`, rank by rank and row by row. A skipped step is told as if it were served.
     pub fn step(&self, number: u64) -> Result<Vec<TracedPiece>> {
-        let found = self.pieces(number..number.saturating_add(1), None, StepRanges::default());
-        let pieces: Vec<_> = found.collect::<Result<_>>()?;
-        ensure!(
-            !pieces.is_empty() || !self.loader.spec.excluded.is_empty(),
-            OutOfRange,
-            "the run has no step {number}"
-        );
-        Ok(pieces)
+        self.pieces(number..number.saturating_add(1), None, StepRanges::default()).collect()
+    }
+
+    /// How many sources the run has had that the job no longer lists. A search passes over their rows.
+    pub fn removed_sources(&self) -> usize {
+        self.state.history.sources.len().saturating_sub(self.sources().all.len())
     }
 
     /// Each piece that holds any of `text`, however that was cut into tokens, in order of step.

@@ -80,6 +80,9 @@ pub(crate) struct Added {
 pub(super) struct InputEntry {
     pub name: String,
     pub bytes: Option<u64>,
+    /// What origins call it, where `name` would not tell it from another. It is no part of a plan's hash.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

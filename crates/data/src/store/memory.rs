@@ -10,7 +10,7 @@ use tokenloom_tokenizer::{TokenId, Tokenizer};
 use super::column::ColumnEncoder;
 use super::digest::Digester;
 use super::ids::{Dtype, IdBuffer, Ids, Part};
-use super::origin::Inputs;
+use super::origin::{Inputs, input_names};
 use super::shard::Shard;
 use super::{About, Store, StoreFormat, TokenizeOptions, Tokenizing};
 
@@ -47,7 +47,7 @@ impl Store {
             run.parts().for_each(|part| memory.push(part));
             memory.columns.push_origins(&run.origins);
         }
-        memory.inputs.names = corpus.inputs().iter().map(|input| input.relative_name.clone()).collect();
+        memory.inputs.names = input_names(corpus).into();
         Ok(memory.finish_as(&job, runs.finish()?))
     }
 

@@ -119,7 +119,8 @@ impl Store {
             .map(|entry| entry.load(folder).map_err(|error| error.at(&name)))
             .transpose()?;
         let digest = entries.iter().filter_map(|entry| entry.digest()).fold(Digest::default(), Digest::then);
-        let names: Arc<[_]> = description.inputs.into_iter().map(|input| input.name).collect();
+        let names: Arc<[_]> =
+            description.inputs.into_iter().map(|input| input.path.unwrap_or(input.name)).collect();
         let shards = entries.into_iter().map(|entry| {
             let ids = folder.join(&entry.name).with_extension("bin");
             let files = Files { ids, header_bytes: 0, index: IndexFile::Native(entry.xxh3_128) };

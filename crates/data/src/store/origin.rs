@@ -1,9 +1,12 @@
 //! Where each document was read from, and the fields of its record that were kept.
 
+use std::collections::HashSet;
+use std::path::Path;
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
 use tokenloom_base::Result;
+use tokenloom_corpus::Corpus;
 
 use super::Store;
 use super::column::{Column, ColumnEncoder};
@@ -17,7 +20,7 @@ const LINE_BITS: u32 = 40;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Origin {
-    /// The input, by its path below the folder that was named.
+    /// The input, by its path below the folder that was named, or as much more as tells it from the others.
     pub file: String,
     /// The line that it starts on, or its row in Parquet, from 1.
     pub line: u64,
@@ -31,6 +34,20 @@ pub(super) struct Inputs {
     pub names: Arc<[String]>,
     /// The lines of its input that earlier shards hold. Only a shard of one input has any.
     pub lines_before: u64,
+}
+
+/// What origins call each input: its path below the folder that was named, or where two share that, below the folder
+/// that holds them all.
+pub(super) fn input_names(corpus: &Corpus) -> Vec<String> {
+    let inputs = corpus.inputs();
+    if inputs.iter().map(|input| &input.relative_name).collect::<HashSet<_>>().len() == inputs.len() {
+        return inputs.iter().map(|input| input.relative_name.clone()).collect();
+    }
+    let paths: Vec<_> =
+        inputs.iter().map(|input| std::path::absolute(&input.name).unwrap_or_default()).collect();
+    let holds_all = |folder: &&Path| paths.iter().all(|path| path.starts_with(folder));
+    let folder = paths[0].ancestors().skip(1).find(holds_all).unwrap_or(Path::new(""));
+    paths.iter().map(|path| path.strip_prefix(folder).unwrap_or(path).display().to_string()).collect()
 }
 
 /// The origins of consecutive documents, and any fields.

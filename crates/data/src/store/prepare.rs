@@ -14,6 +14,7 @@ use tokenloom_corpus::{Corpus, InputRange, ReadReport};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::manifest::{self, Description, InputEntry, Manifest, ShardEntry, TokenizerEntry};
+use super::origin::input_names;
 use super::tokenize::{TokenizeOptions, Tokenizing};
 use super::{Column, Store, shard::check_size, writer::ShardWriter};
 
@@ -106,7 +107,7 @@ impl Prepare {
         self.corpus.stamp(&mut stamps);
         let job = self.options.settle(&self.corpus)?;
         let inputs = self.corpus.inputs().iter();
-        let description = Description {
+        let mut description = Description {
             tokenizer: Some(TokenizerEntry::of(job.tokenizer())),
             dtype: job.dtype,
             added: job.added.clone(),
@@ -114,12 +115,19 @@ impl Prepare {
             chat: job.chat().map(|chat| chat.settings().clone()),
             keep: self.options.keep.clone(),
             inputs: inputs
-                .map(|input| InputEntry { name: input.relative_name.clone(), bytes: input.size_bytes })
+                .map(|input| InputEntry {
+                    name: input.relative_name.clone(),
+                    bytes: input.size_bytes,
+                    path: None,
+                })
                 .collect(),
         };
         let mut identity = json!([description, self.corpus.options(), self.shard_bytes]).to_string();
         identity.extend(job.chat().map(|chat| chat.identity().to_string()));
         let hash = format!("{:032x}", xxh3_128(identity.as_bytes()));
+        for (input, path) in description.inputs.iter_mut().zip(input_names(&self.corpus)) {
+            input.path = Some(path).filter(|path| *path != input.name);
+        }
         Ok(Plan {
             output: manifest::output(&self.out, hash.clone()),
             inputs: stamps,

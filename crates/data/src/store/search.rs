@@ -9,9 +9,10 @@ use std::sync::Arc;
 
 use tokenloom_base::pipeline::{Pipeline, WorkerOptions};
 use tokenloom_base::{Result, ensure, error};
-use tokenloom_tokenizer::{TokenId, Tokenizer};
+use tokenloom_tokenizer::TokenId;
 
 use super::{Cursor, Ids, Store, in_own_width};
+use crate::token_text::TokenText;
 
 const MAX_MATCHES: usize = 10_000_000;
 /// The byte to look for is among this many at the text's start.
@@ -22,7 +23,8 @@ const JOB_TOKENS: u64 = 1 << 22;
 
 struct Search {
     store: Store,
-    tokenizer: Tokenizer,
+    /// Each token's text.
+    spellings: Arc<[Vec<u8>]>,
     text: Vec<u8>,
     /// For each token that can cover the chosen byte: the places in the text at which it would start.
     starts: HashMap<TokenId, Vec<isize>>,
@@ -38,14 +40,17 @@ impl Store {
             || error!(Settings, "{} does not record its tokenizer; name it with --tokenizer", self.name());
         let (tokenizer, tokens) = (self.tokenizer().ok_or_else(unknown)?, self.token_count());
         let ids = tokenizer.encode(text).unwrap_or_default();
-        let normalized: Vec<u8> =
-            ids.iter().flat_map(|&id| tokenizer.token_bytes(id).unwrap_or_default()).copied().collect();
+        let texts = TokenText::of(tokenizer);
+        let normalized = texts.joined(&ids).unwrap_or_default();
+        let spellings =
+            (0..tokenizer.vocab_size() as TokenId).map(|id| texts.get(id).unwrap_or_default().into_owned());
+        let spellings: Arc<[_]> = spellings.collect();
         let is_other = !normalized.trim_ascii().is_empty()
             && normalized.trim_ascii() != text.as_bytes().trim_ascii()
             && tokenizer.unknown_id().is_none_or(|unknown| !ids.contains(&unknown));
         let mut found = Vec::new();
         for text in [text.as_bytes()].into_iter().chain(is_other.then_some(normalized.trim_ascii())) {
-            let search = Arc::new(Search::new(self, tokenizer, text)?);
+            let search = Arc::new(Search::new(self, Arc::clone(&spellings), text)?);
             let jobs = (0..tokens)
                 .step_by(JOB_TOKENS as usize)
                 .map(move |start| Ok(start..tokens.min(start + JOB_TOKENS)));
@@ -67,8 +72,8 @@ impl Store {
 }
 
 impl Search {
-    fn new(store: &Store, tokenizer: &Tokenizer, text: &[u8]) -> Result<Self> {
-        let size = (tokenizer.vocab_size() as usize).max(1 << 16);
+    fn new(store: &Store, spellings: Arc<[Vec<u8>]>, text: &[u8]) -> Result<Self> {
+        let size = spellings.len().max(1 << 16);
         let (mut counts, mut sample, tokens) = (vec![0_u64; size], Vec::new(), store.token_count());
         for start in (0..tokens).step_by((tokens / SAMPLES).max(SAMPLE_TOKENS) as usize) {
             store
@@ -78,8 +83,7 @@ impl Search {
         sample.iter().filter(|&&id| (id as usize) < size).for_each(|&id| counts[id as usize] += 1);
 
         let (mut fitting, mut costs) = (Vec::new(), vec![0; text.len().min(ANCHOR_BYTES)]);
-        for id in 0..tokenizer.vocab_size() as TokenId {
-            let token = tokenizer.token_bytes(id).unwrap_or_default();
+        for (id, token) in (0..).zip(spellings.iter()) {
             for start in 1 - token.len() as isize..costs.len() as isize {
                 let (from, overlap) = (start.max(0) as usize, &token[start.min(0).unsigned_abs()..]);
                 if !token.is_empty() && overlap.iter().zip(&text[from..]).all(|(own, other)| own == other) {
@@ -97,13 +101,7 @@ impl Search {
             starts.entry(id).or_default().push(start);
             is_candidate[id as usize] = 1;
         }
-        Ok(Self {
-            store: store.clone(),
-            tokenizer: tokenizer.clone(),
-            text: text.into(),
-            starts,
-            is_candidate,
-        })
+        Ok(Self { store: store.clone(), spellings, text: text.into(), starts, is_candidate })
     }
 
     fn scan(&self, tokens: Range<u64>) -> Result<Vec<Range<u64>>> {
@@ -147,13 +145,13 @@ impl Search {
         id: TokenId,
         start: isize,
     ) -> Result<Option<Range<u64>>> {
-        let end = start + self.tokenizer.token_bytes(id)?.len() as isize;
+        let end = start + self.spellings[id as usize].len() as isize;
         let (mut before, mut after) =
             (&self.text[..start.max(0) as usize], self.text.get(end as usize..).unwrap_or_default());
         let mut bytes_at = |place: u64| -> Result<_> {
             let mut id = None;
             cursor.read(place, u64::from(place < self.store.token_count()), |ids| id = ids.max())?;
-            Ok(id.and_then(|id| self.tokenizer.token_bytes(id).ok()))
+            Ok(id.and_then(|id| self.spellings.get(id as usize)).filter(|token| !token.is_empty()))
         };
         let mut tokens = at..at + 1;
         while !after.is_empty() {

@@ -5,7 +5,8 @@ use std::collections::{BTreeMap, VecDeque};
 use fastrand::Rng;
 use serde_json::Value;
 use tokenloom_data::{
-    Batch, Exclusion, Layout, Loader, LoaderBuilder, Order, Packing, Phase, State, Store, Tokenizer,
+    Batch, Config, Exclusion, Layout, Loader, LoaderBuilder, Order, Packing, Phase, State, Store, Tokenizer,
+    Warning,
 };
 
 use super::{all, numbered, refused, rows};
@@ -316,7 +317,12 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         &["above 0"],
     );
     refused(blocks().exclude([Exclusion::new(None, 3)]).build(store(0)), &["no document 3"]);
-    refused(blocks().exclude([Exclusion::new(Some("s9"), 0)]).build(store(0)), &["no source `s9`"]);
+    let of_another = blocks().exclude([Exclusion::new(Some("s9"), 0)]);
+    refused(of_another.clone().allow_change(false).build(store(0)), &["no source `s9`"]);
+    let warnings = Warning::of_loader(&Config::default(), &of_another.build(store(0)).unwrap());
+    assert!(warnings[0].to_string().contains("no source `s9`"));
+    let twins = blocks().build_named_mixture([("s", store(0), 1.0), ("s", store(1), 1.0)]).unwrap();
+    assert_eq!(twins.source_names(), ["s", "s (2)"]);
 }
 
 #[test]

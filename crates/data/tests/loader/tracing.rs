@@ -179,3 +179,43 @@ fn each_sources_held_out_rows_are_scored_once_with_their_bytes() {
     }
     assert_eq!(bytes, [texts.concat().len() as u64; 2]);
 }
+
+#[test]
+fn files_of_one_name_are_told_apart() {
+    let folder = tempfile::tempdir().unwrap();
+    let parts = ["x", "y"].map(|name| folder.path().join(name));
+    for part in &parts {
+        std::fs::create_dir(part).unwrap();
+        std::fs::write(part.join("0.txt"), "Twill.").unwrap();
+    }
+    let (corpus, options) =
+        (Corpus::open(&parts, &ReadOptions::default()).unwrap(), TokenizeOptions::default());
+    for store in [
+        Store::from_corpus(&corpus, &options),
+        Prepare::new(&corpus, &options, folder.path().join("out")).run(),
+    ] {
+        assert_eq!(
+            [0, 1].map(|number| store.as_ref().unwrap().origin(number).unwrap().unwrap().file),
+            ["x/0.txt", "y/0.txt"]
+        );
+    }
+}
+
+#[test]
+fn word_pieces_are_searched_and_counted_as_the_text_that_they_spell() {
+    let vocabulary: serde_json::Map<_, _> = (0..)
+        .zip(["[UNK]", "a", "un", "##weave", "##d", "it"])
+        .map(|(id, own)| (own.into(), json!(id)))
+        .collect();
+    let model = json!({"type": "WordPiece", "vocab": vocabulary, "unk_token": "[UNK]", "continuing_subword_prefix": "##", "max_input_chars_per_word": 99});
+    let file = json!({"version": "1.0", "added_tokens": [], "normalizer": {"type": "Lowercase"}, "pre_tokenizer": {"type": "Whitespace"}, "model": model});
+    let store =
+        Store::from_text("It unweaved it", &Tokenizer::from_json("pieces", &file.to_string()).unwrap())
+            .unwrap();
+    let loader = Loader::builder(Layout::padded(8)).build(store.clone()).unwrap();
+    let trace = loader.trace(&loader.initial_state()).unwrap();
+    assert_eq!(["nweaved i", "UNWEAVE", "##"].map(|text| trace.find(text).unwrap().count()), [1, 1, 0]);
+    assert_eq!(all(loader.epoch(0))[0].info.loss_bytes().unwrap(), " unweaved it".len() as u64);
+    let fim = tokenloom_data::Fim::new(1.0).tokens(["a", "un", "it"]);
+    super::refused(Loader::builder(Layout::padded(8)).fim(fim).build(store), &["spaces"]);
+}

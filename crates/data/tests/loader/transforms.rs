@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use fastrand::Rng;
+use serde_json::{Value, json};
 use tokenloom_data::{Fim, IGNORE_INDEX, Layout, Loader, Result, Row, RowRng, SAMPLE_TEXT, Store, Tokenizer};
 
 use super::{all, any_builder, any_layout, any_lengths, merged, refused, sized, store_of};
@@ -124,4 +125,30 @@ fn in_full_rows_it_trims_the_suffix_and_trains_only_what_follows() {
     let plain = Store::from_text(SAMPLE_TEXT, &Tokenizer::gpt2()).unwrap();
     refused(Loader::builder(Layout::blocks(8)).fim(Fim::new(0.5)).build(plain), &["--fim-tokens"]);
     refused(Loader::builder(Layout::blocks(8)).fim(Fim::new(1.5)).check(), &["fim_rate"]);
+}
+
+#[test]
+fn a_tokenizer_that_puts_a_space_before_a_text_adds_none_at_a_cut() {
+    let text = "the weft and the warp";
+    // Without a token for a line break, no part can be spelt by itself unless it starts with a space.
+    for letters in ["▁thewfandrp\n", "▁thewfandrp"] {
+        let names =
+            letters.chars().map(String::from).chain(["▁t", "▁w", "<P>", "<S>", "<M>"].map(String::from));
+        let vocabulary: serde_json::Map<_, _> = names.zip((0..).map(Value::from)).collect();
+        let blanks =
+            json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": false});
+        let model = json!({"type": "BPE", "vocab": vocabulary, "merges": ["▁ t", "▁ w"]});
+        let file = json!({"version": "1.0", "added_tokens": [], "pre_tokenizer": blanks, "decoder": blanks, "model": model});
+        let tokenizer = Tokenizer::from_json("blanks", &file.to_string()).unwrap();
+        let builder = Loader::builder(Layout::padded(40))
+            .fim(Fim::new(1.0).spm_rate(1.0).tokens(["<P>", "<S>", "<M>"]));
+        for batch in all(builder.build(Store::from_text(text, &tokenizer).unwrap()).unwrap().epochs(0..50)) {
+            let ids = &batch.inputs[2..40 - batch.info.padding as usize];
+            let bytes =
+                ids.iter().flat_map(|&id| tokenizer.token_bytes(id as u32).unwrap().to_vec()).collect();
+            let spelt = String::from_utf8(bytes).unwrap();
+            let (suffix, rest) = spelt.split_once("<M>").unwrap();
+            assert_eq!([rest, suffix].concat(), format!(" {text}"));
+        }
+    }
 }

@@ -1,5 +1,6 @@
 //! From settings and data to a loader.
 
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use serde_json::json;
@@ -15,7 +16,7 @@ use crate::loader::source::{DocumentOrder, Shuffling, Source};
 use crate::loader::sources::{Mixture, Sources};
 use crate::loader::step::{LoaderSpec, MAX_RUN_STEPS};
 use crate::loader::stream::Stream;
-use crate::loader::{Feed, Loader, RowTransform, fingerprint};
+use crate::loader::{Exclusion, Feed, Loader, RowTransform, fingerprint};
 use crate::order::{Mixing, RankSampler, Schedule, quotas_of};
 use crate::rows::{Layout, LayoutKind, Overlong};
 use crate::{Store, TokenizeOptions};
@@ -87,10 +88,18 @@ impl<L: From<Loader>> LoaderBuilder<L> {
             Source::with_rows(store, self.layout, self.shuffling().of_source(Some(order))).map(Arc::new)
         };
         let all = (0..).zip(stores).map(source).collect::<Result<_>>()?;
-        // A name that two sources share tells neither from the other.
-        let is_unique = |name: &String| names.iter().filter(|&own| own == name).count() == 1;
-        let given = |(name, is_named): (&String, bool)| (is_named && is_unique(name)).then(|| name.clone());
-        let given_names = names.iter().zip(are_named).map(given).collect();
+        // A later source of the same name gets a number, or neither could be told from the other.
+        let unique = |(index, name): (usize, &String)| match names[..index]
+            .iter()
+            .filter(|&own| own == name)
+            .count()
+        {
+            before @ 1.. if are_named[index] => format!("{name} ({})", before + 1),
+            _ => name.clone(),
+        };
+        let names: Vec<_> = names.iter().enumerate().map(unique).collect();
+        let given_names =
+            names.iter().zip(are_named).map(|(name, is_named)| is_named.then(|| name.clone())).collect();
         self.finish(&Sources { all, names, given_names, quotas: Some(quotas), mixture: None })
     }
 
@@ -174,7 +183,16 @@ impl<L: From<Loader>> LoaderBuilder<L> {
 
         let mut spec = self.spec(layout, tokenizer, schedule, history, is_text)?;
         if !self.exclusions.is_empty() {
-            spec.excluded = sources.tokens_of(&self.exclusions)?.into();
+            // A run that goes on may have removed a source since its documents were excluded.
+            let is_known =
+                |own: &Exclusion| own.source.as_ref().is_none_or(|name| sources.named(name).is_ok());
+            let mut known = HashMap::new();
+            let (exclusions, others): (Vec<_>, Vec<_>) = self.exclusions.iter().cloned().partition(|own| {
+                !(self.allow_change || self.resumes)
+                    || *known.entry(own.source.clone()).or_insert_with(|| is_known(own))
+            });
+            spec.excluded = sources.tokens_of(&exclusions)?.into();
+            spec.absent_sources = others.into_iter().filter_map(|own| own.source).collect();
         }
         let feed = Feed::Stored(Arc::new(sources.mixed(sources.all.clone(), mixture)));
         Ok(Loader::new(feed, spec, self.shuffling(), self.worker_options).into())
@@ -209,6 +227,7 @@ impl<L: From<Loader>> LoaderBuilder<L> {
             allow_change: self.allow_change,
             skipped: self.skipped.clone(),
             excluded: Arc::default(),
+            absent_sources: BTreeSet::new(),
             transforms: fim.into_iter().map(|fim| Arc::new(fim) as Arc<dyn RowTransform>).collect(),
             tokenizer: tokenizer.cloned(),
             batch_slots: slots,

@@ -28,6 +28,7 @@ pub struct LoaderBuilder<L = Loader> {
     sampler: RankSampler,
     phases: Vec<Phase>,
     allow_change: bool,
+    resumes: bool,
     skipped: StepRanges,
     exclusions: Vec<Exclusion>,
     fim: Option<Fim>,
@@ -62,6 +63,7 @@ impl<L: From<Loader>> LoaderBuilder<L> {
             seed: DEFAULT_SEED,
             phases: Vec::new(),
             allow_change: false,
+            resumes: false,
             skipped: StepRanges::default(),
             exclusions: Vec::new(),
             fim: None,
@@ -131,6 +133,10 @@ impl<L: From<Loader>> LoaderBuilder<L> {
     /// the row that it had reached.
     pub fn allow_change(self, allow_change: bool) -> Self {
         Self { allow_change, ..self }
+    }
+
+    pub(crate) fn resumes(self, resumes: bool) -> Self {
+        Self { resumes, ..self }
     }
 
     /// Passes over these steps, whose rows count as taken. Steps count from 0, from the run's first start.
