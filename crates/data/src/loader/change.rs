@@ -193,7 +193,7 @@ fn match_sources(history: &mut History, own: &History, sources: &Sources) -> Res
     }
     // Otherwise a change to all the data, or to how it is read, would pass for a new mixture.
     if numbers.iter().all(Option::is_none)
-        && (history.tokenizer.is_none() || sources.given_names.contains(&None))
+        && (history.tokenizer.is_none() && own.tokenizer.is_some() || sources.given_names.contains(&None))
     {
         let advice = ", since none of its sources is left; to replace them all, keep one with a weight of 0";
         return Err(mismatch("data", &history.fingerprint, &own.fingerprint, advice));
