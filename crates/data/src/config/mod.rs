@@ -15,6 +15,7 @@ mod chat;
 mod file;
 mod inputs;
 mod job;
+mod stores;
 mod tables;
 
 use std::path::PathBuf;
