@@ -252,7 +252,7 @@ impl Manifest {
         Self::parse(&text).map_err(|error| error.at(path.display()))
     }
 
-    fn parse(text: &str) -> Result<Self> {
+    pub(super) fn parse(text: &str) -> Result<Self> {
         let damaged = |cause| error!(Store, "the manifest is damaged: {cause}");
         let Preamble { format, version, requires } = serde_json::from_str(text).map_err(damaged)?;
         ensure!(format == FORMAT, Store, "expected the format `{FORMAT}`, and found `{format}`");

@@ -121,10 +121,10 @@ impl MemoryStore {
         let added = job.added.clone();
         self.finish(About {
             name: job.corpus.name(),
-            tokenizer: Some(job.tokenizer().clone()),
+            tokenizer: job.known_tokenizer().cloned(),
             added,
             special: Some(job.options.special),
-            chat: job.chat().map(|chat| chat.settings().clone()),
+            chat: job.chat_settings().cloned(),
             report,
             ..About::default()
         })

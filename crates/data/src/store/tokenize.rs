@@ -7,7 +7,7 @@ use tokenloom_base::machine::available_workers;
 use tokenloom_base::pipeline::{Pipeline, WorkerOptions};
 use tokenloom_base::{Result, ensure};
 use tokenloom_corpus::{Chunk, Corpus, InputRange, ReadReport, Visitor, pick_fields};
-use tokenloom_tokenizer::{Chat, Encoder, Id, Marked, Special, TokenId, Tokenizer};
+use tokenloom_tokenizer::{Chat, ChatSettings, Encoder, Id, Marked, Special, TokenId, Tokenizer};
 
 use super::ids::{Dtype, IdBuffer, Part, Run};
 use super::manifest::Added;
@@ -193,6 +193,18 @@ impl Tokenizing {
 
     pub fn chat(&self) -> Option<&Chat> {
         self.options.chat()
+    }
+
+    pub fn known_tokenizer(&self) -> Option<&Tokenizer> {
+        Some(self.tokenizer())
+    }
+
+    pub fn chat_settings(&self) -> Option<&ChatSettings> {
+        self.chat().map(Chat::settings)
+    }
+
+    pub fn identity(&self) -> Option<String> {
+        self.chat().map(|chat| chat.identity().to_string())
     }
 
     pub fn advance_progress(&self, raw_bytes: u64) {
