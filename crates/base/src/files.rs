@@ -54,8 +54,27 @@ impl PendingFile {
     }
 }
 
+/// The scheme of a URL, and what follows its slashes. A path library may have made one slash of the two.
+pub fn split_url(path: &Path) -> Option<(&str, &str)> {
+    let (scheme, rest) = path.to_str()?.split_once(":/")?;
+    let is_scheme = scheme.len() > 1 && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric());
+    let is_known = ["s3", "gs", "az", "hf", "http", "https"].contains(&scheme);
+    Some((scheme, rest.strip_prefix('/').or(is_known.then_some(rest))?)).filter(|_| is_scheme)
+}
+
+/// Refuses to write to a URL as if it were a path.
+pub fn check_local(path: &Path) -> Result<()> {
+    split_url(path).map_or(Ok(()), |(scheme, _)| {
+        Err(error!(
+            Settings,
+            "this cannot be written to {scheme}://; name a path on this machine, and upload that"
+        ))
+    })
+}
+
 /// Refuses a path that no file can take.
 pub fn check_writable(path: &Path) -> Result<()> {
+    check_local(path)?;
     let (shown, folder) = (path.display(), folder_of(path));
     let names_a_file =
         path.is_file() || !path.exists() && !path.as_os_str().as_encoded_bytes().ends_with(b"/");
@@ -124,6 +143,11 @@ pub fn read_text(path: &Path) -> Result<String> {
     let file = File::open(path).on("read", path)?;
     let too_large = file.metadata().is_ok_and(|found| found.len() > MAX_TEXT_BYTES);
     ensure!(!too_large, Limit, "{} is over the limit of 1 GiB for a file of its kind", path.display());
+    text_from(file, path)
+}
+
+/// The same from an open file, which messages call `path`.
+pub fn text_from(file: impl Read, path: &Path) -> Result<String> {
     let mut bytes = Vec::new();
     file.take(MAX_TEXT_BYTES).read_to_end(&mut bytes).on("read", path)?;
     match encoding_rs::UTF_8.decode(&bytes) {

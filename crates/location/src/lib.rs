@@ -1,12 +1,24 @@
-//! Where inputs live. A [`Location`] is listed, measured, told from its earlier versions, and read whole or by range.
+//! Where data lives. A [`Location`] is a path or a URL, which is listed, measured, told from its earlier versions, and
+//! read whole or by range.
 //!
-//! The `remote` feature adds the Hugging Face hub and its cache, and with them TLS, which reading and curation do not need.
-//! All of it is shared with crates of the same release alone.
+//! The `remote` feature adds the clients for object storage, HTTP and the Hugging Face hub, and with them TLS. Without
+//! it a URL is refused when it is first used. All of it is shared with crates of the same release alone.
 
-#[cfg(feature = "remote")]
-mod hub;
+#![cfg_attr(not(feature = "remote"), allow(dead_code))]
+
+mod download;
+mod local;
 mod location;
-
+mod object;
+mod pattern;
+mod reader;
 #[cfg(feature = "remote")]
-pub use hub::Repository;
-pub use location::{Location, Reader};
+mod remote;
+mod retry;
+mod url;
+
+pub use location::{Location, Version};
+pub use reader::Reader;
+#[cfg(feature = "remote")]
+pub use remote::Repository;
+pub use retry::is_read_failure;

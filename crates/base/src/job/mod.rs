@@ -7,12 +7,14 @@
 //! A [`Job`] says what makes work stale. Whatever goes into its claim makes all of it stale, and
 //! [`Job::is_finished`] judges one task.
 
+mod concurrent;
 mod output;
 mod signals;
 mod stamp;
 
 use serde::Serialize;
 
+pub use self::concurrent::concurrently;
 use self::output::Lock;
 pub use self::output::{Commit, Output};
 pub use self::stamp::{Stamp, Stamps};
@@ -209,7 +211,8 @@ impl<J: Job> Runner<J> {
         let shown = folder.display();
         ensure!(folder.is_dir() || !folder.exists(), Settings, "{shown} is a file; name a folder to write");
         let is_done = || match call {
-            Call::Run => was_under_way && !self.overwrite && job.is_committed(),
+            // Two pipes have the same plan, so another's result is not this one's.
+            Call::Run => was_under_way && !self.overwrite && job.is_committed() && !job.inputs().has_pipe(),
             Call::Share { .. } => !self.overwrite && job.is_committed(),
             Call::Commit => job.is_committed(),
         };

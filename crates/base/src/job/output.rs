@@ -16,7 +16,9 @@ use serde::{Deserialize, Serialize};
 
 use super::signals::Deferred;
 use crate::error::OnFile;
-use crate::files::{folder_of, names_in, read_text, remove, sync_folder, with_suffix, write_atomically};
+use crate::files::{
+    check_local, folder_of, names_in, read_text, remove, sync_folder, with_suffix, write_atomically,
+};
 use crate::{Result, ensure, error};
 
 const CLAIM_FILE: &str = "plan";
@@ -173,6 +175,7 @@ impl Output {
     /// Waits for the work folder, and calls `waiting` meanwhile. One who `shares` gets it beside others if
     /// it is ready for the plan's tasks, and else alone, to make it so.
     pub(super) fn lock(&self, shares: bool, waiting: impl Fn() -> Result<()>) -> Result<Lock> {
+        check_local(&self.prefix)?;
         let is_ready = || shares && self.is_claimed() && !self.work.join(JOURNAL_FILE).exists();
         let open = || {
             fs::create_dir_all(&self.work)?;

@@ -3,9 +3,11 @@
 use std::collections::BTreeMap;
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use super::concurrently;
 use crate::{Error, Result, error};
 
 /// One version of a file. It means something only on the machine that took it.
@@ -28,10 +30,14 @@ impl Stamp {
     }
 }
 
+/// Asks a server whether an object has changed, which it may not be able to say.
+type HasChanged = Box<dyn Fn() -> Option<bool> + Send + Sync + UnwindSafe + RefUnwindSafe>;
+
 /// A job's input files, as they were at its start.
 #[derive(Default)]
 pub struct Stamps {
     files: BTreeMap<PathBuf, Option<Stamp>>,
+    objects: Vec<(String, HasChanged)>,
     has_pipe: bool,
 }
 
@@ -40,6 +46,11 @@ impl Stamps {
     pub fn add(&mut self, path: &Path, planned_bytes: Option<u64>) {
         let planned = |now: Stamp| Stamp { size_bytes: planned_bytes.unwrap_or(now.size_bytes), ..now };
         self.files.insert(path.to_owned(), Stamp::at(path).map(planned));
+    }
+
+    /// Adds an object on a server. Its readers keep to one version, so a server that cannot be asked spoils nothing.
+    pub fn add_object(&mut self, name: String, has_changed: HasChanged) {
+        self.objects.push((name, has_changed));
     }
 
     /// Notes an input that can be read only once.
@@ -54,7 +65,12 @@ impl Stamps {
 
     /// Names the first file that has changed.
     pub fn check(&self) -> Result<()> {
-        self.check_only(self.files.keys().map(PathBuf::as_path))
+        self.check_only(self.files.keys().map(PathBuf::as_path))?;
+        let asked = concurrently(&self.objects, 16, |(name, has_changed)| match has_changed() {
+            Some(false) => Ok(()),
+            known => Err(known.map(|_| changed(Path::new(name)))),
+        });
+        asked.err().flatten().map_or(Ok(()), Err)
     }
 
     /// The same among `paths`, so that a task need not look at every other task's.

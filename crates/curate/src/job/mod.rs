@@ -16,6 +16,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use tokenloom_base::job::Runner;
 use tokenloom_base::{Result, TaskReport};
+use tokenloom_corpus::Corpus;
 
 use self::plan::Plan;
 use crate::{CurateConfig, Report, Stage};
@@ -61,7 +62,17 @@ impl Curate {
 
     /// Checks the settings, finds the inputs and plans the job. Nothing is written yet.
     pub fn new(config: &CurateConfig) -> Result<Self> {
-        Ok(Self { plan: Arc::new(Plan::new(config)?), overwrite: false, progress: None })
+        Plan::new(config, None).map(Self::of)
+    }
+
+    /// The same for a corpus that is open already, in the place of the config's inputs.
+    #[doc(hidden)]
+    pub fn of_corpus(config: &CurateConfig, corpus: Corpus) -> Result<Self> {
+        Plan::new(config, Some(corpus)).map(Self::of)
+    }
+
+    fn of(plan: Plan) -> Self {
+        Self { plan: Arc::new(plan), overwrite: false, progress: None }
     }
 
     /// Allows replacing an earlier result, or another job's unfinished work, in the folder.

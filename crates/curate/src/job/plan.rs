@@ -61,14 +61,15 @@ pub struct Plan {
 }
 
 impl Plan {
-    pub fn new(config: &CurateConfig) -> Result<Self> {
+    pub fn new(config: &CurateConfig, corpus: Option<Corpus>) -> Result<Self> {
         let out = config
             .out
             .clone()
             .ok_or_else(|| error!(Settings, "there is no folder to write; pass --out DIR"))?;
         let stages = config.checked_stages()?;
         config.fuzzy_dedup.check()?;
-        let corpus = open_outside(config, &out)?;
+        let corpus = corpus.map_or_else(|| Corpus::open(&config.inputs, &config.read_options()), Ok)?;
+        let corpus = outside(&corpus, config, &out)?;
         let mut inputs = Stamps::default();
         let (hash, claim) = identity(config, &corpus, &mut inputs)?;
         let input_ranges = corpus.tasks(config.shard_size.map_or(DEFAULT_SHARD_BYTES, |size| size.0))?;
@@ -164,8 +165,8 @@ impl Plan {
 }
 
 /// The inputs, less what an earlier run wrote into one of their folders.
-fn open_outside(config: &CurateConfig, out: &Path) -> Result<Corpus> {
-    let corpus = Corpus::open(&config.inputs, &config.read_options())?.without(out);
+fn outside(corpus: &Corpus, config: &CurateConfig, out: &Path) -> Result<Corpus> {
+    let corpus = corpus.without(out);
     let is_inside = |input: &PathBuf| {
         let existing = input.ancestors().find_map(|path| path.canonicalize().ok());
         existing.zip(out.canonicalize().ok()).is_some_and(|(input, out)| input.starts_with(out))
@@ -218,7 +219,9 @@ fn identity(config: &CurateConfig, corpus: &Corpus, inputs: &mut Stamps) -> Resu
     let files = || corpora.iter().flat_map(Corpus::inputs);
     let sizes: Vec<_> = files().map(|input| (&input.relative_name, input.size_bytes)).collect();
     // A pipe is never the same twice.
-    let version = |input: &Input| input.location().map_or(Some(SystemTime::now()), |_| input.version());
+    let version = |input: &Input| {
+        input.location().map_or(Some(SystemTime::now().into()), |file| file.current_version().ok())
+    };
     let times: Vec<_> = files().map(|input| version(input)).collect();
     let hash_of = |text: String| format!("{:032x}", xxh3_128(text.as_bytes()));
     let mut settings = keys_of(&settings)?;

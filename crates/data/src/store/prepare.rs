@@ -4,13 +4,13 @@
 //! receipt. So one thread, many threads and many machines write the same bytes.
 
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokenloom_base::job::{Job, Output, Runner, Stamps, Task};
 use tokenloom_base::{Result, TaskReport, ensure, error, files};
 use tokenloom_corpus::{Corpus, InputRange, ReadReport};
+use tokenloom_location::Version;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::manifest::{self, Description, InputEntry, Manifest, ShardEntry, TokenizerEntry};
@@ -47,7 +47,7 @@ struct Receipt {
     /// Of the last input that the task read. 0.1.0 did not count them.
     line_breaks: Option<u64>,
     /// When each input was last changed, so that an edit that keeps its size is noticed.
-    modified: Vec<Option<SystemTime>>,
+    modified: Vec<Option<Version>>,
 }
 
 impl Prepare {
@@ -153,8 +153,11 @@ impl Plan {
         self.output.work().join(manifest::shard_name(task)).with_extension(extension)
     }
 
-    fn modified(&self, task: usize) -> Vec<Option<SystemTime>> {
-        self.tasks[task].iter().map(|input_range| input_range.input.version()).collect()
+    fn modified(&self, task: usize) -> Vec<Option<Version>> {
+        self.tasks[task]
+            .iter()
+            .map(|input_range| input_range.input.location()?.current_version().ok())
+            .collect()
     }
 
     fn receipt(&self, task: usize) -> Result<Receipt> {
