@@ -192,3 +192,45 @@ fn what_reading_leaves_out_is_written_too() {
     assert_eq!(curated.accounts("reason"), ["filtered", "bad-record", "empty"]);
     assert_eq!(json!([curated.rejected[0]["n"], curated.rejected[1]["text"]]), json!([2, "{oops"]));
 }
+
+#[test]
+fn zeros_after_an_archive_are_no_damage() {
+    let member = gzip(&warc_record("conversion", "text/plain", ENGLISH.as_bytes()));
+    let scratch = Scratch::new();
+    let curated = Curated::by(&[&scratch.write("a.wet.gz", [member, vec![0; 512]].concat())]);
+    assert_eq!((curated.texts(), curated.rejected.len()), (vec![ENGLISH], 0));
+}
+
+#[test]
+fn what_python_writes_in_other_fields_stays_and_mended_texts_are_counted() {
+    let scratch = Scratch::new();
+    let records = r#"{"text": "cut \ud83d", "x": NaN}
+{"text": "whole", "title": "cut \ud83d", "x": 1e999}"#;
+    let out = scratch.path("out");
+    let report =
+        tokenloom(["curate", &scratch.write("a.jsonl", records), "--out", &out, "--json"]).finish().json();
+    assert_mentions(&report.to_string(), &[r#""half-surrogates":1"#]);
+    let kept = std::fs::read_to_string(format!("{out}/kept/00000.jsonl")).unwrap();
+    assert_eq!(kept, records.replacen(r"\ud83d", "\u{fffd}", 1).replace("NaN", "null") + "\n");
+}
+
+#[test]
+fn terminal_escapes_in_names_are_printed_spelt_out() {
+    let scratch = Scratch::new();
+    scratch.write("a.jsonl", super::jsonl(&[ENGLISH]));
+    let job = "steps = 1\nmax_length = 8\n[[sources]]\nname = \"\\u001b[31m\\u009bred\"\ninputs = ['a.jsonl']\nweight = 1";
+    let job = scratch.write("job.toml", job);
+    let loud = scratch.write("\x1b[31m\u{9b}red.jsonl", super::jsonl(&["\x1b[31m\u{9b}red"]));
+    let commands: [&[&str]; 5] = [
+        &["batches", "--config", &job, "--stats"],
+        &["batches", "--config", &job, "--stats", "--json"],
+        &["inspect", &loud, "--json"],
+        &["curate", &loud, "--stages", "length", "--out", &scratch.path("\x1b[31m\u{9b}red")],
+        &["encode", &loud, "--field", "\x1b[31m"],
+    ];
+    for command in commands {
+        let finished = tokenloom(command).finish();
+        let printed = finished.stdout + &finished.stderr;
+        assert!(printed.contains("[31m") && !printed.contains(['\x1b', '\u{9b}']), "{command:?}: {printed}");
+    }
+}

@@ -60,6 +60,9 @@ fn normalize_mends_damage_and_leaves_sound_text_alone() {
         ("ä¸\u{ad}æ–‡", "中文"),
         ("浣犲ソ涓栫晫", "你好世界"),
         ("e\u{301}\0\u{200b}\x1b\r\nb\tc\rd", "é\nb\tc\nd"),
+        ("\x1b[1;32mgreen\x1b(B\x1b[m \x1b[?25l\u{9b}2Kwords\x1b7", "green words"),
+        ("\x1b]0;a title\x07a \x1b]8;;https://example.org\x1b\\link\x1b]8;;\x1b\\", "a link"),
+        ("\x1b]never ended\nnext\x07", "never ended\nnext"),
         (
             "Skip to content\nText.\nPosted by Ana\n版权所有 某公司\nCopyright 2020 Acme. All rights reserved.",
             "Text.",

@@ -1,5 +1,6 @@
 //! Stores and inputs through the real program: kills, limits, pipes, and other tools' readers and writers.
 
+mod arrow;
 mod commands;
 mod interrupted;
 #[cfg(target_os = "linux")]

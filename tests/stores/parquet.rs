@@ -2,8 +2,10 @@
 
 use std::fs;
 
+use serde_json::json;
 use tokenloom::{Corpus, ReadOptions, Store};
 
+use super::arrow::curated;
 use super::{encode, stored_documents};
 use crate::support::{Finish, Scratch, python, test_data, tokenloom};
 
@@ -196,6 +198,21 @@ fn conversations_have_no_padding_and_json_columns_are_their_values() {
         ["curate", &scratch.path("columns.parquet"), "--field", "meta", "--out", &scratch.path("text")];
     tokenloom(as_text).finish().exits(0);
     assert_eq!(texts("text", "meta"), as_written);
+}
+
+#[test]
+fn an_interval_and_an_infinite_time_are_kept_beside_the_text() {
+    const WRITE: &str = r#"
+import duckdb, sys
+columns = "'a' AS text, INTERVAL '14 months 3 days 2 seconds' AS span, [INTERVAL 0 day] AS spans, 'infinity'::TIMESTAMP AS until"
+duckdb.sql(f"COPY (SELECT {columns}) TO '{sys.argv[1]}'")"#;
+    let scratch = Scratch::new();
+    python(WRITE).arg(scratch.path("a.parquet")).finish().exits(0);
+    let span =
+        |months, days, milliseconds| json!({"months": months, "days": days, "milliseconds": milliseconds});
+    let expected =
+        json!({"text": "a", "span": span(14, 3, 2000), "spans": [span(0, 0, 0)], "until": i64::MAX});
+    assert_eq!(curated(&scratch, "a.parquet"), [expected]);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! The text of an error or a warning, which knows the settings that it names.
 //!
 //! Our own wording spells a setting as its flag, `--max-length`. Which ones a message names is taken from that wording
-//! alone, and never from a path or a record that was put into it.
+//! alone, and never from a path or a record that was put into it. What a terminal would act on in those is spelt out.
 
 use std::fmt;
 
@@ -34,10 +34,39 @@ fn key(flag: &str) -> String {
     flag[2..].replace('-', "_")
 }
 
+/// `text`, with each character that a terminal would act on as `spell` has it.
+fn respelled(text: &str, spell: impl Fn(char) -> String) -> String {
+    let acts = |character: char| {
+        character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    let (mut inert, mut done) = (String::new(), 0);
+    for (at, character) in text.char_indices().filter(|&(_, character)| acts(character)) {
+        inert.extend([&text[done..at], &spell(character)]);
+        done = at + character.len_utf8();
+    }
+    inert + &text[done..]
+}
+
 impl Message {
+    /// Spells out the characters that a terminal would act on, so that users' text stays text.
+    #[doc(hidden)]
+    pub fn inert(text: &str) -> String {
+        respelled(text, |character| character.escape_default().to_string())
+    }
+
+    /// The same, but line breaks and tabs stay, and JSON keeps its value.
+    #[doc(hidden)]
+    pub fn inert_lines(text: &str) -> String {
+        respelled(text, |character| match character {
+            '\n' | '\t' => character.into(),
+            _ => format!("\\u{:04x}", u32::from(character)),
+        })
+    }
+
     /// Text that names no setting.
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), settings: Vec::new() }
+        let lines: Vec<_> = text.into().split('\n').map(Self::inert).collect();
+        Self { text: lines.join("\n"), settings: Vec::new() }
     }
 
     /// Notes that it names the settings whose flags are in `wording`, where its text has them too.
@@ -54,7 +83,7 @@ impl Message {
     /// The same, with `place` before it.
     #[must_use]
     pub fn at(self, place: impl fmt::Display) -> Self {
-        Self { text: format!("{place}: {}", self.text), ..self }
+        Self { text: format!("{}: {}", Self::inert(&place.to_string()), self.text), ..self }
     }
 
     /// The same, with `advice` in the place of what follows its last semicolon.
@@ -100,5 +129,13 @@ mod tests {
         assert!(message.settings().eq(["order", "max_length"]));
         let spelled = message.spelled(|key, word| Some((format!("<{key}:{word}>"), key == "order")));
         assert_eq!(spelled, "--here: a--seed.txt is long; use <order:feistel>, or lower <max_length:>");
+    }
+
+    #[test]
+    fn what_a_terminal_would_act_on_is_spelt_out() {
+        let name = "\x1b[2J\u{9b}\u{202e}é";
+        assert_eq!(message!("{name}\nmore").at("\r").to_string(), "\\r: \\u{1b}[2J\\u{9b}\\u{202e}é\nmore");
+        let json = super::Message::inert_lines(&serde_json::json!(name).to_string());
+        assert_eq!(json, r#""\u001b[2J\u009b\u202eé""#);
     }
 }

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, StdoutLock, Write};
 use std::process::ExitCode;
 
 pub use tokenloom_base::html::grouped;
-use tokenloom_base::{Error, error};
+use tokenloom_base::{Error, Message, error};
 
 /// Why a command stopped early.
 pub enum Failure {
@@ -44,9 +44,13 @@ pub(crate) fn stdout() -> BufWriter<StdoutLock<'static>> {
     BufWriter::with_capacity(64 << 10, io::stdout().lock())
 }
 
-/// Prints `text` and a line break to stdout. A closed pipe is passed over, so that a command's verdict
-/// is still its exit status.
+/// Prints `text` and a line break to stdout, with nothing in it that a terminal would act on. A closed pipe is passed
+/// over, so that a command's verdict is still its exit status.
 pub fn print(text: impl Display) -> Result<(), Failure> {
+    print_raw(Message::inert_lines(&text.to_string()))
+}
+
+fn print_raw(text: impl Display) -> Result<(), Failure> {
     match writeln!(io::stdout(), "{text}") {
         Err(cause) if cause.kind() != io::ErrorKind::BrokenPipe => Err(cause.into()),
         _ => Ok(()),
@@ -55,7 +59,12 @@ pub fn print(text: impl Display) -> Result<(), Failure> {
 
 /// Prints each text after its label.
 pub fn print_lines(lines: &[(&str, String)]) -> Result<(), Failure> {
-    lines.iter().try_for_each(|(label, text)| print(format_args!("{label:<12}{text}")))
+    lines.iter().try_for_each(|(label, text)| print_painted(label, &inert(text)))
+}
+
+/// The same, of a text that is inert but for our own colours.
+pub(crate) fn print_painted(label: &str, text: &str) -> Result<(), Failure> {
+    print_raw(format_args!("{label:<12}{text}"))
 }
 
 /// Prints a summary as one JSON object, or as labelled lines.
@@ -73,14 +82,5 @@ pub(crate) fn percent(share: f64) -> String {
 
 /// Spells out the characters that a terminal would act on, so that users' text stays text.
 pub(crate) fn inert(text: &str) -> String {
-    let acts = |character: char| {
-        character.is_control() || matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
-    text.chars()
-        .map(
-            |character| {
-                if acts(character) { character.escape_default().to_string() } else { character.into() }
-            },
-        )
-        .collect()
+    Message::inert(text)
 }

@@ -23,6 +23,12 @@ pub(super) struct Buffer {
     discarding: bool,
 }
 
+impl Default for Buffer {
+    fn default() -> Self {
+        Self::new(Box::new(io::empty()), false)
+    }
+}
+
 impl Buffer {
     pub fn new(reader: Bytes, live: bool) -> Self {
         Self { reader, bytes: Vec::new(), ended: false, fault: None, live, discarding: false }

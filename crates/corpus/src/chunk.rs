@@ -5,13 +5,15 @@ use std::sync::{Arc, OnceLock};
 
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use tokenloom_base::{Error, Result, error};
 
+use super::arrow::Rows;
 use super::format::InputFormat;
 use super::input::Input;
 use super::options::{OnError, Rules};
 use super::pieces::Piece;
-use super::{json_text, record};
+use super::{json_text, lenient, record};
 
 const SKIPS_KEPT: usize = 5;
 /// The settings that the reason for a bad record may advise, those of a conversation's included.
@@ -35,6 +37,13 @@ pub struct ReadReport {
     pub skipped: u64,
     /// The first few of those, each with its file, line and reason.
     pub first_skipped: Vec<String>,
+    /// Kept documents in which half a surrogate pair, which is no character, was read as U+FFFD.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub mended: u64,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }
 
 impl ReadReport {
@@ -45,6 +54,7 @@ impl ReadReport {
         self.empty += later.empty;
         self.filtered += later.filtered;
         self.skipped += later.skipped;
+        self.mended += later.mended;
         self.first_skipped.extend(later.first_skipped);
         self.first_skipped.truncate(SKIPS_KEPT);
     }
@@ -91,7 +101,7 @@ impl Origin {
     fn describe(&self, name: &str, line: u64, reason: &str) -> String {
         let lines_before =
             self.lines_before.get_or_init(|| self.input.count_line_breaks(0..self.start_byte).unwrap_or(0));
-        let unit = if self.format == InputFormat::Parquet { "row" } else { "line" };
+        let unit = if self.format.is_columnar() { "row" } else { "line" };
         format!("{name}, {unit} {}: {reason}", lines_before + line)
     }
 
@@ -122,6 +132,20 @@ pub struct Chunk {
 }
 
 impl Chunk {
+    /// Of a format whose rows are numbered from the input's start, and not from the range's.
+    pub(super) fn of_rows(origin: &Arc<Origin>, first_row: u64, body: Body, raw_bytes: u64) -> Self {
+        let origin = Arc::clone(origin);
+        Self {
+            origin,
+            line: first_row,
+            bytes: Vec::new(),
+            body,
+            raw_bytes,
+            records_before: 0,
+            line_breaks: 0,
+        }
+    }
+
     /// Whether it is a later part of one long document.
     #[doc(hidden)]
     pub fn continues_a_document(&self) -> bool {
@@ -147,6 +171,7 @@ pub(super) enum Body {
     Items(Vec<(u64, Item)>),
     /// The same, where their ranges point into these bytes and not the chunk's.
     Cells(Vec<u8>, Vec<(u64, Item)>),
+    Arrow(Rows),
     /// A fault in a document whose start has already gone out.
     Unskippable(u64, String),
 }
@@ -209,7 +234,8 @@ impl Visitor {
                 }
                 (Err(_), _) => return report.reject(origin, rules, || chunk.not_utf8(line, bytes)),
                 (Ok(source), Piece::Json(_)) => {
-                    let kept = text_in(source, rules, &mut self.scratch, |text| {
+                    let kept = text_in(source, rules, &mut self.scratch, |text, is_mended| {
+                        report.mended += u64::from(is_mended);
                         keep(text, &mut report, || emit(text, true, line, Some(source)))
                     });
                     match kept {
@@ -227,22 +253,28 @@ impl Visitor {
     }
 }
 
-/// Hands a record's text to `take`, unless a filter turns it away. Returns whether it did.
+/// Hands `take` a record's text, and whether half a surrogate pair in it was mended, unless a filter turns it away. Returns whether it did.
 #[inline(always)]
 pub(super) fn text_in(
     source: &str,
     rules: &Rules,
     scratch: &mut Vec<u8>,
-    take: impl FnOnce(&str),
+    take: impl FnOnce(&str, bool),
 ) -> Result<bool, (u64, String)> {
     if rules.filters.is_empty()
         && let Some(text) = json_text::top_level_string(source, rules.field.as_str(), scratch)
     {
-        take(text);
+        take(text, false);
         return Ok(true);
     }
     let parsed = record::parse_json(source)?;
-    Ok(record::text_of(&parsed, rules).map_err(|reason| (0, reason))?.map(take).is_some())
+    let Some(text) = record::text_of(&parsed, rules).map_err(|reason| (0, reason))? else { return Ok(false) };
+    // A half in another field does not count, and neither does a U+FFFD that was written as one.
+    let differs = |other: Value| rules.field.find(&other).is_ok_and(|other| other != text);
+    let is_mended = text.contains(char::REPLACEMENT_CHARACTER)
+        && record::parse_json(&lenient::with_halves_as(source, r"\u0020")).is_ok_and(differs);
+    take(text, is_mended);
+    Ok(true)
 }
 
 #[inline(always)]

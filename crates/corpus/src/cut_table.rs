@@ -42,7 +42,9 @@ impl TableCutter {
         let (mut items, mut texts, mut at) = (Vec::new(), Vec::new(), 0);
         while let Some(row) = table.parser.row(&held[at..], complete) {
             let first_line = line + count_lines(&held[at..at + row.start]);
-            items.extend(table.item(&row, rules, &mut texts).map(|item| (first_line, item)));
+            if !table.takes_as_header() {
+                items.extend(table.item(&row, rules, &mut texts).map(|item| (first_line, item)));
+            }
             line += count_lines(&held[at..at + row.end]);
             at += row.end;
         }
@@ -136,16 +138,39 @@ fn column(names: &[String], field: &FieldPath) -> Result<usize, String> {
 }
 
 impl Table {
-    /// What the row just parsed gives. Empty rows, which spreadsheets leave behind, give nothing, and
-    /// nor does the header where joining files has repeated it.
+    /// Whether the row just parsed is the header, which joining files has repeated. It may have the names in another
+    /// order or letter case, and the rows below it then follow that.
+    fn takes_as_header(&mut self) -> bool {
+        let (parser, names) = (&self.parser, &self.header[..self.named]);
+        let cells = || parser.cells().map(<[u8]>::trim_ascii);
+        if cells().skip(self.named).any(|cell| !cell.is_empty()) {
+            return false;
+        }
+        let is_repeated = cells().take(self.named).eq(names.iter().map(Vec::as_slice));
+        if is_repeated || self.named == 1 {
+            return is_repeated;
+        }
+        let mut places = Vec::new();
+        for name in names {
+            let is_it =
+                |(place, cell): &(usize, &[u8])| cell.eq_ignore_ascii_case(name) && !places.contains(place);
+            let Some((place, _)) = cells().take(self.named).enumerate().find(is_it) else { return false };
+            places.push(place);
+        }
+        for (name, &place) in names.to_vec().into_iter().zip(&places) {
+            self.header[place] = name;
+        }
+        for column in self.filter_columns.iter_mut().chain([&mut self.text_column]) {
+            *column = places.get(*column).copied().unwrap_or(*column);
+        }
+        true
+    }
+
+    /// What the row just parsed gives. Empty rows, which spreadsheets leave behind, give nothing.
     fn item(&self, row: &Row, rules: &Rules, texts: &mut Vec<u8>) -> Option<Item> {
         let parser = &self.parser;
         let filled = parser.cells().rposition(|cell| !cell.trim_ascii().is_empty())? + 1;
         let count = parser.cells.len();
-        if self.named > 1 && parser.cells().map(<[u8]>::trim_ascii).eq(self.header.iter().map(Vec::as_slice))
-        {
-            return None;
-        }
         Some(if row.stray_quote {
             Item::Bad(
                 "text follows a closing quote; if this file quotes no cells, pass --literal-quotes".into(),

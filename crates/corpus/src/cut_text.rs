@@ -1,5 +1,9 @@
 //! Cuts text at lines, at paragraphs, or inside one long document.
 
+use std::io;
+
+use tokenloom_location::is_read_failure;
+
 use super::chunk::Body;
 use super::input::Opened;
 use super::reader::{CHUNK_BYTES, Cut, LastCut, count_lines};
@@ -48,17 +52,20 @@ fn valid_start(bytes: &[u8]) -> Option<&str> {
 }
 
 /// Reads a text to its end, and says what is wrong with it, if anything.
-pub(super) fn first_fault(Opened { mut buffer, encoding, .. }: Opened) -> Option<String> {
+pub(super) fn first_fault(Opened { mut buffer, encoding, .. }: Opened) -> io::Result<Option<String>> {
     let mut line = 1;
     loop {
         buffer.read(CHUNK_BYTES);
         let held = &buffer.bytes;
         let valid = valid_start(held).map(str::len);
-        match (valid, &buffer.fault) {
-            (_, Some(cause)) => return Some(format!("it cannot be read to its end ({cause})")),
+        match (valid, buffer.fault.take()) {
+            (_, Some(cause)) if is_read_failure(&cause) => return Err(cause),
+            (_, Some(cause)) => return Ok(Some(format!("it cannot be read to its end ({cause})"))),
             (Some(valid), _) if !buffer.ended => line += count_lines(&buffer.take(valid)),
-            (Some(valid), _) if valid == held.len() => return None,
-            _ => return Some(format!("from line {line} on, {}", transcode::explain(held, held, encoding))),
+            (Some(valid), _) if valid == held.len() => return Ok(None),
+            _ => {
+                return Ok(Some(format!("from line {line} on, {}", transcode::explain(held, held, encoding))));
+            }
         }
     }
 }

@@ -1,8 +1,10 @@
-//! Knows an input's compression by its first bytes, and its format by its name and its first text.
+//! Knows an input's format by its name and its first bytes.
 
-use std::io::{self, BufReader, Read};
+use std::io::Read;
 
 use tokenloom_base::choice;
+
+use super::lenient::mended_json;
 
 choice! {
     /// The formats that documents are read from.
@@ -19,41 +21,31 @@ choice! {
         Tsv = "tsv",
         /// Apache Parquet.
         Parquet = "parquet",
+        /// Apache Arrow: an IPC stream or file, which Feather is too.
+        Arrow = "arrow",
+    }
+}
+
+impl InputFormat {
+    /// Whether its records are rows of columns, and lie on no lines.
+    #[doc(hidden)]
+    pub fn is_columnar(self) -> bool {
+        matches!(self, Self::Parquet | Self::Arrow)
     }
 }
 
 pub(super) type Bytes = Box<dyn Read + Send>;
 
 /// Enough of an input's start to know its compression and its byte-order mark.
-pub(super) const MAGIC_BYTES: usize = 10;
+pub(super) const MAGIC_BYTES: usize = 13;
 
-type Decompress = fn(BufReader<Bytes>) -> io::Result<Bytes>;
-
-/// The decoder for an input that starts with `head`, if it is compressed. Each reads many members.
-pub(super) fn decompressor(head: &[u8]) -> Option<Decompress> {
+/// The format of an input that is no text, if it is one that is read.
+pub(super) fn columnar(head: &[u8]) -> Option<InputFormat> {
     match head {
-        [0x1F, 0x8B, ..] => Some(|bytes| Ok(Box::new(flate2::bufread::MultiGzDecoder::new(bytes)))),
-        // The second is a skippable frame, with which parallel compressors start.
-        [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => Some(|bytes| {
-            let mut decoder = zstd::Decoder::with_buffer(bytes)?;
-            // The Pile and the Reddit dumps were made with `--long=31`.
-            decoder.window_log_max(31)?;
-            Ok(Box::new(decoder))
-        }),
-        [0xFD, b'7', b'z', b'X', b'Z', 0, ..] => {
-            Some(|bytes| Ok(Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(bytes))))
-        }
-        [b'B', b'Z', b'h', b'1'..=b'9', 0x31, 0x41, 0x59, 0x26, ..]
-        | [b'B', b'Z', b'h', b'1'..=b'9', 0x17, 0x72, ..] => {
-            Some(|bytes| Ok(Box::new(bzip2::bufread::MultiBzDecoder::new(bytes))))
-        }
-        _ => None,
+        // A Thrift field header follows the magic, which tells it from text that starts with these letters.
+        [b'P', b'A', b'R', b'1', 0x15, ..] => Some(InputFormat::Parquet),
+        _ => super::arrow::starts_as_arrow(head).then_some(InputFormat::Arrow),
     }
-}
-
-pub(super) fn is_parquet(head: &[u8]) -> bool {
-    // A Thrift field header follows the magic, which tells it from text that starts with these letters.
-    matches!(head, [b'P', b'A', b'R', b'1', 0x15, ..])
 }
 
 pub(super) fn is_warc(head: &[u8]) -> bool {
@@ -67,6 +59,21 @@ pub(super) fn unreadable(head: &[u8]) -> Option<&'static str> {
             Some("this is a zip archive or an Office file; unpack it, or save it as CSV or text")
         }
         [b'%', b'P', b'D', b'F', b'-', ..] => Some("this is a PDF; extract its text first"),
+        // Its first column follows at once, or after padding.
+        [b'F', b'E', b'A', b'1', rest @ ..] if rest.iter().take(8).any(|&byte| byte < b'\t') => Some(
+            "this is Feather version 1, which is not read; write it again with `pyarrow.feather.write_feather`",
+        ),
+        [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => Some(
+            "this is a NumPy array and no text; ids are read from a local, uncompressed file that ends in .npy",
+        ),
+        [0x02, 0x21, 0x4C, 0x18, ..] => Some("this is LZ4's legacy format; unpack it first, with `lz4 -d`"),
+        [b'L', b'Z', b'I', b'P', 0 | 1, ..] => Some("this is compressed with lzip; unpack it first"),
+        [0x1F, 0x9D, ..] => Some("this is compressed with `compress`; unpack it first"),
+        [0xFF, 6, 0, 0, b's', b'N', b'a', b'P', ..] => {
+            Some("this is compressed with Snappy; unpack it first")
+        }
+        [b'7', b'z', 0xBC, 0xAF, ..] => Some("this is a 7z archive; unpack it first"),
+        [b'R', b'a', b'r', b'!', 0x1A, 7, ..] => Some("this is a RAR archive; unpack it first"),
         [0xFF, 0xFE, 0, 0, ..] | [0, 0, 0xFE, 0xFF, ..] => {
             Some("this is UTF-32, which is not read; save it as UTF-8")
         }
@@ -80,10 +87,26 @@ pub(super) fn unreadable(head: &[u8]) -> Option<&'static str> {
     }
 }
 
+/// Refuses what is valid as UTF-8 and still no text. In UTF-16, each letter of many scripts has a control byte.
+pub(super) fn full_of_controls(head: &[u8], format: InputFormat) -> Option<&'static str> {
+    let mut head = &head[..head.len().min(4096)];
+    // Damage further into a file of records costs only the records that it hits.
+    if format != InputFormat::Text {
+        head = head.split(|&byte| byte == b'\n').find(|line| line.len() > 3).unwrap_or_default();
+    }
+    // Logs and manual pages have escapes and backspaces.
+    let controls = head.iter().filter(|byte| matches!(byte, ..=0x07 | 0x0E..=0x1A | 0x1C..=0x1F)).count();
+    (controls > head.len() / 16 + 1).then_some(
+        "this is full of control bytes, so it is no text, or UTF-16 with no byte-order mark; for that, pass \
+         --encoding utf-16le or utf-16be, and to read it as it is, --encoding utf-8",
+    )
+}
+
 /// The format of an input called `name`, whose decoded text starts with `head`.
 pub(super) fn detect(name: &str, head: &[u8]) -> InputFormat {
     let name = name.to_ascii_lowercase();
-    let packed = |extension: &&str| ["gz", "gzip", "zst", "zstd", "xz", "bz2"].contains(extension);
+    let packed =
+        |extension: &&str| ["gz", "gzip", "zst", "zstd", "xz", "lzma", "bz2", "lz4"].contains(extension);
     let extension = name.rsplit('.').find(|extension| !packed(extension)).filter(|_| name.contains('.'));
 
     let head = head.trim_ascii();
@@ -91,9 +114,11 @@ pub(super) fn detect(name: &str, head: &[u8]) -> InputFormat {
     let after_bracket = head.get(1..).unwrap_or_default().trim_ascii_start();
     let array = head.starts_with(b"[");
     // The first line may go on past the head, so running out of text is no sign against JSON.
-    let reads_as_json = |text| {
+    let is_strict = |text: &[u8]| {
         serde_json::from_slice::<serde::de::IgnoredAny>(text).map_or_else(|fault| fault.is_eof(), |_| true)
     };
+    let reads_as_json =
+        |text: &[u8]| is_strict(text) || is_strict(mended_json(&String::from_utf8_lossy(text)).as_bytes());
     let object = head.starts_with(b"{") && after_bracket.starts_with(b"\"");
     let object_a_line = object && (first_line.ends_with(b"}") || first_line.len() == head.len());
     // The first line may be a cut or damaged record, which should cost no more than itself.
@@ -106,6 +131,7 @@ pub(super) fn detect(name: &str, head: &[u8]) -> InputFormat {
         "csv" => InputFormat::Csv,
         "tsv" | "tab" => InputFormat::Tsv,
         "parquet" => InputFormat::Parquet,
+        "arrow" | "arrows" | "feather" => InputFormat::Arrow,
         "jsonl" | "ndjson" if array || first_line == b"{" => InputFormat::Json,
         "jsonl" | "ndjson" => InputFormat::JsonLines,
         _ if records_follow => InputFormat::JsonLines,

@@ -1,20 +1,22 @@
-//! One file, pipe or string, opened as a stream of UTF-8.
+//! One file, pipe or string, opened as a stream of UTF-8, or of the bytes of a columnar format.
 
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex};
-use std::time::SystemTime;
+use std::sync::{Arc, Mutex, OnceLock};
 
 use encoding_rs::{Encoding, UTF_8};
 use tokenloom_base::pipeline::lock;
 use tokenloom_base::{Error, Result, error};
-use tokenloom_location::Location;
+use tokenloom_location::{Location, is_read_failure};
 
+use super::batches::{BatchSource, OpenBatches};
 use super::buffer::{Buffer, Counted, CrToLf, HEAD_BYTES};
+use super::compression::{self, Members};
 use super::format::{self, Bytes, InputFormat};
 use super::options::{Documents, Rules};
+use super::ranges::Peeked;
 use super::reader::{CHUNK_BYTES, count_lines};
 use super::transcode::{self, Transcoder};
 
@@ -27,6 +29,8 @@ pub struct Input {
     /// Unknown for a pipe.
     pub size_bytes: Option<u64>,
     source: Source,
+    /// Of a remote file, where each look would cost a request.
+    peeked: OnceLock<Peeked>,
 }
 
 enum Source {
@@ -34,6 +38,7 @@ enum Source {
     Memory(Arc<[u8]>),
     /// Stdin, or a path such as `/dev/fd/63`.
     Pipe(Option<Location>, Mutex<Pipe>),
+    Batches(BatchSource),
 }
 
 enum Pipe {
@@ -44,25 +49,44 @@ enum Pipe {
 }
 
 impl Input {
-    pub(super) fn file(path: &Path, relative_name: String) -> io::Result<Self> {
-        let location = Location::local(path);
-        let size_bytes = location.size_bytes()?;
+    fn new(name: &str, relative_name: &str, size_bytes: Option<u64>, source: Source) -> Self {
+        Self {
+            name: name.into(),
+            relative_name: relative_name.into(),
+            size_bytes,
+            source,
+            peeked: OnceLock::new(),
+        }
+    }
+
+    pub(super) fn file(location: Location, relative_name: &str) -> Result<Self> {
+        let size_bytes = location.size_bytes().map_err(|cause| location.failed("read", &cause))?;
+        let name = location.to_string();
         let source = match size_bytes {
             Some(_) => Source::File(location),
             None => Source::Pipe(Some(location), Mutex::new(Pipe::Untouched)),
         };
-        Ok(Self { name: path.display().to_string(), relative_name, size_bytes, source })
+        Ok(Self::new(&name, relative_name, size_bytes, source))
     }
 
     pub(super) fn stdin() -> Self {
-        let source = Source::Pipe(None, Mutex::new(Pipe::Untouched));
-        Self { name: "stdin".into(), relative_name: "-".into(), size_bytes: None, source }
+        Self::new("stdin", "-", None, Source::Pipe(None, Mutex::new(Pipe::Untouched)))
     }
 
     pub(super) fn memory(text: &str) -> Self {
         let text = text.strip_prefix('\u{feff}').unwrap_or(text);
-        let (size_bytes, source) = (Some(text.len() as u64), Source::Memory(text.as_bytes().into()));
-        Self { name: "the text".into(), relative_name: "text".into(), size_bytes, source }
+        Self::new("the text", "text", Some(text.len() as u64), Source::Memory(text.as_bytes().into()))
+    }
+
+    pub(super) fn batches(name: &str, open: OpenBatches) -> Self {
+        Self::new(name, name, None, Source::Batches(BatchSource::new(open)))
+    }
+
+    pub(super) fn as_batches(&self) -> Option<&BatchSource> {
+        match &self.source {
+            Source::Batches(source) => Some(source),
+            _ => None,
+        }
     }
 
     /// Where a regular file is, which can be read again and by range.
@@ -76,11 +100,6 @@ impl Input {
     /// The path of a regular file on this machine.
     pub fn path(&self) -> Option<&Path> {
         self.location()?.path()
-    }
-
-    /// When a regular file was last changed.
-    pub fn version(&self) -> Option<SystemTime> {
-        self.location()?.version().ok()
     }
 
     /// The line breaks in a range of a regular file's bytes, as stored.
@@ -97,25 +116,45 @@ impl Input {
     }
 
     pub(super) fn is_named_by(&self, argument: &Path) -> bool {
-        self.path().is_none_or(|path| path == argument)
+        self.location().is_none_or(|own| Location::parse(argument).is_ok_and(|named| named == *own))
     }
 
     pub(super) fn failed(&self, cause: &io::Error) -> Error {
         Error::io("read", Path::new(&self.name), cause)
     }
 
-    pub(super) fn format(&self, rules: &Rules) -> Result<InputFormat> {
-        self.peek(rules, |opened| opened.format)
+    /// Looks at the input's start, and leaves a pipe to be read from there.
+    pub(super) fn peek(&self, rules: &Rules) -> Result<Peeked> {
+        if let Some(peeked) = self.peeked.get() {
+            return Ok(peeked.clone());
+        }
+        let mut opened = self.open(rules)?;
+        let is_remote = self.location().is_some() && self.path().is_none();
+        let has_records = match opened.format {
+            InputFormat::JsonLines | InputFormat::Parquet => true,
+            // A task counts the rows before its own, which would cost a request for each batch.
+            InputFormat::Arrow => !is_remote,
+            InputFormat::Text => rules.options.documents == Documents::Line,
+            _ => false,
+        };
+        let peeked = Peeked {
+            format: opened.format,
+            is_named: rules.options.format.is_some(),
+            head: opened.buffer.head().iter().take(4096).copied().collect(),
+            divides: has_records && opened.verbatim && opened.refusal.is_none(),
+        };
+        self.put_back(opened);
+        if is_remote {
+            self.peeked.get_or_init(|| peeked.clone());
+        }
+        Ok(peeked)
     }
 
-    /// Looks at the input's start, and leaves a pipe to be read from there.
-    pub(super) fn peek<T>(&self, rules: &Rules, look: impl FnOnce(&mut Opened) -> T) -> Result<T> {
-        let mut opened = self.open(rules)?;
-        let seen = look(&mut opened);
+    /// Leaves a pipe to be read from the start of `opened`.
+    pub(super) fn put_back(&self, opened: Opened) {
         if let Source::Pipe(_, pipe) = &self.source {
             *lock(pipe) = Pipe::Peeked(Box::new(opened));
         }
-        Ok(seen)
     }
 
     pub(super) fn open(&self, rules: &Rules) -> Result<Opened> {
@@ -126,6 +165,7 @@ impl Input {
                 let buffer = Buffer::new(Box::new(io::Cursor::new(Arc::clone(bytes))), false);
                 return Ok(Opened { buffer, format: InputFormat::Text, ..Opened::default() });
             }
+            Source::Batches(_) => return Ok(Opened { format: InputFormat::Arrow, ..Opened::default() }),
             Source::Pipe(named, pipe) => match (std::mem::replace(&mut *lock(pipe), Pipe::Spent), named) {
                 (Pipe::Peeked(opened), _) => return Ok(*opened),
                 (Pipe::Untouched, Some(location)) => Box::new(open(location)?),
@@ -147,20 +187,19 @@ impl Input {
         let (live, raw_bytes) = (self.size_bytes.is_none(), Arc::new(AtomicU64::new(0)));
         let mut buffer = Buffer::new(Box::new(Counted(raw, Arc::clone(&raw_bytes))), live);
         let mut verbatim = true;
-        for _ in 0..MAX_LAYERS {
-            let Some(decompress) = format::decompressor(buffer.head()) else { break };
-            let packed = BufReader::with_capacity(HEAD_BYTES, buffer.into_reader());
-            buffer = Buffer::new(decompress(packed).map_err(|cause| self.failed(&cause))?, live);
+        for layers in 0.. {
+            let codec = compression::codec(buffer.head()).filter(|_| layers < MAX_LAYERS);
+            // What did come says nothing for certain of the format.
+            if let Some(cause) = buffer.fault.take_if(|cause| is_read_failure(cause)) {
+                return Err(self.failed(&cause));
+            }
+            let Some(codec) = codec else { break };
+            let members = Members::new(codec, BufReader::with_capacity(HEAD_BYTES, buffer.into_reader()));
+            buffer = Buffer::new(Box::new(members.map_err(|cause| self.failed(&cause))?), live);
             verbatim = false;
         }
-        if format::is_parquet(buffer.head()) {
-            return Ok(Opened {
-                buffer,
-                format: InputFormat::Parquet,
-                verbatim,
-                raw_bytes,
-                ..Opened::default()
-            });
+        if let Some(format) = format::columnar(&buffer.bytes) {
+            return Ok(Opened { buffer, format, verbatim, raw_bytes, ..Opened::default() });
         }
         if format::is_warc(&buffer.bytes) && rules.options.format.is_none() {
             let refusal = Some("this is a web archive; take its pages out with `tokenloom curate`");
@@ -170,6 +209,7 @@ impl Input {
         let refusal = format::unreadable(&buffer.bytes);
         let marked = Encoding::for_bom(&buffer.bytes);
         let encoding = marked.map(|(encoding, _)| encoding).or(rules.encoding);
+        let is_stated = encoding.is_some();
         let encoding = encoding
             .or_else(|| transcode::unmarked_utf16(&buffer.bytes))
             .filter(|&encoding| encoding != UTF_8);
@@ -179,6 +219,8 @@ impl Input {
         }
         let head = buffer.head();
         let format = rules.options.format.unwrap_or_else(|| format::detect(&self.relative_name, head));
+        let is_judged = !is_stated && !format.is_columnar();
+        let refusal = refusal.or_else(|| format::full_of_controls(head, format).filter(|_| is_judged));
         // Old Macs, and Excel's "Macintosh" formats, end lines with CR alone.
         let ends_lines_with_cr =
             !head.contains(&b'\n') && head[..head.len().saturating_sub(1)].contains(&b'\r');
@@ -190,21 +232,30 @@ impl Input {
         Ok(Opened { buffer, format, encoding, verbatim: verbatim && encoding.is_none(), refusal, raw_bytes })
     }
 
-    /// The lines of a verbatim file that start within `range`, and the offset of the first.
-    pub(super) fn open_lines(location: &Location, range: &Range<u64>) -> io::Result<(Opened, u64)> {
-        let mut file = location.open()?;
-        let mut line_from = |offset: u64| -> io::Result<u64> {
-            file.seek(SeekFrom::Start(offset.saturating_sub(1)))?;
-            Ok(match offset {
-                0 => 0,
-                _ => offset - 1 + BufReader::new(&mut file).skip_until(b'\n')? as u64,
-            })
+    /// The records that start within `range` of a file that divides, and the offset from which its lines are counted.
+    pub(super) fn open_range(&self, range: &Range<u64>, rules: &Rules) -> Result<(Opened, u64)> {
+        let opened = Opened { format: self.peek(rules)?.format, verbatim: true, ..Opened::default() };
+        let (Some(location), Some(size_bytes)) = (self.location(), self.size_bytes) else {
+            return Ok((opened, 0));
         };
-        let (start, end) = (line_from(range.start)?, line_from(range.end)?);
-        // The end comes before the start if the file was cut in between.
-        let (lines, raw_bytes) = (Box::new(file.into_range(start..end)?), Arc::new(AtomicU64::new(0)));
-        let buffer = Buffer::new(Box::new(Counted(lines, Arc::clone(&raw_bytes))), false);
-        Ok((Opened { buffer, raw_bytes, ..Opened::default() }, start))
+        match opened.format {
+            InputFormat::Parquet => return Ok((opened, 0)),
+            InputFormat::Arrow => return Ok((self.open(rules)?, 0)),
+            _ => {}
+        }
+        // The first line that starts at `offset` or later, and the bytes from there to `end`.
+        let line_from = |offset: u64, end: u64| -> io::Result<_> {
+            let mut bytes = BufReader::new(location.read_range(offset.saturating_sub(1)..end)?);
+            Ok((if offset == 0 { 0 } else { offset - 1 + bytes.skip_until(b'\n')? as u64 }, bytes))
+        };
+        let end = match range.end < size_bytes {
+            true => line_from(range.end, size_bytes).map(|line| line.0),
+            false => Ok(size_bytes),
+        };
+        let (start, lines) =
+            end.and_then(|end| line_from(range.start, end)).map_err(|cause| self.failed(&cause))?;
+        let buffer = Buffer::new(Box::new(Counted(Box::new(lines), Arc::clone(&opened.raw_bytes))), false);
+        Ok((Opened { buffer, ..opened }, start))
     }
 }
 
@@ -224,25 +275,13 @@ pub(super) struct Opened {
 
 impl Default for Opened {
     fn default() -> Self {
-        let buffer = Buffer::new(Box::new(io::empty()), false);
         Self {
-            buffer,
+            buffer: Buffer::default(),
             format: InputFormat::Text,
             encoding: None,
             verbatim: false,
             refusal: None,
             raw_bytes: Arc::default(),
         }
-    }
-}
-
-impl Opened {
-    pub fn divides(&self, rules: &Rules) -> bool {
-        let has_records = match self.format {
-            InputFormat::JsonLines | InputFormat::Parquet => true,
-            InputFormat::Text => rules.options.documents == Documents::Line,
-            _ => false,
-        };
-        has_records && self.verbatim && self.refusal.is_none()
     }
 }

@@ -3,13 +3,18 @@
 //! One reader cuts the input into [`Chunk`]s of whole records, which is cheap, and any number of
 //! workers parse them. Where the cuts fall never changes a document.
 
+mod arrow;
+mod batches;
 mod buffer;
+mod calendar;
 mod chunk;
+mod compression;
 #[doc(hidden)]
 pub mod curated;
 mod cut_json;
 mod cut_table;
 mod cut_text;
+mod first_record;
 mod format;
 mod input;
 mod json_text;
@@ -18,16 +23,20 @@ mod options;
 mod parquet;
 mod paths;
 mod pieces;
+mod random_access;
 mod ranges;
 mod reader;
 mod record;
+mod saved_dataset;
 mod transcode;
 mod whole;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+pub use batches::{Batch, Batches, OpenBatches};
 pub use chunk::{Chunk, ReadReport, Visitor};
+pub use compression::skip_padding;
 pub use format::InputFormat;
 pub use input::Input;
 pub use json_text::top_level_string;
@@ -39,6 +48,7 @@ pub use reader::{Chunks, InputRange};
 pub use record::position;
 use tokenloom_base::Result;
 use tokenloom_base::job::Stamps;
+use tokenloom_location::Location;
 pub use whole::{Found, parse_record, pick_fields};
 
 /// A few pages of prose, for trying things with no file at hand.
@@ -55,7 +65,7 @@ pub struct Corpus {
 }
 
 impl Corpus {
-    /// Finds the files that `paths` name. Each is a file, a folder, a glob, or `-` for stdin.
+    /// Finds the files that `paths` name. Each is a file, a folder or a glob, here or at a URL, or `-` for stdin.
     pub fn open(paths: impl IntoIterator<Item = impl AsRef<Path>>, options: &ReadOptions) -> Result<Self> {
         let paths: Vec<PathBuf> = paths.into_iter().map(|path| path.as_ref().to_owned()).collect();
         let rules = Arc::new(options.compile()?);
@@ -69,13 +79,19 @@ impl Corpus {
 
     /// Text that is already in memory, read as one plain-text file would be.
     pub fn from_text(text: &str, options: &ReadOptions) -> Result<Self> {
-        let rules = options.clone().input_format(InputFormat::Text).compile()?;
-        Ok(Self {
-            inputs: [Arc::new(Input::memory(text))].into(),
-            rules: Arc::new(rules),
-            sole_argument: true,
-            kept_folders: Vec::new(),
-        })
+        Self::of(Input::memory(text), &options.clone().input_format(InputFormat::Text))
+    }
+
+    /// Records that another program hands over, read as a pipe's are. Messages call them `name`, and count their rows.
+    /// An error from `open` or among the batches stops the reading, and comes out as it is.
+    #[doc(hidden)]
+    pub fn from_batches(name: &str, open: OpenBatches, options: &ReadOptions) -> Result<Self> {
+        Self::of(Input::batches(name, open), options)
+    }
+
+    fn of(input: Input, options: &ReadOptions) -> Result<Self> {
+        let (inputs, rules) = ([Arc::new(input)].into(), Arc::new(options.compile()?));
+        Ok(Self { inputs, rules, sole_argument: true, kept_folders: Vec::new() })
     }
 
     /// The size of the inputs as stored, unless one is a pipe.
@@ -92,8 +108,8 @@ impl Corpus {
     #[doc(hidden)]
     pub fn stamp(&self, stamps: &mut Stamps) {
         for input in self.inputs() {
-            match (input.path(), input.size_bytes) {
-                (Some(path), size_bytes) => stamps.add(path, size_bytes),
+            match (input.location(), input.size_bytes) {
+                (Some(location), size_bytes) => location.stamp(stamps, size_bytes),
                 (None, None) => stamps.add_pipe(),
                 (None, Some(_)) => {}
             }
@@ -142,7 +158,7 @@ impl Corpus {
     #[doc(hidden)]
     pub fn is_one_text(&self) -> Result<bool> {
         let one_whole_file = self.sole_argument && self.rules.options.documents == Documents::File;
-        Ok(one_whole_file && self.inputs[0].format(&self.rules)? == InputFormat::Text)
+        Ok(one_whole_file && self.inputs[0].peek(&self.rules)?.format == InputFormat::Text)
     }
 
     #[doc(hidden)]
@@ -158,15 +174,16 @@ impl Corpus {
     /// The same corpus without the files under `folder`.
     #[doc(hidden)]
     pub fn without(&self, folder: &Path) -> Self {
-        let Ok(folder) = folder.canonicalize() else { return self.clone() };
-        let inside = |path: &Path| path.canonicalize().is_ok_and(|path| path.starts_with(&folder));
-        let outside = self.inputs.iter().filter(|input| !input.path().is_some_and(inside));
+        let is_there = |folder: &Location| folder.path().is_none_or(Path::exists);
+        let Some(folder) = Location::parse(folder).ok().filter(is_there) else { return self.clone() };
+        let is_inside = |file: &Location| file.is_within(&folder);
+        let outside = self.inputs.iter().filter(|input| !input.location().is_some_and(is_inside));
         Self { inputs: outside.cloned().collect(), ..self.clone() }
     }
 
     /// Whether `input` can be read in byte ranges that together give its documents.
     pub(crate) fn divides(&self, input: &Input) -> Result<bool> {
-        Ok(input.location().is_some() && input.open(&self.rules)?.divides(&self.rules))
+        Ok(input.location().is_some() && input.peek(&self.rules)?.divides)
     }
 
     #[doc(hidden)]

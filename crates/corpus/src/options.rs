@@ -5,10 +5,14 @@ use serde::Serialize;
 use tokenloom_base::{Result, choice, error};
 
 use super::format::InputFormat;
-use super::record::{FieldPath, Filter};
+use super::record::{FieldPath, Filter, missing, with_chat_advice};
 
 /// The longest record, or stretch of text with no break between words, that is read.
 pub(super) const MAX_RECORD_BYTES: usize = 128 << 20;
+
+pub(super) fn over_the_limit() -> String {
+    format!("a record is over the limit of {} MiB", MAX_RECORD_BYTES >> 20)
+}
 
 choice! {
     /// What one document is, in a plain-text file.
@@ -154,6 +158,38 @@ impl Rules {
         self.whole
             .as_deref()
             .is_none_or(|columns| matches!(columns, [only] if only.as_str() == self.field.as_str()))
+    }
+
+    /// Which of the columns called `names` have to be read, in order.
+    pub(super) fn needed_columns<'a>(
+        &self,
+        names: impl Iterator<Item = &'a str> + Clone,
+    ) -> Result<Vec<usize>, String> {
+        let names = || names.clone();
+        let column = |field: &FieldPath| {
+            field.column(names()).ok_or_else(|| missing("column", field.first(), names()))
+        };
+        let mut needed = match self.whole {
+            Some(_) => (0..names().count()).collect(),
+            None => vec![column(&self.field).map_err(|reason| with_chat_advice(reason, names()))?],
+        };
+        for filter in &self.filters {
+            needed.push(column(&filter.field).map_err(|reason| filter.explain(&reason))?);
+        }
+        needed.sort_unstable();
+        needed.dedup();
+        Ok(needed)
+    }
+
+    /// Whether a null at `key`, in a struct of `column`, is left out. A struct has every key that any row has, and null
+    /// for those that this row lacks, which a chat template would print. Where text is wanted they stay, and so does one
+    /// that a filter asks for.
+    pub(super) fn is_padding(&self, column: &str, key: &str) -> bool {
+        let names_it = |path: &FieldPath| {
+            let (path, key) = (path.as_str().to_lowercase(), key.trim().to_lowercase());
+            path.starts_with(&column.trim().to_lowercase()) && path.ends_with(&format!(".{key}"))
+        };
+        !self.wants_text() && !self.filters.iter().any(|filter| names_it(&filter.field))
     }
 
     /// Whether each file or record is one document, with none left out.

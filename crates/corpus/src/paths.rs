@@ -2,12 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use tokenloom_base::error::OnFile;
-use tokenloom_base::{Error, Result, ensure, error};
+use tokenloom_base::{Result, ensure};
 use tokenloom_location::Location;
 
-use super::curated;
 use super::input::Input;
+use super::{curated, saved_dataset};
 
 pub(super) fn expand(paths: &[PathBuf]) -> Result<Vec<Input>> {
     ensure!(!paths.is_empty(), Settings, "no input was named; give a file, a folder, a glob, or - for stdin");
@@ -23,57 +22,27 @@ pub(super) fn expand(paths: &[PathBuf]) -> Result<Vec<Input>> {
             inputs.push(Input::stdin());
             continue;
         }
-        curated::settle(path)?;
-        let kept = path.join(curated::KEPT_FOLDER);
-        let (root, mut files) = match path.metadata() {
-            Ok(_) if curated::is_at(path) => (kept.as_path(), files_under(&kept)?),
-            Ok(found) if found.is_dir() => (path.as_path(), files_under(path)?),
-            Ok(_) => (path.parent().unwrap_or(path), vec![path.clone()]),
-            Err(_) if is_glob(path) => matches_of(path)?,
-            Err(cause) => return Err(Error::io("read", path, &cause)),
-        };
-        ensure!(!files.is_empty(), Input, "no files were found at {}", path.display());
-        files.sort_by(|a, b| a.as_os_str().as_encoded_bytes().cmp(b.as_os_str().as_encoded_bytes()));
-        files.dedup();
+        let (root, files) = files_at(path)?;
+        ensure!(!files.is_empty(), Input, "no files were found at {}", Location::shown(path));
         for file in files {
-            curated::check_listed(&file)?;
-            let relative = file.strip_prefix(root).unwrap_or(&file).to_string_lossy().into_owned();
-            inputs.push(Input::file(&file, relative).on("read", &file)?);
+            file.path().map_or(Ok(()), curated::check_listed)?;
+            let relative_name = file.relative_to(&root);
+            inputs.push(Input::file(file, &relative_name)?);
         }
     }
     Ok(inputs)
 }
 
-fn is_glob(path: &Path) -> bool {
-    path.to_str().is_some_and(|path| path.contains(['*', '?', '[']))
-}
-
-/// The files at any depth, through links. What a dot hides is left out: `.git`, `.DS_Store`.
-/// So are the rejects and the reports of a curation job.
-fn files_under(folder: &Path) -> Result<Vec<PathBuf>> {
-    let is_visible = |below: &Path| {
-        let is_hidden = below.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-        !is_hidden && !curated::is_by_product(&folder.join(below))
-    };
-    Ok(Location::local(folder).list(is_visible)?.iter().map(|below| folder.join(below)).collect())
-}
-
-/// The folder that a glob starts from, and the files that it matches.
-fn matches_of(pattern: &Path) -> Result<(&Path, Vec<PathBuf>)> {
-    // A folder that exists is meant literally, even with brackets in its name.
-    let root = pattern.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new(""));
-    let escaped = Path::new(&glob::Pattern::escape(&root.to_string_lossy()))
-        .join(pattern.strip_prefix(root).unwrap_or(pattern));
-    let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
-    let matches = glob::glob_with(&escaped.to_string_lossy(), options).map_err(|cause| {
-        error!(Settings, "{} is neither a file nor a valid glob: {}", pattern.display(), cause.msg)
-    })?;
-    let mut files = Vec::new();
-    for found in matches {
-        match found.map_err(|cause| Error::io("read", cause.path(), cause.error()))? {
-            folder if folder.is_dir() => files.extend(files_under(&folder)?),
-            file => files.push(file),
+/// The folder that names are relative to, and the files that hold data.
+fn files_at(path: &Path) -> Result<(Location, Vec<Location>)> {
+    let mut named = Location::parse(path)?;
+    if named.path().is_some() {
+        curated::settle(path)?;
+        if curated::is_at(path) {
+            named = named.join(curated::KEPT_FOLDER);
         }
     }
-    Ok((root, files))
+    let (root, files) = named.find(|found| !found.path().is_some_and(curated::is_by_product))?;
+    let (root, files) = if root.path().is_some() { (root, files) } else { curated::only_kept(root, files)? };
+    Ok((root, saved_dataset::with_only_data(files)?))
 }

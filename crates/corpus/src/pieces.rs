@@ -47,12 +47,16 @@ impl Chunk {
                 };
                 take(*line, piece)
             }),
+            Body::Arrow(rows) => rows.pieces(self.line, take),
             Body::Unskippable(line, reason) => Err(self.origin.error(*line, reason)),
         }
     }
 
     /// The line on which `record` stops being UTF-8, and what to do about it.
     pub(super) fn not_utf8(&self, line: u64, record: &[u8]) -> (u64, String) {
+        if self.origin.format.is_columnar() {
+            return (line, "the text is not UTF-8".into());
+        }
         let valid = std::str::from_utf8(record).map_or_else(|fault| fault.valid_up_to(), str::len);
         (
             line + count_lines(&record[..valid]),

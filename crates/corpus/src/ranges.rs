@@ -11,6 +11,7 @@ use super::{Corpus, Input, InputFormat, InputRange};
 const MAX_TASKS: u64 = 1 << 20;
 
 /// What an input's start shows.
+#[derive(Clone)]
 #[doc(hidden)]
 pub struct Peeked {
     pub format: InputFormat,
@@ -18,16 +19,14 @@ pub struct Peeked {
     pub is_named: bool,
     /// The first bytes, without compression or a byte-order mark.
     pub head: Vec<u8>,
+    /// It can be read in byte ranges that together give its documents.
+    pub(super) divides: bool,
 }
 
 #[doc(hidden)]
 impl Corpus {
     pub fn peek(&self, input: &Input) -> Result<Peeked> {
-        let is_named = self.rules.options.format.is_some();
-        input.peek(&self.rules, |opened| {
-            let head = opened.buffer.head().iter().take(4096).copied().collect();
-            Peeked { format: opened.format, is_named, head }
-        })
+        input.peek(&self.rules)
     }
 
     /// The input without its compression, and a running count of the bytes that have been read as stored.

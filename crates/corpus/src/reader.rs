@@ -1,16 +1,20 @@
 //! Goes through the inputs in order, and cuts each into chunks by its format.
 
+use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use tokenloom_base::{Result, ensure};
+use tokenloom_base::{Error, Result, ensure};
+use tokenloom_location::is_read_failure;
 
+use super::arrow::ArrowRows;
+use super::batches::BatchRows;
 use super::buffer::Buffer;
 use super::chunk::{Body, Chunk, Origin};
 use super::format::InputFormat;
 use super::input::Input;
-use super::options::{Documents, MAX_RECORD_BYTES, OnError, Rules};
+use super::options::{Documents, MAX_RECORD_BYTES, OnError, Rules, over_the_limit};
 use super::{cut_json::JsonCutter, cut_table::TableCutter, cut_text, parquet::ParquetRows};
 
 /// Small enough to stay in a core's cache from reading to encoding, and large enough that handing
@@ -38,6 +42,15 @@ pub(super) enum Cut {
     Broken(usize, String),
 }
 
+/// Why rows stop short of their input's end.
+pub(super) enum Stop {
+    /// The rest cannot be read from this row on, for this reason. It is a bad record.
+    Broken(u64, String),
+    Unreadable(io::Error),
+    /// By whoever hands the rows over.
+    Raised(Error),
+}
+
 enum Cutter {
     Whole { first: bool },
     Lines(fn() -> Body),
@@ -45,6 +58,8 @@ enum Cutter {
     Json(JsonCutter),
     Table(Box<TableCutter>),
     Parquet(Box<ParquetRows>),
+    Arrow(Box<ArrowRows>),
+    Batches(Box<BatchRows>),
     Refused(String),
     Finished,
 }
@@ -73,7 +88,10 @@ impl Chunks {
     }
 
     fn open(&self, InputRange { input, range }: InputRange) -> Result<Current> {
-        let mut opened = input.open(&self.rules)?;
+        let (mut opened, start_byte) = match &range {
+            Some(range) => input.open_range(range, &self.rules)?,
+            None => (input.open(&self.rules)?, 0),
+        };
         let (format, encoding) = (opened.format, opened.encoding);
         ensure!(
             format != InputFormat::Text || opened.refusal.is_some() || self.rules.filters.is_empty(),
@@ -81,13 +99,11 @@ impl Chunks {
             "{} is plain text, which has no fields to filter on; leave it out, or name its --input-format",
             input.name
         );
-        let mut start_byte = 0;
-        if let (Some(range), Some(location), false) =
-            (&range, input.location(), format == InputFormat::Parquet)
-        {
-            (opened, start_byte) =
-                Input::open_lines(location, range).map_err(|cause| input.failed(&cause))?;
-        }
+        let stopped = |stop| match stop {
+            Stop::Broken(_, reason) => Ok(Cutter::Refused(reason)),
+            Stop::Unreadable(cause) => Err(input.failed(&cause)),
+            Stop::Raised(error) => Err(error),
+        };
         let cutter = match (opened.refusal, format, self.rules.options.documents) {
             (Some(reason), ..) => Cutter::Refused(reason.into()),
             (_, InputFormat::Text, Documents::Line) => Cutter::Lines(|| Body::Lines),
@@ -99,7 +115,12 @@ impl Chunks {
                 Cutter::Table(TableCutter::new(format, &self.rules))
             }
             (_, InputFormat::Parquet, _) => ParquetRows::open(&input, &mut opened, range, &self.rules)
-                .map_or_else(Cutter::Refused, Cutter::Parquet),
+                .map(Cutter::Parquet)
+                .or_else(stopped)?,
+            _ if let Some(source) = input.as_batches() => Cutter::Batches(BatchRows::new(source.open()?)),
+            (_, InputFormat::Arrow, _) => ArrowRows::open(&input, &mut opened, range, &self.rules)
+                .map(Cutter::Arrow)
+                .or_else(stopped)?,
         };
         let origin = Arc::new(Origin::new(input, format, encoding, start_byte));
         Ok(Current {
@@ -118,7 +139,8 @@ impl Chunks {
         if self.rules.options.on_error == OnError::Skip
             && input.location().is_some()
             && !buffer.is_complete()
-            && let Some(reason) = cut_text::first_fault(input.open(&self.rules)?)
+            && let Some(reason) =
+                cut_text::first_fault(input.open(&self.rules)?).map_err(|cause| input.failed(&cause))?
         {
             return Ok(Cutter::Refused(reason));
         }
@@ -146,13 +168,30 @@ impl Iterator for Chunks {
 }
 
 impl Current {
-    fn next(&mut self, rules: &Rules, last_cut: &LastCut) -> Option<Result<Chunk>> {
+    fn next(&mut self, rules: &Arc<Rules>, last_cut: &LastCut) -> Option<Result<Chunk>> {
+        let rows = match &mut self.cutter {
+            Cutter::Parquet(rows) => rows.next(rules, &self.origin),
+            Cutter::Arrow(rows) => rows.next(rules, &self.origin),
+            Cutter::Batches(rows) => rows.next(rules, &self.origin),
+            _ => return self.cut(rules, last_cut),
+        };
+        if !matches!(rows, Ok(Some(_))) {
+            self.cutter = Cutter::Finished;
+        }
+        let stopped = |stop| match stop {
+            Stop::Broken(row, reason) => Ok(Chunk::of_rows(&self.origin, row, Body::bad(row, reason), 0)),
+            Stop::Unreadable(cause) => Err(self.origin.input.failed(&cause)),
+            Stop::Raised(error) => Err(error),
+        };
+        Some(rows.transpose()?.or_else(stopped))
+    }
+
+    fn cut(&mut self, rules: &Rules, last_cut: &LastCut) -> Option<Result<Chunk>> {
         let (count, body) = loop {
             let (held, complete) = (&self.buffer.bytes[..], self.buffer.is_complete());
             let cut = match &mut self.cutter {
-                Cutter::Finished => return None,
+                Cutter::Finished | Cutter::Parquet(_) | Cutter::Arrow(_) | Cutter::Batches(_) => return None,
                 Cutter::Refused(reason) => Cut::Broken(0, std::mem::take(reason)),
-                Cutter::Parquet(rows) => return rows.next(rules, &self.origin).map(Ok),
                 Cutter::Whole { first } => cut_text::part(held, complete, first, last_cut),
                 Cutter::Lines(body) => cut_text::lines(held, complete, body()),
                 Cutter::Paragraphs => cut_text::paragraphs(held, complete),
@@ -168,7 +207,7 @@ impl Current {
                 }
                 Cut::Broken(at, reason) => break self.give_up(at, reason),
                 Cut::Short if self.buffer.ended => match self.buffer.fault.take() {
-                    Some(cause) if cause.raw_os_error().is_some() => {
+                    Some(cause) if is_read_failure(&cause) => {
                         return Some(Err(self.origin.input.failed(&cause)));
                     }
                     Some(cause) => {
@@ -211,7 +250,7 @@ impl Current {
             Cutter::Whole { .. } => {
                 format!("over {limit} MiB of text has no break between words, which is the limit")
             }
-            _ => format!("a record is over the limit of {limit} MiB; look for a missing quote or line break"),
+            _ => over_the_limit() + "; look for a missing quote or line break",
         };
         if !matches!(self.cutter, Cutter::Lines(_)) {
             return self.give_up(0, reason);

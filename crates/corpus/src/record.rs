@@ -10,6 +10,8 @@ use super::options::Rules;
 /// serde_json's limit, and so ours.
 const MAX_NESTING: usize = 127;
 const CHOOSE_A_FIELD: &str = "; choose one with --field";
+/// Follows the reason why a row of a columnar format has no text.
+pub(super) const BINARY_NOTE: &str = "; this row has bytes that are not UTF-8, which count as an array";
 /// A record with one of these, and no text, is most likely a conversation.
 const CHAT_KEYS: [&str; 6] = ["messages", "conversations", "conversation", "chosen", "instruction", "prompt"];
 
@@ -181,9 +183,7 @@ pub(super) fn parse_json(text: &str) -> Result<Value, (u64, String)> {
         if whole != text {
             return parse_json(&whole);
         }
-        if (text.contains("NaN") || text.contains("Infinity"))
-            && let Ok(value) = serde_json::from_str(&with_finite_numbers(text))
-        {
+        if let Ok(value) = serde_json::from_str(&with_finite_numbers(text)) {
             return Ok(value);
         }
         let message = fault.to_string();

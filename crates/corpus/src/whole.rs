@@ -1,6 +1,6 @@
 //! Whole records with all their fields, for chat and curation, where a text alone is not enough.
 //!
-//! A row of a table or of Parquet comes as a JSON object of all its columns. A plain-text document
+//! A row of a table or of a columnar format comes as a JSON object of all its columns. A plain-text document
 //! comes in one piece, so the limit on a record applies to it.
 
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use tokenloom_base::{Result, error};
 
 use super::chunk::{Chunk, ReadReport, Visitor, text_in};
 use super::format::InputFormat;
+use super::lenient::halves;
 use super::options::{OnError, Rules};
 use super::pieces::Piece;
 use super::record::{self, FieldPath};
@@ -18,8 +19,9 @@ use super::{Chunks, Corpus, InputRange};
 /// What stands at one place of an input.
 #[doc(hidden)]
 pub enum Found<'a> {
-    /// A record as JSON, or none for plain text, and its text if that is wanted.
-    Document { record: Option<&'a str>, text: String },
+    /// A record as JSON, or none for plain text, and its text if that is wanted. It is mended if half a surrogate pair
+    /// was read as U+FFFD.
+    Document { record: Option<&'a str>, text: String, is_mended: bool },
     /// A record that a filter turned away.
     Filtered { record: &'a str },
     /// Something that is skipped as bad, and as much of it as could be told apart.
@@ -113,6 +115,7 @@ impl Visitor {
             match passes.and_then(|passes| passes.then(|| take(source, line)).transpose()) {
                 Ok(Some(())) => {
                     report.documents += 1;
+                    report.mended += u64::from(halves(source).next().is_some());
                     report.text_bytes += source.len() as u64;
                 }
                 Ok(None) => report.filtered += 1,
@@ -124,7 +127,7 @@ impl Visitor {
     }
 
     /// Calls `take` with all that `chunk` holds, what is left out included, and with its place: the line
-    /// counted from the range's start, the row in Parquet, or the record's number in a JSON file. A document
+    /// counted from the range's start, the row in Parquet and Arrow, or the record's number in a JSON file. A document
     /// that `take` refuses, with a reason, is a bad record like any other.
     pub fn visit_all(
         &mut self,
@@ -143,16 +146,19 @@ impl Visitor {
             let found = fault.map_or(Ok(()), Err).and_then(|()| {
                 let source = simdutf8::basic::from_utf8(bytes).map_err(|_| chunk.not_utf8(line, bytes))?;
                 if !matches!(piece, Piece::Json(_)) {
-                    return Ok(Found::Document { record: None, text: source.into() });
+                    return Ok(Found::Document { record: None, text: source.into(), is_mended: false });
                 }
-                let mut text = String::new();
+                let (mut text, mut is_mended) =
+                    (String::new(), !rules.wants_text() && halves(source).next().is_some());
                 let passes = match rules.wants_text() {
-                    true => text_in(source, rules, &mut self.scratch, |found| text.push_str(found)),
+                    true => text_in(source, rules, &mut self.scratch, |found, mended| {
+                        (text, is_mended) = (found.into(), mended)
+                    }),
                     false => record::parse_json(source)
                         .and_then(|parsed| record::passes(&parsed, rules).map_err(|reason| (0, reason))),
                 };
                 match passes {
-                    Ok(true) => Ok(Found::Document { record: Some(source), text }),
+                    Ok(true) => Ok(Found::Document { record: Some(source), text, is_mended }),
                     Ok(false) => Ok(Found::Filtered { record: source }),
                     Err((lines_in, reason)) => Err((line + lines_in, reason)),
                 }

@@ -132,7 +132,8 @@ impl CurateConfig {
         self.overlaid(&nested(&path, value))
     }
 
-    pub(crate) fn read_options(&self) -> ReadOptions {
+    #[doc(hidden)]
+    pub fn read_options(&self) -> ReadOptions {
         let options = ReadOptions::default()
             .field(self.field())
             .documents(self.documents.unwrap_or_default())

@@ -34,6 +34,8 @@ pub enum WarningKind {
     Overlong,
     /// Windows that overlap, so that an epoch trains each token more than once.
     RepeatedTokens,
+    /// Documents in which half a surrogate pair was read as U+FFFD.
+    MendedText,
 }
 
 /// Something that a job leaves out, or that its user may not have meant. It prints as a sentence.
@@ -68,7 +70,10 @@ impl Warning {
             kind,
             is_note: matches!(
                 kind,
-                WarningKind::LeftOutDocuments | WarningKind::DroppedRows | WarningKind::RepeatedTokens
+                WarningKind::LeftOutDocuments
+                    | WarningKind::DroppedRows
+                    | WarningKind::RepeatedTokens
+                    | WarningKind::MendedText
             ),
             message,
         }
@@ -81,11 +86,16 @@ impl Warning {
         let left_out = message!("documents: {documents} kept, {empty} empty, {filtered} filtered out");
         let bad =
             message!("bad records skipped: {skipped}, starting with {}", report.first_skipped.join("\n  "));
+        let mended = message!(
+            "documents in which half a surrogate pair was read as U+FFFD: {}",
+            grouped(report.mended)
+        );
         let left_out =
             (report.empty + report.filtered > 0).then(|| Self::new(WarningKind::LeftOutDocuments, left_out));
         left_out
             .into_iter()
             .chain((report.skipped > 0).then(|| Self::new(WarningKind::SkippedRecords, bad)))
+            .chain((report.mended > 0).then(|| Self::new(WarningKind::MendedText, mended)))
             .collect()
     }
 

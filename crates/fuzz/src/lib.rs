@@ -3,12 +3,14 @@
 //! A target panics on a fault: a fast routine that differs from its plain twin, a reader that panics, or
 //! a file that passes its checks and then cannot be read.
 
+mod arrow;
 mod files;
 mod state;
 mod text;
 
 use std::path::Path;
 
+pub use arrow::ARROW;
 pub use files::{SHARDS, STORE};
 pub use state::STATE;
 pub use text::{JSONL, SPLITTER};
@@ -41,7 +43,7 @@ fn accepted<T>(result: Result<T>) -> Option<T> {
 #[test]
 fn each_target_accepts_its_seeds_and_survives_changes_to_them() {
     let mut rng = fastrand::Rng::with_seed(1);
-    for target in [SPLITTER, JSONL, STORE, STATE, SHARDS] {
+    for target in [SPLITTER, JSONL, STORE, STATE, SHARDS, ARROW] {
         for seed in (target.seeds)() {
             assert!((target.check)(&seed), "{}", seed.escape_ascii());
             for _ in 0..100 {

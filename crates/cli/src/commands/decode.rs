@@ -4,7 +4,7 @@ use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use tokenloom_base::{Result, error};
+use tokenloom_base::{Message, Result, error};
 use tokenloom_data::{Config, Corpus, InputFormat, ReadOptions, TokenId, Tokenizer};
 
 use crate::flags::{TokenizerFlags, overlay};
@@ -32,7 +32,7 @@ pub struct Args {
 }
 
 impl Args {
-    fn decode(&self, line: &str, tokenizer: &Tokenizer) -> Result<Vec<u8>> {
+    fn decode(&self, line: &str, tokenizer: &Tokenizer, is_terminal: bool) -> Result<Vec<u8>> {
         let ids: Vec<TokenId> = serde_json::from_str(line).map_err(|cause| {
             let reason = cause.to_string();
             error!(
@@ -45,7 +45,8 @@ impl Args {
             return tokenizer.decode_bytes(&ids);
         }
         let text = if self.lossy { tokenizer.decode_lossy(&ids)? } else { tokenizer.decode(&ids)? };
-        Ok(if self.json { serde_json::Value::from(text).to_string() } else { text }.into_bytes())
+        let text = if self.json { serde_json::Value::from(text).to_string() } else { text };
+        Ok(if self.json || is_terminal { Message::inert_lines(&text) } else { text }.into_bytes())
     }
 }
 
@@ -53,18 +54,18 @@ pub fn run(args: &Args) -> Outcome {
     let config = args.config.as_ref().map(Config::load).transpose()?.unwrap_or_default();
     let tokenizer = overlay(&config, &args.tokenizer)?.tokenizer()?;
     let corpus = Corpus::open(&args.inputs, &ReadOptions::default().input_format(InputFormat::JsonLines))?;
-    let (mut out, mut count) = (output::stdout(), 0);
+    let (mut out, mut count, is_terminal) = (output::stdout(), 0, std::io::stdout().is_terminal());
     let write = |text: Vec<u8>| -> Result<(), Failure> {
         count += 1;
         out.write_all(if count > 1 { b"\n" } else { b"" })?;
         Ok(out.write_all(&text)?)
     };
-    corpus.for_each_record(|line| args.decode(line, &tokenizer), write)?;
+    corpus.for_each_record(|line| args.decode(line, &tokenizer, is_terminal), write)?;
     if count == 0 {
         return Err(error!(Input, "there are no ids to decode: the input is empty").into());
     }
     // A lone document comes out byte for byte, so that `encode FILE | decode` gives the file back.
-    if count > 1 || args.json || std::io::stdout().is_terminal() {
+    if count > 1 || args.json || is_terminal {
         out.write_all(b"\n")?;
     }
     out.flush()?;

@@ -105,11 +105,15 @@ pub fn run(args: &Args) -> Outcome {
         None => text.as_deref().map_or_else(|| format!("{ids:?}"), inert),
     };
     let guessed = if store.tokenizer().is_none() && text.is_some() { "(as gpt2) " } else { "" };
-    lines.push(("document", format!("{guessed}{shown}{}", if end < range.end { " …" } else { "" })));
+    let shown = format!("{guessed}{shown}{}", if end < range.end { " …" } else { "" });
     object["histogram"] = json!(histogram);
     object["document"] = json!({"index": args.document.unwrap_or(0), "tokens": range.end - range.start, "ids": ids, "text": text});
     if let Some(loss) = loss {
         object["document"]["loss_mask"] = loss.into_iter().map(u8::from).collect();
     }
-    output::summary(args.json, &object, &lines)
+    let status = output::summary(args.json, &object, &lines)?;
+    if !args.json {
+        output::print_painted("document", &shown)?;
+    }
+    Ok(status)
 }

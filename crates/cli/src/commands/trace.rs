@@ -4,6 +4,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use serde_json::Value;
+use tokenloom_base::Message;
 use tokenloom_data::{Trace, TracedPiece};
 
 use crate::flags::{self, JobFlags};
@@ -60,7 +61,7 @@ pub fn run(args: &Args) -> Outcome {
             } else {
                 described(&piece, args.find.as_deref())
             };
-            writeln!(out, "{line}")?;
+            writeln!(out, "{}", Message::inert_lines(&line))?;
             count += 1;
         }
     }

@@ -1,25 +1,39 @@
 //! A row as the JSON record that it stands for.
 
 use parquet::basic::ConvertedType;
+use parquet::data_type::Decimal;
 use parquet::record::{Field, Row};
 use parquet::schema::types::{Type, TypePtr};
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use crate::calendar;
 use crate::options::Rules;
-use crate::record::{self, FieldPath};
+use crate::record;
 
-/// The same type with no column marked as text, so that only JSON comes as a string. At text that is not UTF-8, which
+/// The library has no value for an INTERVAL, so one comes as a decimal that no writer makes: twelve bytes for one digit.
+const INTERVAL_BYTES: usize = 12;
+
+/// The same type as the library can read it. No column is marked as text, so that only JSON comes as a string. At text that is not UTF-8, which
 /// Spark can write, the library gives up the rest of the file. As bytes, it is one bad row.
-pub fn text_as_bytes(field: &TypePtr) -> parquet::errors::Result<TypePtr> {
+pub fn readable(field: &TypePtr) -> parquet::errors::Result<TypePtr> {
     let info = field.get_basic_info().clone();
     Ok(TypePtr::new(match &**field {
         Type::GroupType { fields, .. } => Type::GroupType {
             basic_info: info,
-            fields: fields.iter().map(text_as_bytes).collect::<Result<_, _>>()?,
+            fields: fields.iter().map(readable).collect::<Result<_, _>>()?,
         },
         _ if matches!(info.converted_type(), ConvertedType::UTF8 | ConvertedType::ENUM) => {
             Type::primitive_type_builder(field.name(), field.get_physical_type())
                 .with_repetition(info.repetition())
+                .build()?
+        }
+        _ if info.converted_type() == ConvertedType::INTERVAL => {
+            Type::primitive_type_builder(field.name(), field.get_physical_type())
+                .with_repetition(info.repetition())
+                .with_converted_type(ConvertedType::DECIMAL)
+                .with_length(INTERVAL_BYTES as i32)
+                .with_precision(1)
+                .with_scale(1)
                 .build()?
         }
         other => other.clone(),
@@ -77,7 +91,7 @@ impl<'a> Conversion<'a> {
             Field::Group(row) => {
                 let mut fields = serde_json::Map::new();
                 for (name, field) in row.get_column_iter() {
-                    if !self.is_padding(name, field) {
+                    if !matches!(field, Field::Null) || !self.rules.is_padding(self.column, name) {
                         fields.insert(name.clone(), self.value(field));
                     }
                 }
@@ -91,19 +105,17 @@ impl<'a> Conversion<'a> {
                 };
                 map.entries().iter().map(entry).collect()
             }
+            Field::Date(days) => calendar::date((*days).into()),
+            Field::TimestampMillis(count) => calendar::timestamp(*count, 3),
+            Field::TimestampMicros(count) => calendar::timestamp(*count, 6),
+            Field::Decimal(decimal) if let Some(interval) = interval(decimal) => interval,
             other => other.to_json_value(),
         }
     }
+}
 
-    /// A struct has every key that any row has, and null for those that this row lacks, which a chat template would
-    /// print. Where text is wanted they stay, and so does one that a filter asks for.
-    fn is_padding(&self, key: &str, field: &Field) -> bool {
-        let names_it = |path: &FieldPath| {
-            let (path, key) = (path.as_str().to_lowercase(), key.trim().to_lowercase());
-            path.starts_with(&self.column.trim().to_lowercase()) && path.ends_with(&format!(".{key}"))
-        };
-        matches!(field, Field::Null)
-            && !self.rules.wants_text()
-            && !self.rules.filters.iter().any(|filter| names_it(&filter.field))
-    }
+fn interval(decimal: &Decimal) -> Option<Value> {
+    let ([months, days, milliseconds], []) = decimal.data().as_chunks() else { return None };
+    let [months, days, milliseconds] = [months, days, milliseconds].map(|part| i32::from_le_bytes(*part));
+    (decimal.precision() == 1).then(|| json!({"months": months, "days": days, "milliseconds": milliseconds}))
 }

@@ -8,7 +8,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use flate2::bufread::GzDecoder;
 use memchr::memmem;
-use tokenloom_location::{Location, Reader};
+use tokenloom_corpus::skip_padding;
+use tokenloom_location::{Location, Reader, is_read_failure};
 
 const MAGIC: &[u8] = &[0x1F, 0x8B, 0x08];
 /// Of a larger member, this much is handed on at a time, unchecked.
@@ -47,7 +48,7 @@ impl Members {
         }
         let mut file = decoder.into_inner();
         match outcome {
-            Err(cause) if cause.raw_os_error().is_some() => return Err(cause),
+            Err(cause) if is_read_failure(&cause) => return Err(cause),
             Err(cause) => {
                 // Where one member holds many records, those before the last are as good as can be told.
                 held.truncate(memmem::rfind(&held, b"\r\n\r\nWARC/").map_or(0, |at| at + 4));
@@ -55,7 +56,7 @@ impl Members {
                 file.seek(SeekFrom::Start(self.start + 1))?;
                 skip_to_member(&mut file)?;
             }
-            Ok(_) => {}
+            Ok(_) => _ = skip_padding(&mut file)?,
         }
         let next = file.stream_position()?;
         self.raw_bytes.fetch_add(next - std::mem::replace(&mut self.start, next), Ordering::Relaxed);

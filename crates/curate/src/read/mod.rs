@@ -15,6 +15,7 @@ use std::sync::atomic::Ordering;
 
 use tokenloom_base::{Error, Result, ensure};
 use tokenloom_corpus::{Chunk, Corpus, Documents, Found, Input, InputFormat, InputRange, Peeked, Visitor};
+use tokenloom_location::{Location, is_read_failure};
 
 use self::html::page;
 use self::limits::MAX_PAGE_BYTES;
@@ -92,11 +93,14 @@ pub fn open(
         peeked.format == InputFormat::Text && config.documents.unwrap_or_default() == Documents::File;
     let is_one_document = is_page || is_whole_text && !is_archive;
     let folder = || {
-        let path = Path::new(&input.name).canonicalize().ok()?;
-        Some(format!("{}/", path.parent()?.file_name()?.display()))
+        let file = match input.location().filter(|file| file.path().is_none()) {
+            Some(remote) => remote.clone(),
+            None => Location::local(Path::new(&input.name).canonicalize().ok()?),
+        };
+        Some(format!("{}/", file.parent()?.file_name()?.display()))
     };
     let group = is_one_document.then(folder).flatten().unwrap_or_else(|| file.clone());
-    let lines_before = if peeked.format == InputFormat::Parquet { 0 } else { lines_before()? };
+    let lines_before = if peeked.format.is_columnar() { 0 } else { lines_before()? };
     let label = Arc::new(Label { file, group, lines_before, is_one_document });
     let raw = move |body, raw_bytes| Raw { label: Arc::clone(&label), body, raw_bytes };
 
@@ -115,7 +119,7 @@ pub fn open(
         let mut page = Vec::new();
         let page = match bytes.take(MAX_PAGE_BYTES as u64 + 1).read_to_end(&mut page) {
             Ok(_) => Ok(page),
-            Err(cause) if cause.raw_os_error().is_some() => return Err(failed(cause)),
+            Err(cause) if is_read_failure(&cause) => return Err(failed(cause)),
             Err(cause) => {
                 Err(refusal("damaged", format!("the compressed data is cut short or damaged ({cause})")))
             }
@@ -135,14 +139,24 @@ pub fn open(
 }
 
 impl Raw {
-    /// Calls `take` with each document, its place in the inputs, and whether it could be read. Returns how
-    /// many records were no documents, such as an archive's requests.
     pub fn visit(
         self,
         visitor: &mut Visitor,
         config: &CurateConfig,
-        mut take: impl FnMut(String, Document, Verdict),
+        take: impl FnMut(String, Document, Verdict),
     ) -> Result<usize> {
+        self.visit_all(visitor, config, take)
+            .map(|(name, count)| if name == "other-warc-records" { count as usize } else { 0 })
+    }
+
+    /// Calls `take` with each document, its place in the inputs, and whether it could be read. Returns a count for the
+    /// report, with its name: of the documents that were mended, or of an archive's records that were no documents.
+    pub fn visit_all(
+        self,
+        visitor: &mut Visitor,
+        config: &CurateConfig,
+        mut take: impl FnMut(String, Document, Verdict),
+    ) -> Result<(&'static str, u64)> {
         let (label, field) = (&self.label, config.field());
         let mut take = |number: u64, document: Document, verdict: Verdict| {
             let is_empty = document.text.trim_start().is_empty();
@@ -161,14 +175,16 @@ impl Raw {
             document
         };
         let chat = |record: &str| Document::chat(record, config.field.as_deref());
+        let mut mended = 0;
         match self.body {
             Body::Records(chunk) => visitor.visit_all(&chunk, |number, found| {
+                mended += u64::from(matches!(found, Found::Document { is_mended: true, .. }));
                 let (document, verdict) = match found {
                     Found::Document { record: Some(record), .. } if config.chat => (chat(record)?, Ok(())),
-                    Found::Document { record: Some(record), text } => {
+                    Found::Document { record: Some(record), text, .. } => {
                         (Document::around(record, field, text), Ok(()))
                     }
-                    Found::Document { record: None, text } => (plain(text), Ok(())),
+                    Found::Document { record: None, text, .. } => (plain(text), Ok(())),
                     Found::Filtered { record } => {
                         let read = if config.chat {
                             chat(record).ok()
@@ -198,9 +214,9 @@ impl Raw {
             Body::Archived(number, Err(rejection)) => take(number, plain(String::new()), Err(rejection)),
             Body::Archived(number, Ok(record)) => match warc::document(record, field) {
                 Some((document, verdict)) => take(number, document, verdict),
-                None => return Ok(1),
+                None => return Ok(("other-warc-records", 1)),
             },
         }
-        Ok(0)
+        Ok(("half-surrogates", mended))
     }
 }

@@ -9,6 +9,7 @@ use fastwarc::warc::record::{AutoDecode, WarcRecord, WarcRecordType};
 use memchr::memmem;
 use tokenloom_base::error::catch_panic;
 use tokenloom_corpus::{InputFormat, Peeked};
+use tokenloom_location::is_read_failure;
 
 use super::limits::{MAX_PAGE_BYTES, check_size};
 use super::{charset, html, refusal};
@@ -125,7 +126,7 @@ impl Iterator for Records {
         }
         // A record that damage cut short is counted once, with the damage as its reason.
         if let Some(cause) = self.fault.take_if(|_| self.held.is_empty()) {
-            if cause.raw_os_error().is_some() {
+            if is_read_failure(&cause) {
                 return Some(Err(cause));
             }
             self.ended = !self.resumes;

@@ -1,6 +1,7 @@
 //! Mends a text's encoding, and takes out what is no part of it. Clean text passes unchanged.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
 use regex::{Regex, RegexSet};
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,15 @@ const BOILERPLATE: [&str; 8] = [
     r"^(扫码|扫一扫|长按二维码|欢迎).{0,12}关注.{0,12}公众号|^未经.{0,8}(不得|禁止)转载|^本网?站使用 ?cookie",
 ];
 
+/// The sequences of ECMA-48: control sequences such as colours, strings such as titles and links, and short ones. A
+/// string that its line does not end is none, so that a stray byte costs no text.
+static TERMINAL_ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+    // 0x9B starts one too, but in text it is as a rule a misread `›`, so there it has to have parameters.
+    let control = r"(\x1b\[[0-?]*|\x9b[0-?]+)[ -/]*[@-~]";
+    let (string, short) = (r"\x1b[\]PX^_][^\x07\x1b\x9c\n]*(\x07|\x1b\\|\x9c)", r"\x1b[#%()*+]?[0-~]");
+    Regex::new(&[control, string, short].join("|")).expect("the patterns are valid")
+});
+
 /// The settings of the `normalize` stage.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -33,7 +43,7 @@ const BOILERPLATE: [&str; 8] = [
 pub struct NormalizeConfig {
     /// The Unicode form: `nfc` (the default), `nfkc` or `none`. NFKC narrows Chinese punctuation too.
     pub form: String,
-    /// Whether control and invisible characters are removed, and lines ended with LF. By default they are.
+    /// Whether terminal escapes and control and invisible characters are removed, and lines ended with LF. By default they are.
     pub controls: bool,
     /// Whether UTF-8 that was misread as another encoding is mended. By default it is.
     pub mojibake: bool,
@@ -143,5 +153,7 @@ fn without_controls(text: &str) -> Option<String> {
         '\r' | '\x0b' | '\x0c' | '\u{85}' | '\u{2028}' | '\u{2029}' => Some('\n'),
         _ => Some(character).filter(|&character| !is_unwanted(character)),
     };
-    text.contains(is_unwanted).then(|| text.replace("\r\n", "\n").chars().filter_map(replace).collect())
+    text.contains(is_unwanted).then(|| {
+        TERMINAL_ESCAPE.replace_all(text, "").replace("\r\n", "\n").chars().filter_map(replace).collect()
+    })
 }

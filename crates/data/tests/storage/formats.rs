@@ -1,7 +1,9 @@
 //! Formats, compression, paths, fields and filters.
 
+use std::io::Read;
+
 use serde_json::json;
-use tokenloom_data::{Corpus, Documents, ErrorKind, InputFormat};
+use tokenloom_data::{Corpus, Documents, ErrorKind, InputFormat, Warning, WarningKind};
 
 use crate::support::*;
 
@@ -61,6 +63,51 @@ fn half_a_surrogate_pair_is_the_replacement_character() {
     }
     let also_broken = read("a.jsonl", r#"{"text": "\ud83d", oops}"#, &options());
     fails(also_broken, ErrorKind::Input, &["column 20", "key must be a string"]);
+}
+
+#[test]
+fn mended_texts_are_counted_and_other_fields_never_matter() {
+    let long_integer = "9".repeat(400);
+    let lines = [
+        r#"{"x": NaN, "text": "a\ud83d\ud83d"}"#.into(),
+        r#"{"title": "\ud83d", "text": "b\ufffd"}"#.into(),
+        format!(r#"{{"x": [1e999, -1.5E+400, {long_integer}], "text": "c 1e999"}}"#),
+    ];
+    for name in ["a.jsonl", "part-0"] {
+        let (texts, report) = read(name, lines.join("\n"), &options()).unwrap();
+        assert_eq!((&*texts.concat(), report.mended), ("a\u{fffd}\u{fffd}b\u{fffd}c 1e999", 1), "{name}");
+        assert_eq!(Warning::of_reading(&report)[0].kind, WarningKind::MendedText);
+    }
+    assert_eq!(texts("part-0", &lines[0], &options()), ["a\u{fffd}\u{fffd}"]);
+    fails(read("a.jsonl", r#"{"x": 1e999e, "text": "a"}"#, &options()), ErrorKind::Input, &["bad JSON"]);
+}
+
+#[test]
+fn zeros_after_a_member_are_padding_and_anything_else_is_damage() {
+    for kind in COMPRESSIONS {
+        let member = compress(kind, jsonl(&["one"]));
+        let padded = [&member[..], &[0; 3], &member, &[0; 100_001]].concat();
+        assert_eq!(texts("a.jsonl", &padded, &options()), ["one", "one"], "{kind}");
+        fails(read("a.jsonl", [&padded[..], b"more"].concat(), &options()), ErrorKind::Input, &["damaged"]);
+    }
+}
+
+#[test]
+fn lz4_and_lzma_are_read_and_never_taken_for_whole_when_cut() {
+    let record = jsonl(&["one"]);
+    // A frame of one block that is stored as it is.
+    let lz4 =
+        [b"\x04\x22\x4D\x18\x60\x40\x82", &[record.len() as u8, 0, 0, 0x80][..], record.as_bytes(), &[0; 4]];
+    let settings = liblzma::stream::LzmaOptions::new_preset(0).unwrap();
+    let stream = liblzma::stream::Stream::new_lzma_encoder(&settings).unwrap();
+    let mut lzma = Vec::new();
+    liblzma::read::XzEncoder::new_stream(record.as_bytes(), stream).read_to_end(&mut lzma).unwrap();
+    for (name, packed) in [("a.jsonl.lz4", lz4.concat()), ("a.jsonl.lzma", lzma)] {
+        assert_eq!(texts(name, packed.repeat(2), &options()), ["one", "one"], "{name}");
+        for length in 13..packed.len() {
+            fails(read(name, &packed[..length], &options()), ErrorKind::Input, &["cut short"]);
+        }
+    }
 }
 
 #[test]
@@ -182,6 +229,15 @@ fn files_that_are_not_text_say_what_they_are() {
     let pointer = "version https://git-lfs.github.com/spec/v1\noid sha256:0\n";
     for (contents, advice) in [("PK\u{3}\u{4}....", "zip"), ("%PDF-1.7", "PDF"), (pointer, "git lfs pull")] {
         fails(read("a.jsonl", contents, &options()), ErrorKind::Input, &["a.jsonl", advice]);
+    }
+    let binary: [(&[u8], &str); 4] = [
+        (b"\x02\x21\x4C\x18....", "LZ4"),
+        (b"LZIP\x01....", "lzip"),
+        (b"\x93NUMPY\x01\0", "NumPy"),
+        (b"\x01\0\0\0\x02\0\0\0\x03\0\0\0\x04\0\0\0", "control bytes"),
+    ];
+    for (contents, advice) in binary {
+        fails(read("a", contents, &options()), ErrorKind::Input, &[advice]);
     }
     fails(read("a.parquet", "plain words", &options()), ErrorKind::Input, &["a.parquet", "not Parquet"]);
 }

@@ -57,6 +57,8 @@ fn tables_are_read_as_spreadsheets_save_them() {
         "Export of March\n\nid,text\n1,\"one, two\"\n2,three\n",
         "Export of March,,\n,,\nid,text,\n1,\"one, two\",\n,,\n2,three,\n,,\n",
         "id,text\n1,\"one, two\"\n\u{feff}id,text\n2,three\n",
+        "id,text\n1,\"one, two\"\nText,ID\nthree,2\n",
+        "text\n\"one, two\"\ntext\nthree",
         ",text\n0,\"one, two\"\n1,three\n",
         "text\n\"one, two\"\nthree",
     ];
@@ -64,6 +66,32 @@ fn tables_are_read_as_spreadsheets_save_them() {
         assert_eq!(texts("a.csv", table, &options()), ["one, two", "three"], "{table:?}");
     }
     assert_eq!(texts("a.jsonl", r#"{"Text": "one"}"#, &options()), ["one"]);
+}
+
+#[test]
+fn filters_follow_a_header_that_is_repeated_in_another_order() {
+    let table = "id,lang,text\n1,en,a\ntext,id,lang\nb,2,de\nc,3,en\nid,lang,text\n4,en,d\n";
+    assert_eq!(texts("a.csv", table, &options().filter("lang=en")), ["a", "c", "d"]);
+}
+
+#[test]
+fn unmarked_utf16_that_is_valid_as_utf8_is_refused_by_name() {
+    for text in ["Привет, это обычный текст", "مرحبا بالعالم", "नमस्ते दुनिया, यह करघा है", "สวัสดีชาวโลก", "Да"]
+    {
+        for (label, to_bytes) in
+            [("utf-16le", u16::to_le_bytes as fn(_) -> _), ("utf-16be", u16::to_be_bytes)]
+        {
+            let (text, name) = (text.repeat(20), "a.txt");
+            let bytes = utf16(&text, to_bytes);
+            fails(read(name, &bytes, &options()), ErrorKind::Input, &["UTF-16", label]);
+            assert_eq!(texts(name, &bytes, &options().encoding(label)), [text]);
+        }
+    }
+    let record = utf16(&jsonl(&["Привет".repeat(20)]), u16::to_le_bytes);
+    fails(read("a.jsonl", record, &options()), ErrorKind::Input, &["UTF-16"]);
+    let (log, controls) = ("\x1b[1mb\x08b\x1b[0m\x0c".repeat(20), "\x01\x02".repeat(20));
+    assert_eq!(texts("a.txt", &log, &options()), [log]);
+    assert_eq!(texts("a.txt", &controls, &options().encoding("utf-8")), [controls]);
 }
 
 #[test]

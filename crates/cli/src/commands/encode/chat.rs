@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use serde_json::Value;
-use tokenloom_base::error;
+use tokenloom_base::{Message, error};
 use tokenloom_data::{Chat, Config, Conversation, TokenId};
 
 use super::Args;
@@ -34,10 +34,13 @@ pub fn run(args: &Args, config: &Config) -> Outcome {
     let chat = options.chat().expect("the job is for conversations");
     notes::chat(&options);
     let corpus = || flags::require_input(config.clone())?.corpus();
-    let line = |chat: &Chat, conversation: &Conversation| match (args.render, args.generation_prompt) {
-        (true, true) => chat.render_prompt(conversation).map(Value::from),
-        (true, false) => chat.render(conversation).map(Value::from),
-        (false, _) => chat.encode_prompt(conversation).map(Value::from),
+    let line = |chat: &Chat, conversation: &Conversation| {
+        let value = match (args.render, args.generation_prompt) {
+            (true, true) => chat.render_prompt(conversation).map(Value::from),
+            (true, false) => chat.render(conversation).map(Value::from),
+            (false, _) => chat.encode_prompt(conversation).map(Value::from),
+        };
+        value.map(|value| Message::inert_lines(&value.to_string()))
     };
     let shows_one = args.render || args.generation_prompt;
     if shows_one && chat.settings().pairs {
@@ -62,7 +65,7 @@ pub fn run(args: &Args, config: &Config) -> Outcome {
             write_ids(&mut out, &encoded.ids, args.mask.then_some(&encoded.loss))?;
         }
         (None, true) => {
-            let write = |line: Value| writeln!(out, "{line}").map_err(Failure::from);
+            let write = |line: String| writeln!(out, "{line}").map_err(Failure::from);
             notes::reading(&chat.for_each(&corpus()?, line, write)?);
         }
         (None, false) => {

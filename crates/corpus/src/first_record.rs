@@ -1,0 +1,114 @@
+//! A look at the first record, before a job starts, that takes nothing from the reading after it.
+
+use std::io::{self, Read, Seek, Write};
+use std::sync::{Arc, Mutex};
+
+use serde_json::Value;
+use tempfile::SpooledTempFile;
+use tokenloom_base::Result;
+use tokenloom_base::pipeline::lock;
+
+use super::buffer::Buffer;
+use super::format::Bytes;
+use super::input::Opened;
+use super::{Batch, Corpus, Input, InputFormat, InputRange, OnError, ReadOptions, parse_record};
+
+/// A pipe may give a line at a time, and its first lines may be bad.
+const CHUNKS_TRIED: usize = 8;
+/// Parquet is read from its end, so a look at it takes all of a pipe. More than this goes to a temporary file.
+const HELD_BYTES: usize = 4 << 20;
+
+impl Corpus {
+    /// The first good record of the first input that has any, with all its fields and before any filter. Plain text has
+    /// none. What is taken from a pipe or from batches is kept for the next reading.
+    #[doc(hidden)]
+    pub fn first_record(&self) -> Result<Option<Value>> {
+        let options = ReadOptions { filters: Vec::new(), on_error: OnError::Skip, ..self.options().clone() };
+        let corpus = Self { rules: Arc::new(options.compile()?), ..self.clone() };
+        let corpus = corpus.whole_records(&[options.field_name(), "input_ids"])?;
+        for input in self.inputs() {
+            let peeked = self.peek(input)?;
+            let (record, has_any) = match input.as_batches() {
+                Some(source) => match source.first()? {
+                    Some(batch) => corpus.first_in(&Arc::new(alone(batch)))?,
+                    None => continue,
+                },
+                None if peeked.head.is_empty() => continue,
+                None if peeked.format == InputFormat::Text => return Ok(None),
+                None if input.location().is_some() => corpus.first_in(input)?,
+                None => self.replaying(input, || corpus.first_in(input))?,
+            };
+            if has_any {
+                return Ok(record);
+            }
+        }
+        Ok(None)
+    }
+
+    /// The first good record, and whether there is any, good or bad.
+    fn first_in(&self, input: &Arc<Input>) -> Result<(Option<Value>, bool)> {
+        let (mut visitor, mut first, mut skipped) = (self.visitor(), None, 0);
+        let chunks = self.record_chunks(vec![InputRange { input: Arc::clone(input), range: None }]);
+        for chunk in chunks.take(CHUNKS_TRIED) {
+            let report = visitor.visit_records(&chunk?, |source, _| match first {
+                None => parse_record(source).map(|record| first = Some(record)),
+                Some(_) => Ok(()),
+            })?;
+            skipped += report.skipped;
+            if first.is_some() {
+                return Ok((first, true));
+            }
+        }
+        Ok((None, skipped > 0))
+    }
+
+    /// Lets `look` read from a pipe, and then puts back what it took.
+    fn replaying<T>(&self, pipe: &Input, look: impl FnOnce() -> Result<T>) -> Result<T> {
+        let mut opened = pipe.open(&self.rules)?;
+        let source = std::mem::take(&mut opened.buffer).into_reader();
+        let taken =
+            Arc::new(Mutex::new(Taken { source, copy: SpooledTempFile::new(HELD_BYTES), fault: None }));
+        let buffer = Buffer::new(Box::new(Tee(Arc::clone(&taken))), true);
+        pipe.put_back(Opened { buffer, raw_bytes: Arc::default(), ..opened });
+        let seen = look();
+        let Taken { source, copy, fault } = &mut *lock(&taken);
+        let mut copy = std::mem::replace(copy, SpooledTempFile::new(0));
+        copy.rewind().map_err(|cause| pipe.failed(&cause))?;
+        let mut rest = Buffer::new(std::mem::replace(source, Box::new(io::empty())), true);
+        (rest.ended, rest.fault) = (fault.is_some(), fault.take());
+        pipe.put_back(Opened {
+            buffer: Buffer::new(Box::new(copy.chain(rest.into_reader())), true),
+            ..opened
+        });
+        seen
+    }
+}
+
+fn alone(batch: Batch) -> Input {
+    Input::batches("", Arc::new(move || Ok(Box::new(std::iter::once(Ok(batch.clone()))))))
+}
+
+struct Taken {
+    source: Bytes,
+    copy: SpooledTempFile,
+    /// What ended the copy. It is the later reading's to report.
+    fault: Option<io::Error>,
+}
+
+struct Tee(Arc<Mutex<Taken>>);
+
+impl Read for Tee {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        let Taken { source, copy, fault } = &mut *lock(&self.0);
+        if fault.is_some() {
+            return Ok(0);
+        }
+        match source.read(out).and_then(|count| copy.write_all(&out[..count]).map(|()| count)) {
+            Err(cause) if cause.kind() != io::ErrorKind::Interrupted => {
+                *fault = Some(cause);
+                Ok(0)
+            }
+            outcome => outcome,
+        }
+    }
+}
