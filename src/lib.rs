@@ -72,17 +72,18 @@ pub mod train;
 pub use tch;
 pub use tokenloom_curate as curate;
 pub use tokenloom_data::{
-    Algorithm, Alphabet, Batch, BatchInfo, BatchPiece, Batches, Boundary, ByteSize, Chat, ChatBuilder,
-    ChatSettings, ComparedTokenizer, ComparisonReport, Config, Conversation, Corpus, Coverage, DEFAULT_SEED,
-    Dataset, Documents, Dtype, EncodeOptions, EncodedChat, EncodedSample, Encoding, Engine, Error, ErrorKind,
-    Exclusion, Export, ExportFormat, Fim, Followed, IGNORE_INDEX, Import, InputFormat, Layout, LayoutKind,
-    LengthBucket, Loss, LossCoverage, Merge, OnError, Order, Origin, Overlong, Packing, PadTo, Padding, Pair,
-    Pattern, Phase, PhasePlan, PositionIds, Positions, Prepare, ReadOptions, ReadReport, Result, Row, RowRng,
-    RowTransform, SAMPLE_TEXT, Segment, SourceConfig, SourcePlan, SourceReport, Special, Split, State,
-    StepRanges, Store, StoreFormat, StoreInfo, StoredTensor, Tail, TailReport, TaskReport, TensorComparison,
-    TensorDiff, TensorFile, TensorSpec, TensorVerdict, Ties, TokenId, TokenizeOptions, Tokenizer,
-    TokenizerBuilder, TokenizerComparison, TokenizerTrainer, Tolerance, Trace, TracedPiece, TrainedTokenizer,
-    TrainingProgress, TrainingReport, ValueErrors, ValueMismatch, Warning, WarningKind, WordSplit,
+    Algorithm, Alphabet, Batch, BatchInfo, BatchPiece, Batches, Boundary, ByteSize, CacheOptions, Chat,
+    ChatBuilder, ChatSettings, ComparedTokenizer, ComparisonReport, Config, Conversation, Corpus, Coverage,
+    DEFAULT_SEED, Dataset, Documents, Dtype, EncodeOptions, EncodedChat, EncodedSample, Encoding, Engine,
+    Error, ErrorKind, Exclusion, Export, ExportFormat, Fim, Followed, IGNORE_INDEX, Import, InputFormat,
+    Layout, LayoutKind, LengthBucket, Loss, LossCoverage, Merge, OnError, Order, Origin, Overlong, Packing,
+    PadTo, Padding, Pair, Pattern, Phase, PhasePlan, PositionIds, Positions, Prepare, ReadOptions,
+    ReadReport, Result, Row, RowRng, RowTransform, SAMPLE_TEXT, Segment, SourceConfig, SourcePlan,
+    SourceReport, Special, Split, State, StepRanges, Store, StoreFormat, StoreInfo, StoredTensor, Tail,
+    TailReport, TaskReport, TensorComparison, TensorDiff, TensorFile, TensorSpec, TensorVerdict, Ties,
+    TokenId, TokenizeOptions, Tokenizer, TokenizerBuilder, TokenizerComparison, TokenizerTrainer, Tolerance,
+    Trace, TracedPiece, TrainedTokenizer, TrainingProgress, TrainingReport, ValueErrors, ValueMismatch,
+    Warning, WarningKind, WordSplit,
 };
 #[cfg(not(feature = "torch"))]
 pub use tokenloom_data::{Loader, LoaderBuilder};

@@ -1,7 +1,10 @@
 //! What this process may use of the machine.
 
+use std::ffi::CString;
 use std::fs::read_to_string;
-use std::path::PathBuf;
+use std::io;
+use std::mem::MaybeUninit;
+use std::path::{Path, PathBuf};
 
 /// More workers than this are a typing mistake.
 pub const MAX_WORKERS: usize = 1024;
@@ -19,7 +22,7 @@ pub fn free_memory_bytes() -> u64 {
         text.lines().find_map(|line| line.strip_prefix(label))?.split_whitespace().next()?.parse::<u64>().ok()
     };
     let groups = read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let group = std::path::Path::new(groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/"));
+    let group = Path::new(groups.lines().find_map(|line| line.strip_prefix("0::")).unwrap_or("/"));
     let containers = group
         .ancestors()
         .map(|group| number_after(&format!("/sys/fs/cgroup{}/memory.max", group.display()), ""));
@@ -30,6 +33,17 @@ pub fn free_memory_bytes() -> u64 {
         number_after("/proc/self/limits", "Max data size"),
     ];
     limits.into_iter().chain(containers).flatten().min().unwrap_or(16 << 30)
+}
+
+/// What this user can still write to the disk that holds `path`.
+#[allow(unsafe_code, clippy::unnecessary_cast)]
+pub fn free_disk_bytes(path: &Path) -> io::Result<u64> {
+    let (path, mut found) = (CString::new(path.as_os_str().as_encoded_bytes())?, MaybeUninit::uninit());
+    // SAFETY: the path ends with a zero, and `found` is read only if the call has filled it.
+    let found =
+        unsafe { (libc::statvfs(path.as_ptr(), found.as_mut_ptr()) == 0).then(|| found.assume_init()) };
+    let found = found.ok_or_else(io::Error::last_os_error)?;
+    Ok((found.f_bavail as u64).saturating_mul(found.f_frsize as u64))
 }
 
 /// A path from the environment. An empty variable counts as unset.

@@ -26,7 +26,7 @@ pub struct WorkerOptions {
     pub workers: usize,
     /// Results that may wait for each worker.
     pub prefetch: usize,
-    /// Jobs come from a pipe, where a worker can wait for ever, so dropping must not wait for it.
+    /// Jobs wait for a pipe or for the network, which may take for ever, so dropping must not wait for it.
     pub may_block: bool,
 }
 

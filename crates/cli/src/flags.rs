@@ -62,7 +62,7 @@ fn finite(text: &str) -> Result<f64, String> {
 // Where documents come from, and how they become ids.
 #[derive(Args, Serialize)]
 pub struct InputFlags {
-    /// Files, folders, globs, stores, token files, or - for stdin
+    /// Files, folders, globs, URLs, stores, token files, or - for stdin
     #[arg(value_name = "INPUT")]
     inputs: Vec<PathBuf>,
     /// A TOML file of settings, which flags override
@@ -81,6 +81,20 @@ pub struct InputFlags {
     #[command(flatten)]
     #[serde(flatten)]
     chat: ChatFlags,
+    #[command(flatten)]
+    #[serde(flatten)]
+    cache: CacheFlags,
+}
+
+#[derive(Args, Serialize)]
+#[command(next_help_heading = "Remote stores")]
+struct CacheFlags {
+    /// The folder that shards are fetched into [default: ~/.cache/tokenloom/shards]
+    #[arg(long, value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+    /// The most that they may take there, such as 50G [default: half of the room on its disk]
+    #[arg(long, value_name = "SIZE")]
+    cache_size: Option<ByteSize>,
 }
 
 impl InputFlags {
@@ -290,9 +304,15 @@ struct OrderFlags {
     /// Keep the rows in order
     #[arg(long)]
     no_shuffle: bool,
-    /// Shuffle as DataLoader does, as DistributedSampler does, or in constant memory [default: torch]
+    /// Shuffle as DataLoader does, as DistributedSampler does, in constant memory, or a few shards at a time [default: torch]
     #[arg(long, value_parser = OneOf::new(Order::NAMES))]
     order: Option<String>,
+    /// chunked: the lanes that shards are divided among; best a multiple of the ranks [default: 8]
+    #[arg(long, value_name = "N")]
+    lanes: Option<u64>,
+    /// chunked: the shards whose rows a lane mixes at a time [default: 4]
+    #[arg(long, value_name = "SHARDS")]
+    shuffle_window: Option<u64>,
     /// Shuffle the documents once, before rows are cut
     #[arg(long, overrides_with = "no_shuffle_documents")]
     shuffle_documents: bool,

@@ -34,8 +34,8 @@ pub use loader::{
 pub use order::{Order, Phase, StepRanges, Tail};
 pub use rows::{Coverage, Layout, LayoutKind, LossCoverage, Overlong, Packing, PadTo, PositionIds};
 pub use store::{
-    Boundary, Dtype, Export, ExportFormat, Import, LengthBucket, Origin, Prepare, Split, Store, StoreFormat,
-    StoreInfo, TokenizeOptions,
+    Boundary, CacheOptions, Dtype, Export, ExportFormat, Import, LengthBucket, Origin, Prepare, Split, Store,
+    StoreFormat, StoreInfo, TokenizeOptions,
 };
 pub use tensors::{
     StoredTensor, TensorComparison, TensorDiff, TensorFile, TensorSpec, TensorVerdict, Tolerance,

@@ -19,14 +19,28 @@ const CURATE_TABLE: &str = "curate";
 
 impl Settings for Config {
     fn paths(&mut self, folder: &Path) -> Vec<&mut PathBuf> {
-        let Self { inputs, sources, resume, save_state, out, chat_template, tokenizer, exclude, .. } = self;
+        let Self {
+            inputs,
+            sources,
+            resume,
+            save_state,
+            out,
+            chat_template,
+            tokenizer,
+            exclude,
+            cache_dir,
+            ..
+        } = self;
         if let Some(name) =
             tokenizer.as_mut().filter(|name| !name.starts_with("hf:") && !Tokenizer::is_built_in(name))
         {
             *name = folder.join(&*name).display().to_string();
         }
         let listed = inputs.iter_mut().chain(sources.iter_mut().flat_map(|source| &mut source.inputs));
-        listed.chain(exclude).chain([resume, save_state, out, chat_template].into_iter().flatten()).collect()
+        listed
+            .chain(exclude)
+            .chain([resume, save_state, out, chat_template, cache_dir].into_iter().flatten())
+            .collect()
     }
 }
 

@@ -58,7 +58,7 @@ tokenloom_base::choice! {
 #[serde(default)]
 #[non_exhaustive]
 pub struct Config {
-    /// Files, folders, globs, `-`, stores or token files. With none, the built-in sample is read.
+    /// Files, folders, globs, URLs, `-`, stores or token files. With none, the built-in sample is read.
     pub inputs: Vec<PathBuf>,
     /// One weight for each input, which makes them a mixture.
     pub weights: Vec<f64>,
@@ -103,6 +103,10 @@ pub struct Config {
     pub memory_limit: Option<ByteSize>,
     /// Whether to tokenize while reading, in flat memory and with no shuffling.
     pub stream: Option<bool>,
+    /// The folder that the shards of remote stores are fetched into. The default is under the user's cache folder.
+    pub cache_dir: Option<PathBuf>,
+    /// The most that they may take there. The default is half of the room on its disk.
+    pub cache_size: Option<ByteSize>,
     /// The side of a split to use.
     pub split: Option<Split>,
     /// The share that a split holds out. The default is 0.1.
@@ -165,6 +169,10 @@ pub struct Config {
     pub shuffle: Option<bool>,
     /// How rows are shuffled.
     pub order: Option<Order>,
+    /// In the chunked order: the lanes that shards are divided among. The default is 8.
+    pub lanes: Option<u64>,
+    /// In the chunked order: the shards whose rows a lane mixes at a time. The default is 4.
+    pub shuffle_window: Option<u64>,
     /// Whether documents are shuffled once, before rows are cut.
     pub shuffle_documents: Option<bool>,
     /// Whether documents are shuffled and rows cut anew each epoch.

@@ -9,7 +9,7 @@ use super::BatchPlan;
 use super::step::Run;
 
 /// Batches, in order. A worker's error or panic arrives as an `Err` in its batch's place, and is
-/// the last item. Dropping the iterator joins the workers, unless they read from a pipe.
+/// the last item. Dropping the iterator joins the workers, unless they read from a pipe or a remote store.
 #[must_use]
 pub struct Batches<T>(Option<Box<dyn Iterator<Item = Result<T>> + Send>>);
 

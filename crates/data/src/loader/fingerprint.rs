@@ -7,6 +7,7 @@ use super::source::{DocumentOrder, Shuffling};
 use super::sources::Sources;
 use crate::Store;
 use crate::order::Phase;
+use crate::permute::mix;
 use crate::rows::{Layout, LayoutKind};
 
 /// `given` is the layout before it was `settled` for these sources. Settings come before the data, so that a mismatch
@@ -18,7 +19,8 @@ pub(super) fn of(
     phases: &[Phase],
     sources: &Sources,
 ) -> Fingerprint {
-    let Shuffling { seed, rows, documents } = shuffling;
+    let Shuffling { seed, rows, documents, .. } = shuffling;
+    let chunking = shuffling.chunked();
     let is_random = rows.is_some() || documents != DocumentOrder::Stored || given.kind == LayoutKind::Random;
     let each =
         |value: fn(&Store) -> Value| Some(sources.all.iter().map(|source| value(&source.store)).collect());
@@ -29,6 +31,8 @@ pub(super) fn of(
         ("text_layout", (has_text && has_chat).then(|| given.fingerprint().into())),
         ("shuffle", Some(json!(rows.is_some()))),
         ("order", rows.map(|order| json!(order))),
+        ("lanes", chunking.map(|chunking| json!(chunking.lanes))),
+        ("shuffle_window", chunking.map(|chunking| json!(chunking.window))),
         ("repack", (documents == DocumentOrder::ShuffledEachEpoch).then_some(json!(true))),
         ("shuffle_documents", (documents == DocumentOrder::ShuffledOnce).then_some(json!(true))),
         ("seed", is_random.then_some(json!(seed))),
@@ -43,8 +47,16 @@ pub(super) fn of(
                 |store| json!({"documents": store.document_count(), "tokens": store.token_count(), "hash": format!("{:016x}", store.digest())}),
             ),
         ),
+        ("shards", chunking.and_then(|_| each(shard_ends))),
     ];
     let mut fingerprint = settled.fingerprint();
     fingerprint.extend(entries.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
     fingerprint
+}
+
+/// Where a store's shards end.
+fn shard_ends(store: &Store) -> Value {
+    let shards = store.shard_ranges();
+    let hash = shards.iter().fold(0, |hash, shard| mix(hash, shard.tokens.end));
+    json!({"count": shards.len(), "hash": format!("{hash:016x}")})
 }

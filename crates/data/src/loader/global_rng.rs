@@ -109,7 +109,8 @@ impl<T: Send + 'static> Loader<T> {
         let at = Progress { place, ..spec.history.progress_at(place).unwrap_or_default() };
         let steps = spec.steps(at, 1).map(move |step| Step { key, ..step });
         if spec.layout.kind != LayoutKind::Random {
-            return self.start(spec.in_runs(steps.map(Ok), &sources));
+            let runs = self.reading_ahead(spec.in_runs(steps.map(Ok), &sources), &sources, 1);
+            return Batches::or_error(runs.map(|runs| self.start(runs)));
         }
         let high = sources.all[0].kept.token_count() - spec.layout.length;
         let batch_size = spec.sampler.batch_size;

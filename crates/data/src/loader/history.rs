@@ -5,13 +5,13 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::order::{ENDLESS, Mixing, Place, Progress, Schedule, Timeline};
+use crate::order::{Chunking, ENDLESS, Mixing, Place, Progress, Schedule, Timeline};
 
 /// The data, and the settings that shape rows. A setting at its default is left out.
 pub(super) type Fingerprint = Map<String, Value>;
 
 /// The keys of a fingerprint that have a value for each source.
-pub(super) const PER_SOURCE: [&str; 4] = ["split", "eos", "loss", "data"];
+pub(super) const PER_SOURCE: [&str; 5] = ["split", "eos", "loss", "data", "shards"];
 /// The keys whose defaults are not the same for conversations as for text.
 pub(super) const PER_KIND: [&str; 2] = ["packing", "overlong"];
 
@@ -122,7 +122,10 @@ impl History {
             })
             .collect();
         changes.dedup_by_key(|(_, mixing)| *mixing);
-        Timeline::new(self.sources.len(), changes)
+        let lanes = self.fingerprint.get("lanes").map_or(Some(1), Value::as_u64)?;
+        (1..=Chunking::MAX_LANES)
+            .contains(&lanes)
+            .then(|| Timeline::new(self.sources.len(), lanes, changes))?
     }
 
     /// The first place between two steps that is not before `place`.

@@ -7,6 +7,7 @@ mod batch;
 mod batch_plan;
 mod batches;
 mod builder;
+mod by_shard;
 mod change;
 mod dataset;
 mod exclude;
@@ -20,6 +21,7 @@ mod pieces;
 mod plan_report;
 mod pool;
 mod preference;
+mod read_ahead;
 mod report;
 mod source;
 mod sources;
@@ -49,6 +51,7 @@ pub use pieces::BatchPiece;
 pub use plan_report::{PhasePlan, SourcePlan};
 pub use pool::{Block, Pool};
 pub use preference::{Pair, Segment};
+use read_ahead::ReadAhead;
 pub use report::{SourceReport, TailReport};
 use source::Shuffling;
 use sources::Sources;
@@ -276,11 +279,27 @@ impl<T: Send + 'static> Loader<T> {
                 "a mixture is one endless epoch, and has no epoch {epoch}"
             );
             let at = Progress { place, ..self.spec.history.progress_at(place).unwrap_or_default() };
-            let steps =
-                self.keyed_steps(&self.spec, at, if is_mixture { end_epoch.min(1) } else { end_epoch })?;
-            Ok(self.start(self.spec.in_runs(steps, sources)))
+            let end_epoch = if is_mixture { end_epoch.min(1) } else { end_epoch };
+            let runs = self.spec.in_runs(self.keyed_steps(&self.spec, at, end_epoch)?, sources);
+            Ok(self.start(self.reading_ahead(runs, sources, end_epoch)?))
         };
         Batches::or_error(start())
+    }
+
+    /// The same runs, for which the shards of any remote store are fetched in time.
+    fn reading_ahead<R: Iterator<Item = Result<Run>>>(
+        &self,
+        runs: R,
+        sources: &Sources,
+        end_epoch: u64,
+    ) -> Result<impl Iterator<Item = Result<Run>> + use<R, T>> {
+        let mut ahead = (sources.all.iter().any(|source| source.store.is_remote()))
+            .then(|| ReadAhead::new(sources, &self.spec, self.worker_options.capacity() + 1, end_epoch))
+            .transpose()?;
+        Ok(runs.map(move |run| {
+            let run = run?;
+            ahead.iter_mut().try_for_each(|ahead| ahead.follow(&run)).map(|()| run)
+        }))
     }
 
     fn start(&self, runs: impl Iterator<Item = Result<Run>> + Send + 'static) -> Batches<T> {

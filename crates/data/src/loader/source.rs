@@ -2,7 +2,7 @@
 //!
 //! To shuffle documents in bounded memory, they are put into fixed seeded groups. A group has the
 //! same number of units in every epoch, so a position names its group by arithmetic, and only that
-//! group is planned.
+//! group is planned. In the chunked order, each shard is planned by itself.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -11,11 +11,12 @@ use std::sync::{Arc, Mutex};
 use tokenloom_base::pipeline::lock;
 use tokenloom_base::{Error, Result, ensure, error};
 
+use super::by_shard::ByShard;
 use super::{overlong, preference};
-use crate::order::{Order, Shuffle};
+use crate::order::{Chunked, Chunking, Order, Shuffle, Window};
 use crate::permute::{self, Feistel, mix};
 use crate::rows::{Coverage, Documents, Layout, LayoutKind, Overlong, Plan, Rows};
-use crate::store::{Column, Span, Store};
+use crate::store::{Column, Need, ShardRange, Span, Store};
 
 /// A group is made of runs of this many documents, which keeps reading the index sequential.
 const RUN_DOCUMENTS: u64 = 16;
@@ -48,10 +49,12 @@ pub(super) struct Shuffling {
     pub seed: u64,
     pub rows: Option<Order>,
     pub documents: DocumentOrder,
+    pub chunking: Chunking,
 }
 
 impl Shuffling {
-    pub const NONE: Self = Self { seed: 0, rows: None, documents: DocumentOrder::Stored };
+    pub const NONE: Self =
+        Self { seed: 0, rows: None, documents: DocumentOrder::Stored, chunking: Chunking::DEFAULT };
 }
 
 pub(super) struct Source {
@@ -68,18 +71,28 @@ pub(super) struct Source {
 }
 
 enum Arrangement {
-    Whole(Arc<Plan>),
+    Whole(Arc<Planned>),
     /// The units in each group.
     Grouped(Vec<u64>),
+    ByShard(ByShard),
 }
 
-/// The positions of one epoch that one plan serves.
+/// A plan, and its documents unless they are the store's in their own order.
+pub(super) struct Planned {
+    plan: Plan,
+    listed: Option<Vec<Span>>,
+}
+
+/// The positions of one epoch that are shuffled together.
 pub(super) struct Stretch {
     key: u64,
     positions: Range<u64>,
-    plan: Arc<Plan>,
-    listed: Option<Vec<Span>>,
-    shuffle: Shuffle,
+    units: Units,
+}
+
+enum Units {
+    OfOnePlan(Arc<Planned>, Shuffle),
+    OfShards(Chunked),
 }
 
 impl Source {
@@ -92,6 +105,11 @@ impl Source {
         if layout.kind == LayoutKind::Random {
             shuffling.rows = None;
         }
+        let _fetching = (layout.has_segments()
+            || shuffling.documents != DocumentOrder::Stored
+            || store.has_column(Column::Loss))
+        .then(|| store.prefetch(&[Need::Index, Need::Loss]))
+        .transpose()?;
         let (mut coverage, mut kept) = (Coverage::default(), store.clone());
         if layout.pairs {
             let (surveyed, dropped) = preference::survey(&store, &layout)?;
@@ -116,12 +134,7 @@ impl Source {
             recent: Mutex::default(),
         };
         let mut group_units = Vec::new();
-        if shuffling.documents == DocumentOrder::Stored {
-            let plan = source.plan(None, None)?;
-            source.units = plan.units;
-            source.coverage.add(&plan.coverage);
-            source.arrangement = Arrangement::Whole(Arc::new(plan));
-        } else {
+        if shuffling.documents != DocumentOrder::Stored {
             source.store.require_boundaries("shuffling documents")?;
             // How many rows that makes would depend on the documents' order.
             ensure!(
@@ -129,6 +142,22 @@ impl Source {
                 Settings,
                 "with --max-segments, shuffled documents need --packing best-fit"
             );
+        }
+        if let Some(chunking) = shuffling.chunked() {
+            let ranges = source.kept.shard_ranges();
+            for range in &ranges {
+                let plan = source.plan(Some(&source.documents_in(range)?), None)?;
+                source.coverage.add(&plan.coverage);
+                group_units.push(plan.units);
+            }
+            source.units = group_units.iter().sum();
+            source.arrangement = Arrangement::ByShard(ByShard::new(ranges, group_units.clone(), chunking));
+        } else if shuffling.documents == DocumentOrder::Stored {
+            let plan = source.plan(None, None)?;
+            source.units = plan.units;
+            source.coverage.add(&plan.coverage);
+            source.arrangement = Arrangement::Whole(Arc::new(Planned { plan, listed: None }));
+        } else {
             for group in 0..source.runs().div_ceil(GROUP_RUNS) {
                 let plan = source.plan(Some(&source.group(group)?), None)?;
                 source.coverage.add(&plan.coverage);
@@ -170,6 +199,11 @@ impl Source {
             true => error!(
                 Input,
                 "every document of {name} is longer than max_length {length}; raise it, or choose another --overlong"
+            ),
+            false if tokens > length => error!(
+                Input,
+                "no shard of {name} has the {} tokens of a window, and in the chunked order none crosses a shard's end; raise --shard-size",
+                length + 1
             ),
             false => error!(
                 Input,
@@ -216,6 +250,29 @@ impl Source {
         Ok(spans)
     }
 
+    /// What one shard's rows are cut from. Windows need no document's length, and so no index of a remote shard.
+    fn documents_in(&self, ShardRange { documents, tokens }: &ShardRange) -> Result<Vec<Span>> {
+        if !self.reads_index() {
+            return Ok(vec![Span { start: tokens.start, length: tokens.end - tokens.start }]);
+        }
+        let mut spans = Vec::with_capacity((documents.end - documents.start) as usize);
+        self.kept.cursor().each_span(documents.clone(), |span| spans.push(span))?;
+        Ok(spans)
+    }
+
+    /// Whether its rows depend on where documents end.
+    pub fn reads_index(&self) -> bool {
+        self.layout.has_segments() || self.shuffling.documents != DocumentOrder::Stored
+    }
+
+    /// In the chunked order: the window that serves `position` of the epoch with this `key`.
+    pub fn window(&self, key: u64, position: u64, ahead: usize) -> Result<Option<Window>> {
+        Ok(match &self.stretch(key, position)?.units {
+            Units::OfShards(order) => Some(order.window(position, ahead)),
+            Units::OfOnePlan(..) => None,
+        })
+    }
+
     /// Appends the rows at `position` of the epoch with this `key`. `held` saves a caller that comes
     /// again from taking the lock.
     #[inline]
@@ -230,8 +287,38 @@ impl Source {
             Some(stretch) => held.insert(stretch),
             None => held.insert(self.stretch(key, position)?),
         };
-        let unit = stretch.shuffle.get(position - stretch.positions.start);
-        stretch.plan.push(unit, key, &mut self.documents(stretch.listed.as_deref()), rows)
+        let of_shard;
+        let (Planned { plan, listed }, unit) = match &stretch.units {
+            Units::OfOnePlan(planned, shuffle) => {
+                (&**planned, shuffle.get(position - stretch.positions.start))
+            }
+            Units::OfShards(order) => {
+                let (shard, unit) = order.get(position);
+                of_shard = self.plan_shard(key, shard)?;
+                (&*of_shard, unit)
+            }
+        };
+        plan.push(unit, key, &mut self.documents(listed.as_deref()), rows)
+    }
+
+    /// What keys the documents' order in the epoch with this `key`.
+    fn documents_key(&self, key: u64) -> u64 {
+        if self.shuffling.documents == DocumentOrder::ShuffledEachEpoch { key } else { self.shuffling.seed }
+    }
+
+    fn plan_shard(&self, key: u64, shard: usize) -> Result<Arc<Planned>> {
+        let Arrangement::ByShard(shards) = &self.arrangement else { unreachable!("only they are chunked") };
+        let key = self.documents_key(key);
+        shards
+            .planned(shard, key, |range| self.plan_listed(self.documents_in(range)?, mix(key, shard as u64)))
+    }
+
+    /// Plans `spans`, which are shuffled by `key` if documents are.
+    fn plan_listed(&self, mut spans: Vec<Span>, key: u64) -> Result<Planned> {
+        let key = (self.shuffling.documents != DocumentOrder::Stored).then_some(key);
+        key.into_iter().for_each(|key| permute::shuffle(&mut spans, key_for(Purpose::Documents, key)));
+        let plan = self.plan(Some(&spans), key.map(|key| key_for(Purpose::Stirring, key)))?;
+        Ok(Planned { plan, listed: Some(spans) })
     }
 
     fn stretch(&self, key: u64, position: u64) -> Result<Arc<Stretch>> {
@@ -242,9 +329,17 @@ impl Source {
         }
         recent.truncate(KEPT_STRETCHES - 1);
         let stretch = Arc::new(match &self.arrangement {
-            Arrangement::Whole(plan) => {
+            Arrangement::Whole(planned) => {
                 let shuffle = Shuffle::new(self.shuffling.rows, key, self.units);
-                Stretch { key, positions: 0..self.units, plan: Arc::clone(plan), listed: None, shuffle }
+                Stretch {
+                    key,
+                    positions: 0..self.units,
+                    units: Units::OfOnePlan(Arc::clone(planned), shuffle),
+                }
+            }
+            Arrangement::ByShard(shards) => {
+                let units = Units::OfShards(Chunked::new(&shards.units, self.shuffling.chunking, key));
+                Stretch { key, positions: 0..self.units, units }
             }
             Arrangement::Grouped(units) => self.plan_group(units, key, position)?,
         });
@@ -253,8 +348,7 @@ impl Source {
     }
 
     fn plan_group(&self, units: &[u64], key: u64, position: u64) -> Result<Stretch> {
-        let Shuffling { seed, rows, documents } = self.shuffling;
-        let documents_key = if documents == DocumentOrder::ShuffledEachEpoch { key } else { seed };
+        let (rows, documents_key) = (self.shuffling.rows, self.documents_key(key));
         let mut groups: Vec<usize> = (0..units.len()).collect();
         permute::shuffle(
             &mut groups,
@@ -266,11 +360,10 @@ impl Source {
         {
             (group, positions) = (next as u64, positions.end..positions.end + units[next]);
         }
-        let mut spans = self.group(group)?;
-        permute::shuffle(&mut spans, key_for(Purpose::Documents, mix(documents_key, group)));
-        let plan = self.plan(Some(&spans), Some(key_for(Purpose::Stirring, mix(documents_key, group))))?;
-        let shuffle = Shuffle::new(rows, if units.len() == 1 { key } else { mix(key, group) }, plan.units);
-        Ok(Stretch { key, positions, plan: Arc::new(plan), listed: Some(spans), shuffle })
+        let planned = self.plan_listed(self.group(group)?, mix(documents_key, group))?;
+        let shuffle =
+            Shuffle::new(rows, if units.len() == 1 { key } else { mix(key, group) }, planned.plan.units);
+        Ok(Stretch { key, positions, units: Units::OfOnePlan(Arc::new(planned), shuffle) })
     }
 }
 

@@ -6,7 +6,7 @@ use tokenloom_base::{Result, error};
 
 use super::history::History;
 use super::source::{DocumentOrder, Shuffling, Source, Stretch};
-use crate::order::{ENDLESS, Mixing, Order, Timeline};
+use crate::order::{Chunking, ENDLESS, Mixing, Order, Timeline};
 use crate::permute::mix;
 
 pub(super) struct Sources {
@@ -44,6 +44,11 @@ impl Shuffling {
     /// That of the source whose order has this key.
     pub fn of_source(self, order: Option<u64>) -> Self {
         Self { seed: order.map_or(self.seed, |order| mix(self.seed, order)), ..self }
+    }
+
+    /// The settings of the chunked order, if rows are in it.
+    pub fn chunked(self) -> Option<Chunking> {
+        (self.rows == Some(Order::Chunked)).then_some(self.chunking)
     }
 
     /// The key of each epoch from `first` on.
@@ -97,12 +102,29 @@ impl Sources {
         if self.mixture.is_some() { ENDLESS } else { self.all[0].units }
     }
 
+    /// In the chunked order they need not, since each lane is a mixture.
+    pub fn ranks_take_turns(&self) -> bool {
+        self.mixture.as_ref().is_some_and(|mixture| mixture.shuffling.chunked().is_none())
+    }
+
     /// The row at `position` of the epoch with this `key`, unless its source has been removed.
     #[inline]
     pub fn locate(&self, key: u64, position: u64, held: &mut [Held]) -> Result<Option<SourceRow>> {
-        let Some(mixture) = &self.mixture else { return Ok(Some((0, key, position))) };
+        self.locate_ahead(key, position, 0, held)
+    }
+
+    /// The row of the same source that comes `ahead` rows after that one. A mixture's may be in a later epoch.
+    #[inline]
+    pub fn locate_ahead(
+        &self,
+        key: u64,
+        position: u64,
+        ahead: u64,
+        held: &mut [Held],
+    ) -> Result<Option<SourceRow>> {
+        let Some(mixture) = &self.mixture else { return Ok(Some((0, key, position + ahead))) };
         let (number, count) = mixture.timeline.locate(position);
-        let Some(source) = mixture.places[number] else { return Ok(None) };
+        let (Some(source), count) = (mixture.places[number], count + ahead) else { return Ok(None) };
         let (epoch, position) = (count / self.all[source].units, count % self.all[source].units);
         let key = match (mixture.orders[source], held[source].epoch) {
             (Some(order), _) => mix(mix(key, order), epoch),

@@ -136,7 +136,7 @@ impl Run {
     /// Chooses the rows that `rank` has in its step `index`.
     pub fn plan(self: &Arc<Self>, index: usize, rank: u64, held: &mut [Held]) -> Result<BatchPlan<'_>> {
         let (Self { spec, sources, .. }, step) = (&**self, &self.steps[index]);
-        let wanted = step.rows.of_rank(rank, sources.mixture.is_some());
+        let wanted = step.rows.of_rank(rank, sources.ranks_take_turns());
         let expected = wanted.size_hint().0;
         let (mut rows, mut row_sources) = (Rows::with_capacity(expected), Vec::with_capacity(expected));
         let filler = RowSource { store: &self.first_sources.all[0].kept, source: None, key: [0; 3] };

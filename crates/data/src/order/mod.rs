@@ -1,9 +1,10 @@
 //! Which rows go in which batch. It is arithmetic on row numbers.
 //!
-//! An epoch is one sequence of rows, whatever the world size and the batch size. [`Shuffle`] says
+//! An epoch is one sequence of rows, whatever the world size and the batch size. [`Shuffle`] or [`Chunked`] says
 //! which row stands at a position, [`Schedule`] which positions a step takes, [`RankSampler`] which of those are a
 //! rank's, and [`Timeline`] which source of a mixture a position belongs to.
 
+mod chunked;
 mod interleave;
 mod phase;
 mod sampler;
@@ -12,6 +13,7 @@ mod shuffle;
 mod step_ranges;
 mod timeline;
 
+pub(crate) use chunked::{Chunked, Chunking, Window};
 pub(crate) use interleave::quotas_of;
 pub use phase::Phase;
 pub(crate) use sampler::RankSampler;

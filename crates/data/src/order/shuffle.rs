@@ -18,6 +18,9 @@ choice! {
         TorchDistributed = "torch-distributed",
         /// By a keyed permutation that takes no memory and starts anywhere at once.
         Feistel = "feistel",
+        /// Shards first, and then rows within a moving window of shards, so that a rank needs few shards at a time.
+        /// Rows never cross the end of a shard.
+        Chunked = "chunked",
     }
 }
 
@@ -38,14 +41,14 @@ impl Order {
         Ok((first..u64::MAX).map(move |epoch| match self {
             Self::Torch => sampler_seed(),
             Self::TorchDistributed => seed.wrapping_add(epoch),
-            Self::Feistel => mix(seed, epoch),
+            Self::Feistel | Self::Chunked => mix(seed, epoch),
         }))
     }
 
     pub(crate) fn check_size(self, rows: u64) -> Result<()> {
         let limit = TorchGenerator::RANDPERM_LIMIT;
         ensure!(
-            self == Self::Feistel || rows < limit,
+            matches!(self, Self::Feistel | Self::Chunked) || rows < limit,
             Limit,
             "the {self} order shuffles fewer than {limit} rows, and there are {rows}; use --order feistel"
         );
@@ -60,7 +63,7 @@ pub(crate) enum Shuffle {
 }
 
 impl Shuffle {
-    /// `size` has passed [`Order::check_size`].
+    /// `size` has passed [`Order::check_size`]. The chunked order is [`Chunked`](super::Chunked)'s.
     pub fn new(order: Option<Order>, key: u64, size: u64) -> Self {
         match order {
             None => Self::None,

@@ -6,7 +6,7 @@ use tokenloom_corpus::ReadReport;
 use tokenloom_tokenizer::{ChatSettings, TokenId};
 
 use super::shard::{Contents, IndexFile, Offsets};
-use super::{Dtype, Store, writer::hash_file};
+use super::{Dtype, Need, Store, writer::hash_file};
 
 choice! {
     /// What lies under a [`Store`].
@@ -95,6 +95,7 @@ impl Store {
         let bucket =
             |bits: u32| LengthBucket { from: 1 << bits >> 1, to: (1 << bits) - 1, documents: 0, tokens: 0 };
         let mut buckets: Vec<_> = (0..64).map(bucket).collect();
+        let _fetching = self.prefetch(&[Need::Index])?;
         self.cursor().each_span(0..self.document_count(), |span| {
             let bucket = &mut buckets[(64 - span.length.leading_zeros()) as usize];
             bucket.documents += 1;
@@ -112,6 +113,7 @@ impl Store {
     pub fn verify(&self, mut progress: impl FnMut(u64)) -> Vec<Error> {
         let mut faults = Vec::new();
         for shard in &self.shards.list {
+            faults.extend(shard.remote.iter().flat_map(|remote| remote.verify(&mut progress)));
             let Some(files) = &shard.files else { continue };
             if let IndexFile::Native(hashes) = &files.index {
                 for (extension, expected) in hashes.by_extension() {
@@ -130,7 +132,7 @@ impl Store {
                 }
                 continue;
             }
-            let checked = shard.contents().and_then(|contents| {
+            let checked = shard.contents(Need::Ids).and_then(|contents| {
                 if let Contents::Mapped { offsets: Offsets::Megatron(file, header), .. } = &*contents {
                     header
                         .check_all(file)

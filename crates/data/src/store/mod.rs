@@ -1,7 +1,8 @@
-//! Stored ids: in memory, in our own folders, or in other tools' files.
+//! Stored ids: in memory, in our own folders, here or in a bucket, or in other tools' files.
 //!
 //! Whatever lies under it, a [`Store`] is one stream of tokens with recorded document boundaries.
 
+mod cache;
 mod column;
 mod digest;
 mod export;
@@ -16,6 +17,7 @@ mod megatron;
 mod memory;
 mod origin;
 mod prepare;
+mod remote;
 mod search;
 mod shard;
 mod split;
@@ -28,6 +30,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use cache::CacheOptions;
+pub(crate) use cache::{Claim, Prefetcher};
 pub(crate) use column::Column;
 use digest::Digest;
 pub use export::{Export, ExportFormat};
@@ -39,11 +43,12 @@ pub use import::{Boundary, Import};
 pub use inspect::{LengthBucket, StoreFormat, StoreInfo};
 pub(crate) use loss::Bits;
 pub(crate) use manifest::Added;
-use manifest::Manifest;
+use manifest::{Manifest, ShardEntry};
 pub(crate) use memory::MemoryStore;
 use origin::Inputs;
 pub use origin::Origin;
 pub use prepare::Prepare;
+pub(crate) use remote::Need;
 pub(crate) use shard::map;
 use shard::{Files, IndexFile, Shard};
 pub use split::Split;
@@ -52,8 +57,9 @@ pub(crate) use tokenize::{Runs, Tokenizing};
 use tokenloom_base::job::{Stamp, Stamps};
 use tokenloom_base::{Result, ensure, error};
 use tokenloom_corpus::ReadReport;
+use tokenloom_location::Location;
 use tokenloom_tokenizer::{ChatSettings, Special, TokenId, Tokenizer};
-pub(crate) use view::{Cursor, Located, Span};
+pub(crate) use view::{Cursor, Located, ShardRange, Span};
 
 /// Tokenized documents, ready to be cut into rows. It is cheap to clone.
 ///
@@ -93,8 +99,16 @@ impl Store {
         Self { shards: Arc::new(view::Shards::new(shards)), selection: None, about: Arc::new(about) }
     }
 
-    /// Opens a folder that [`Prepare`] wrote. It checks sizes and headers, and reads no token.
+    /// Opens a folder that [`Prepare`] wrote, by its path or its URL. It checks sizes and headers, and reads no token.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(folder, &CacheOptions::default())
+    }
+
+    /// The same, with the cache that a remote store's shards are fetched into.
+    pub fn open_with(folder: impl AsRef<Path>, cache: &CacheOptions) -> Result<Self> {
+        if Location::is_url(folder.as_ref()) {
+            return Self::require_remote(&Location::parse(folder.as_ref())?, cache);
+        }
         let (folder, name) = (folder.as_ref(), folder.as_ref().display().to_string());
         let path = folder.join(manifest::FILE_NAME);
         let output = manifest::output(folder, String::new());
@@ -113,30 +127,40 @@ impl Store {
                 manifest::FILE_NAME
             ));
         };
-        let Manifest { description, shards: entries, report, .. } = Manifest::read(&path)?;
-        let tokenizer = description
-            .tokenizer
-            .map(|entry| entry.load(folder).map_err(|error| error.at(&name)))
-            .transpose()?;
-        let digest = entries.iter().filter_map(|entry| entry.digest()).fold(Digest::default(), Digest::then);
-        let names: Arc<[_]> =
-            description.inputs.into_iter().map(|input| input.path.unwrap_or(input.name)).collect();
-        let shards = entries.into_iter().map(|entry| {
+        let shard = |entry: &ShardEntry, dtype| {
             let ids = folder.join(&entry.name).with_extension("bin");
-            let files = Files { ids, header_bytes: 0, index: IndexFile::Native(entry.xxh3_128) };
-            let mut shard = Shard::on_disk(files, description.dtype, entry.tokens, entry.documents)?;
-            shard.inputs = Inputs { names: Arc::clone(&names), lines_before: entry.lines_before };
-            Ok(Arc::new(shard))
-        });
-        let shards = shards.collect::<Result<_>>();
+            let files = Files { ids, header_bytes: 0, index: IndexFile::Native(entry.xxh3_128.clone()) };
+            Shard::on_disk(files, dtype, entry.tokens, entry.documents)
+        };
+        let store = Self::from_manifest(Manifest::read(&path)?, name.clone(), folder, shard);
         ensure!(
             Stamp::at(&path) == Some(stamp),
             Store,
             "{name} was replaced as it was opened; open it again"
         );
-        let shards = shards?;
+        store
+    }
+
+    fn from_manifest(
+        Manifest { description, shards: entries, report, .. }: Manifest,
+        name: String,
+        tokenizer_folder: &Path,
+        shard: impl Fn(&ShardEntry, Dtype) -> Result<Shard>,
+    ) -> Result<Self> {
+        let tokenizer = description
+            .tokenizer
+            .map(|entry| entry.load(tokenizer_folder).map_err(|error| error.at(&name)))
+            .transpose()?;
+        let digest = entries.iter().filter_map(|entry| entry.digest()).fold(Digest::default(), Digest::then);
+        let names: Arc<[_]> =
+            description.inputs.into_iter().map(|input| input.path.unwrap_or(input.name)).collect();
+        let shards = entries.iter().map(|entry| {
+            let mut shard = shard(entry, description.dtype)?;
+            shard.inputs = Inputs { names: Arc::clone(&names), lines_before: entry.lines_before };
+            Ok(Arc::new(shard))
+        });
         Ok(Self::new(
-            shards,
+            shards.collect::<Result<_>>()?,
             About {
                 name,
                 format: StoreFormat::Tokenloom,
@@ -356,6 +380,11 @@ impl Store {
 
     pub(crate) fn cursor(&self) -> Cursor<'_> {
         Cursor::new(&self.shards, self.selection.as_deref())
+    }
+
+    /// What it keeps of each shard.
+    pub(crate) fn shard_ranges(&self) -> Vec<ShardRange> {
+        self.shards.ranges(self.selection.as_deref())
     }
 
     pub(crate) fn name(&self) -> &str {

@@ -1,11 +1,11 @@
-//! One shard: its ids and its document offsets, in memory or mapped from files when first needed.
+//! One shard: its ids and its document offsets, in memory, or mapped from files or from the cache when first needed.
 #![allow(unsafe_code)]
 
 use std::fs::File;
 use std::ops::Deref;
 use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use memmap2::Mmap;
 use tokenloom_base::error::OnFile;
@@ -16,6 +16,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::column::{Column, PerColumn};
 use super::ids::{Dtype, IdBuffer, Ids};
 use super::origin::Inputs;
+use super::remote::{Need, RemoteShard};
 use super::{index, manifest::FileHashes, megatron};
 
 /// A mapping holds no file open, but Linux allows a process only 65,530 of them. Shards past this
@@ -31,6 +32,7 @@ pub(super) struct Shard {
     /// Whether it has each column.
     pub has: PerColumn<bool>,
     pub files: Option<Files>,
+    pub remote: Option<RemoteShard>,
     pub inputs: Inputs,
     /// Each file as it was on opening. It is mapped later, when its name may stand for another.
     opened: Vec<(PathBuf, Stamp)>,
@@ -68,6 +70,7 @@ impl Shard {
             dtype,
             has,
             files: None,
+            remote: None,
             inputs: Inputs::default(),
             opened: Vec::new(),
             kept,
@@ -104,10 +107,25 @@ impl Shard {
             dtype,
             has,
             files: Some(files),
+            remote: None,
             inputs: Inputs::default(),
             opened,
             kept: OnceLock::new(),
         })
+    }
+
+    pub fn remote(remote: RemoteShard, dtype: Dtype, tokens: u64, documents: u64) -> Self {
+        Self {
+            tokens,
+            documents,
+            dtype,
+            has: Column::ALL.map(|column| remote.has(column.name())),
+            files: None,
+            remote: Some(remote),
+            inputs: Inputs::default(),
+            opened: Vec::new(),
+            kept: OnceLock::new(),
+        }
     }
 
     pub fn paths(&self) -> impl Iterator<Item = &Path> {
@@ -134,15 +152,18 @@ impl Shard {
     }
 
     #[inline]
-    pub fn contents(&self) -> Result<Held<'_>> {
+    pub fn contents(&self, need: Need) -> Result<Held<'_>> {
         match self.kept.get() {
             Some(contents) => Ok(Held::Kept(contents)),
-            None => self.map_files(),
+            None => self.map_files(need),
         }
     }
 
     #[cold]
-    fn map_files(&self) -> Result<Held<'_>> {
+    fn map_files(&self, need: Need) -> Result<Held<'_>> {
+        if let Some(remote) = &self.remote {
+            return Ok(Held::Passing(Box::new(remote.contents(need, self.dtype)?), need));
+        }
         let files = self.files.as_ref().expect("a shard with no files is always kept");
         let index_path = files.ids.with_extension("idx");
         let offsets = match files.index {
@@ -163,7 +184,7 @@ impl Shard {
             columns,
         };
         if KEPT_SHARDS.load(Ordering::Relaxed) >= MAX_KEPT_SHARDS {
-            return Ok(Held::Passing(Box::new(contents)));
+            return Ok(Held::Passing(Box::new(contents), need));
         }
         Ok(Held::Kept(self.kept.get_or_init(|| {
             KEPT_SHARDS.fetch_add(1, Ordering::Relaxed);
@@ -172,15 +193,21 @@ impl Shard {
     }
 
     /// The file of `column`, if it has one.
-    pub fn map_column(&self, column: Column) -> Result<Option<Mmap>> {
-        self.files.as_ref().and_then(|files| Some(self.map(files, &files.column(column)?))).transpose()
+    pub fn map_column(&self, column: Column) -> Result<Option<Arc<Mmap>>> {
+        match (&self.files, &self.remote) {
+            (Some(files), _) => {
+                files.column(column).map(|path| self.map(files, &path).map(Arc::new)).transpose()
+            }
+            (_, Some(remote)) => remote.map(column.name()),
+            (None, None) => Ok(None),
+        }
     }
 
     /// Calls `read` with the bytes of `column`, which are none if it lacks that.
     pub fn read_column<T>(&self, column: Column, read: impl FnOnce(&[u8]) -> T) -> Result<T> {
-        Ok(match self.files {
-            Some(_) => read(self.map_column(column)?.as_deref().unwrap_or_default()),
-            None => read(self.contents()?.column(column)),
+        Ok(match self.kept.get() {
+            Some(contents @ Contents::Memory { .. }) => read(contents.column(column)),
+            _ => read(bytes_of(&self.map_column(column)?)),
         })
     }
 
@@ -189,8 +216,9 @@ impl Shard {
     }
 
     pub fn damaged(&self, extension: &str, how: std::fmt::Arguments) -> Error {
-        let name = self.files.as_ref().map(|files| files.ids.with_extension(extension)).unwrap_or_default();
-        error!(Store, "{} is damaged: {how}; make the store again", name.display())
+        let path = self.files.as_ref().map(|files| files.ids.with_extension(extension).display().to_string());
+        let name = path.or_else(|| Some(self.remote.as_ref()?.location(extension).to_string()));
+        error!(Store, "{} is damaged: {how}; make the store again", name.unwrap_or_default())
     }
 }
 
@@ -221,10 +249,18 @@ pub(crate) fn map(path: &Path, expected_bytes: u64) -> Result<Mmap> {
 
 fn map_stamped(path: &Path) -> Result<(Mmap, Stamp)> {
     let file = File::open(path).on("read", path)?;
+    Ok((map_file(&file, path)?, Stamp::new(&file.metadata().on("read", path)?)))
+}
+
+pub(super) fn map_file(file: &File, path: &Path) -> Result<Mmap> {
     // SAFETY: the mapping is only read as plain integers. tokenloom replaces files by renaming and
     // never writes into one, and the docs ask that nothing else does while they are in use.
-    let contents = unsafe { Mmap::map(&file) }.on("map", path)?;
-    Ok((contents, Stamp::new(&file.metadata().on("read", path)?)))
+    unsafe { Mmap::map(file) }.on("map", path)
+}
+
+#[inline]
+fn bytes_of(file: &Option<Arc<Mmap>>) -> &[u8] {
+    file.as_ref().map_or(&[], |file| file)
 }
 
 pub(super) enum Contents {
@@ -238,7 +274,14 @@ pub(super) enum Contents {
         header_bytes: usize,
         dtype: Dtype,
         offsets: Offsets,
-        columns: PerColumn<Option<Mmap>>,
+        columns: PerColumn<Option<Arc<Mmap>>>,
+    },
+    /// Those files of a remote shard that meet one [`Need`].
+    Fetched {
+        ids: Option<Arc<Mmap>>,
+        dtype: Dtype,
+        index: Option<Arc<Mmap>>,
+        columns: PerColumn<Option<Arc<Mmap>>>,
     },
 }
 
@@ -254,6 +297,7 @@ impl Contents {
         match self {
             Self::Memory { ids, .. } => ids.ids(),
             Self::Mapped { ids, header_bytes, dtype, .. } => Ids::from_bytes(&ids[*header_bytes..], *dtype),
+            Self::Fetched { ids, dtype, .. } => Ids::from_bytes(bytes_of(ids), *dtype),
         }
     }
 
@@ -262,7 +306,9 @@ impl Contents {
     pub fn column(&self, column: Column) -> &[u8] {
         match self {
             Self::Memory { columns, .. } => &columns[column as usize],
-            Self::Mapped { columns, .. } => columns[column as usize].as_deref().unwrap_or_default(),
+            Self::Mapped { columns, .. } | Self::Fetched { columns, .. } => {
+                bytes_of(&columns[column as usize])
+            }
         }
     }
 
@@ -274,13 +320,21 @@ impl Contents {
             Self::Mapped { offsets: Offsets::Native(file), .. } => index::offset(file, index),
             Self::Mapped { offsets: Offsets::Megatron(file, header), .. } => header.offset(file, index),
             Self::Mapped { offsets: Offsets::None, .. } => 0,
+            Self::Fetched { index: file, .. } => index::offset(bytes_of(file), index),
         }
     }
 }
 
 pub(super) enum Held<'a> {
     Kept(&'a Contents),
-    Passing(Box<Contents>),
+    Passing(Box<Contents>, Need),
+}
+
+impl Held<'_> {
+    #[inline]
+    pub fn meets(&self, need: Need) -> bool {
+        !matches!(self, Self::Passing(contents, own) if *own != need && matches!(**contents, Contents::Fetched { .. }))
+    }
 }
 
 impl Deref for Held<'_> {
@@ -290,7 +344,7 @@ impl Deref for Held<'_> {
     fn deref(&self) -> &Contents {
         match self {
             Self::Kept(contents) => contents,
-            Self::Passing(contents) => contents,
+            Self::Passing(contents, _) => contents,
         }
     }
 }

@@ -7,7 +7,7 @@ use tokenloom_base::{Result, choice, ensure};
 use super::digest::{Digest, Digester};
 use super::ids::Part;
 use super::view::{Mark, Selection, Span};
-use super::{Column, Store};
+use super::{Column, Need, Store};
 
 choice! {
     /// One side of a split.
@@ -108,6 +108,7 @@ impl Store {
 
     fn select_by_key(&self, keeps: impl Fn(u32) -> bool) -> Result<Selection> {
         let (mut selection, mut document, mut kept_last) = (Selection::default(), 0, false);
+        let _fetching = self.prefetch(&[Need::Keys, Need::Index])?;
         let (mut reader, mut digester, mut outcome) = (self.cursor(), Digester::default(), Ok(()));
         for shard in &self.shards.list {
             let stored = shard.map_column(Column::Keys)?;

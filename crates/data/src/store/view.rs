@@ -9,6 +9,7 @@ use tokenloom_tokenizer::Preference;
 use super::column::{self, Column, PerColumn};
 use super::ids::Ids;
 use super::loss::Bits;
+use super::remote::Need;
 use super::shard::{Contents, Held, Shard};
 
 /// Consecutive tokens of a store.
@@ -22,6 +23,12 @@ impl Span {
     pub fn end(self) -> u64 {
         self.start + self.length
     }
+}
+
+/// The documents and the tokens that a store keeps of one shard.
+pub(crate) struct ShardRange {
+    pub documents: Range<u64>,
+    pub tokens: Range<u64>,
 }
 
 /// Where a token stands in its document.
@@ -63,6 +70,20 @@ impl Shards {
         Self { list, starts, has, documents: end.document, tokens: end.token }
     }
 
+    /// What `selection` keeps of each.
+    pub fn ranges(&self, selection: Option<&Selection>) -> Vec<ShardRange> {
+        let kept = |start: u64, length: u64, count: fn(&Mark) -> u64| {
+            let [from, to] = [start, start + length]
+                .map(|stored| selection.map_or(stored, |own| own.kept_by(stored, count)));
+            from..to
+        };
+        let range = |(shard, start): (&Arc<Shard>, &Mark)| ShardRange {
+            documents: kept(start.document, shard.documents, |mark| mark.document),
+            tokens: kept(start.token, shard.tokens, |mark| mark.token),
+        };
+        self.list.iter().zip(&self.starts).map(range).collect()
+    }
+
     /// The shard that has document `number`, and its index there.
     pub fn of_document(&self, number: u64) -> (&Shard, u64) {
         let index = self.starts.partition_point(|start| start.document <= number) - 1;
@@ -95,10 +116,18 @@ impl Selection {
 
     /// How many of the shards' first `tokens` it keeps.
     pub fn kept_of(&self, tokens: u64) -> u64 {
-        let next = self.stretches.partition_point(|(_, stored)| stored.token <= tokens);
+        self.kept_by(tokens, |mark| mark.token)
+    }
+
+    /// The same, by the given `count`.
+    fn kept_by(&self, place: u64, count: fn(&Mark) -> u64) -> u64 {
+        let next = self.stretches.partition_point(|(_, stored)| count(stored) <= place);
         let Some((kept, stored)) = self.stretches[..next].last() else { return 0 };
-        (kept.token + tokens - stored.token)
-            .min(self.stretches.get(next).map_or(self.tokens, |next| next.0.token))
+        let end = self
+            .stretches
+            .get(next)
+            .map_or(Mark { document: self.documents, token: self.tokens }, |next| next.0);
+        (count(kept) + place - count(stored)).min(count(&end))
     }
 }
 
@@ -127,15 +156,16 @@ impl<'a> Cursor<'a> {
 
     /// The shard that holds `place`, by the given `count`.
     #[inline(always)]
-    fn seek(&mut self, place: u64, count: impl Fn(&Mark) -> u64) -> Result<&Current<'a>> {
-        let holds = |Current { shard, start, .. }: &Current| {
+    fn seek(&mut self, place: u64, count: impl Fn(&Mark) -> u64, need: Need) -> Result<&Current<'a>> {
+        let holds = |Current { shard, start, contents }: &Current| {
             place.wrapping_sub(count(start)) < count(&Mark { document: shard.documents, token: shard.tokens })
+                && contents.meets(need)
         };
         if !self.current.as_ref().is_some_and(holds) {
             let index = self.shards.starts.partition_point(|start| count(start) <= place) - 1;
             let shard = &*self.shards.list[index];
             self.current =
-                Some(Current { shard, start: self.shards.starts[index], contents: shard.contents()? });
+                Some(Current { shard, start: self.shards.starts[index], contents: shard.contents(need)? });
         }
         Ok(self.current.as_ref().expect("it was just set"))
     }
@@ -146,6 +176,7 @@ impl<'a> Cursor<'a> {
         self.walk(
             start,
             length,
+            Need::Ids,
             #[inline(always)]
             |contents, tokens| visit(contents.ids().slice(tokens)),
         )
@@ -154,8 +185,15 @@ impl<'a> Cursor<'a> {
     /// The same with their loss bits, which the store has to have.
     #[inline(always)]
     pub fn read_marked(&mut self, start: u64, length: u64, mut visit: impl FnMut(Ids, Bits)) -> Result<()> {
-        self.walk(start, length, |contents, tokens| {
+        self.walk(start, length, Need::Ids, |contents, tokens| {
             visit(contents.ids().slice(tokens.clone()), Bits { bytes: contents.column(Column::Loss), tokens })
+        })
+    }
+
+    /// The same with the bits alone.
+    pub fn read_bits(&mut self, start: u64, length: u64, mut visit: impl FnMut(Bits)) -> Result<()> {
+        self.walk(start, length, Need::Loss, |contents, tokens| {
+            visit(Bits { bytes: contents.column(Column::Loss), tokens })
         })
     }
 
@@ -164,6 +202,7 @@ impl<'a> Cursor<'a> {
         &mut self,
         mut start: u64,
         length: u64,
+        need: Need,
         mut visit: impl FnMut(&Contents, Range<usize>),
     ) -> Result<()> {
         let end = start + length;
@@ -172,7 +211,7 @@ impl<'a> Cursor<'a> {
                 let (kept, stored, stretch_end) = selection.find(start, |mark| mark.token);
                 (stored.token + start - kept.token, end.min(stretch_end) - start)
             });
-            let current = self.seek(from, |mark| mark.token)?;
+            let current = self.seek(from, |mark| mark.token, need)?;
             let within = from - current.start.token;
             let count = wanted.min(current.shard.tokens - within);
             visit(&current.contents, within as usize..(within + count) as usize);
@@ -187,7 +226,7 @@ impl<'a> Cursor<'a> {
             let (kept, stored, _) = selection.find(token, |mark| mark.token);
             stored.token + token - kept.token
         });
-        let Current { shard, start, contents } = self.seek(token, |mark| mark.token)?;
+        let Current { shard, start, contents } = self.seek(token, |mark| mark.token, Need::Index)?;
         if shard.documents == 0 {
             return Ok(Located {
                 document: None,
@@ -251,7 +290,7 @@ impl<'a> Cursor<'a> {
                 None => (Mark::default(), Mark::default(), u64::MAX),
             };
             let from = stored.document + next - kept.document;
-            let Current { shard, start, contents } = self.seek(from, |mark| mark.document)?;
+            let Current { shard, start, contents } = self.seek(from, |mark| mark.document, Need::Index)?;
             let first = from - start.document;
             let count = (documents.end.min(stretch_end) - next).min(shard.documents - first);
             let shift = start.token.wrapping_add(kept.token).wrapping_sub(stored.token);

@@ -154,7 +154,12 @@ impl<L: From<Loader>> LoaderBuilder<L> {
             (false, false) => DocumentOrder::Stored,
         };
         let shuffles_rows = self.shuffle != Some(false) && self.layout.kind != LayoutKind::Random;
-        Shuffling { seed: self.seed, rows: shuffles_rows.then_some(self.order), documents }
+        Shuffling {
+            seed: self.seed,
+            rows: shuffles_rows.then_some(self.order),
+            documents,
+            chunking: self.chunking(),
+        }
     }
 
     fn finish(&self, sources: &Sources) -> Result<L> {
@@ -195,7 +200,9 @@ impl<L: From<Loader>> LoaderBuilder<L> {
             spec.absent_sources = others.into_iter().filter_map(|own| own.source).collect();
         }
         let feed = Feed::Stored(Arc::new(sources.mixed(sources.all.clone(), mixture)));
-        Ok(Loader::new(feed, spec, self.shuffling(), self.worker_options).into())
+        let may_block = sources.all.iter().any(|source| source.store.is_remote());
+        Ok(Loader::new(feed, spec, self.shuffling(), WorkerOptions { may_block, ..self.worker_options })
+            .into())
     }
 
     /// `is_text` says of each source whether it is plain text.

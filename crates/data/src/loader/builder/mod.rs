@@ -11,7 +11,7 @@ use tokenloom_base::{DEFAULT_SEED, Result, ensure};
 
 pub(super) use self::build::check_has_batches;
 use super::{Exclusion, Fim, Loader};
-use crate::order::{Order, Phase, RankSampler, StepRanges, Tail};
+use crate::order::{Chunking, Order, Phase, RankSampler, StepRanges, Tail};
 use crate::rows::{Layout, LayoutKind};
 
 /// The settings of a [`Loader`]. `L` is what it builds, so that a crate can wrap the loader.
@@ -21,6 +21,8 @@ pub struct LoaderBuilder<L = Loader> {
     batch_size: Option<u64>,
     shuffle: Option<bool>,
     order: Order,
+    lanes: Option<u64>,
+    shuffle_window: Option<u64>,
     shuffle_documents: bool,
     repack: bool,
     seed: u64,
@@ -58,6 +60,8 @@ impl<L: From<Loader>> LoaderBuilder<L> {
             batch_size: None,
             shuffle: None,
             order: Order::default(),
+            lanes: None,
+            shuffle_window: None,
             shuffle_documents: false,
             repack: false,
             seed: DEFAULT_SEED,
@@ -92,6 +96,17 @@ impl<L: From<Loader>> LoaderBuilder<L> {
     /// How rows are shuffled.
     pub fn order(self, order: Order) -> Self {
         Self { order, ..self }
+    }
+
+    /// In the chunked order: the lanes that the shards are divided among, by default 8. Ranks need no shard of each
+    /// other's when their number divides it.
+    pub fn lanes(self, lanes: u64) -> Self {
+        Self { lanes: Some(lanes), ..self }
+    }
+
+    /// In the chunked order: the shards whose rows a lane mixes at a time, by default 4.
+    pub fn shuffle_window(self, shards: u64) -> Self {
+        Self { shuffle_window: Some(shards), ..self }
     }
 
     /// Shuffles the documents once, before rows are cut from them.
@@ -197,6 +212,17 @@ impl<L: From<Loader>> LoaderBuilder<L> {
             Settings,
             "random windows have no use for repack or shuffle_documents"
         );
+        ensure!(
+            self.order == Order::Chunked || self.lanes.or(self.shuffle_window).is_none(),
+            Settings,
+            "--lanes and --shuffle-window do nothing without --order chunked"
+        );
+        ensure!(
+            self.order != Order::Chunked || self.layout.kind != LayoutKind::Random,
+            Settings,
+            "random windows are drawn from anywhere, and cannot have --order chunked; use --layout blocks"
+        );
+        self.chunking().check()?;
         self.fim.iter().try_for_each(Fim::check)?;
         self.check_phases()
     }
@@ -245,6 +271,11 @@ impl<L: From<Loader>> LoaderBuilder<L> {
             })?;
         }
         Ok(())
+    }
+
+    fn chunking(&self) -> Chunking {
+        let Chunking { lanes, window } = Chunking::DEFAULT;
+        Chunking { lanes: self.lanes.unwrap_or(lanes), window: self.shuffle_window.unwrap_or(window) }
     }
 
     fn sampler(&self) -> RankSampler {
