@@ -23,6 +23,8 @@ choice! {
         Llmc = "llmc",
         /// Bare ids, as nanoGPT writes them.
         Raw = "raw",
+        /// An array that `numpy.save` wrote.
+        Npy = "npy",
     }
 }
 

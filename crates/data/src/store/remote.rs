@@ -1,7 +1,7 @@
 //! A store that lives at a URL. Opening it reads the manifest and the tokenizer, and its shards come through the cache.
 
 use std::io::{ErrorKind, Read};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use memmap2::Mmap;
@@ -131,7 +131,7 @@ impl RemoteShard {
 }
 
 fn unreadable(location: &Location) -> impl Fn(std::io::Error) -> Error {
-    move |cause| Error::io("read", Path::new(&location.to_string()), &cause)
+    move |cause| location.failed("read", &cause)
 }
 
 fn read_small(location: &Location) -> Result<Vec<u8>> {

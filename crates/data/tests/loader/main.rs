@@ -1,5 +1,6 @@
 //! Layouts, order, ranks, mixtures, resume and streams, through the public API.
 
+mod chunked;
 mod config;
 mod layouts;
 mod loss_bits;

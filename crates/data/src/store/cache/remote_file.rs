@@ -11,7 +11,7 @@ use memmap2::Mmap;
 use tokenloom_base::error::OnFile;
 use tokenloom_base::files::remove;
 use tokenloom_base::pipeline::lock;
-use tokenloom_base::{Error, Result, ensure};
+use tokenloom_base::{Result, ensure};
 use tokenloom_location::Location;
 use xxhash_rust::xxh3::{Xxh3Default, xxh3_128};
 
@@ -114,7 +114,7 @@ impl RemoteFile {
 
     /// Reads it from where it lives, and holds it to its size and its hash.
     pub(in crate::store) fn read_checked(&self, mut visit: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
-        let failed = |cause| Error::io("read", Path::new(&self.location.to_string()), &cause);
+        let failed = |cause| self.location.failed("read", &cause);
         let mut body = self.location.open().map_err(failed)?.take(self.size_bytes.saturating_add(1));
         let (mut hash, mut block, mut received) = (Xxh3Default::new(), vec![0; 256 << 10], 0);
         while let count @ 1.. = body.read(&mut block).map_err(failed)? {
