@@ -132,7 +132,7 @@ pub fn load<T: Settings>(path: &Path, parse: impl FnOnce(&str) -> Result<T>) -> 
 /// The settings of `file`, with their paths as they are from here.
 pub fn relative_to<T: Settings>(mut settings: T, file: &Path) -> T {
     let folder = file.parent().unwrap_or(Path::new(""));
-    let is_local = |path: &&mut PathBuf| path.as_os_str() != "-" && !path.to_string_lossy().contains("://");
+    let is_local = |path: &&mut PathBuf| path.as_os_str() != "-" && files::split_url(path).is_none();
     for path in settings.paths(folder).into_iter().filter(is_local) {
         *path = folder.join(&*path);
     }

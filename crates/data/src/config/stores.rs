@@ -68,8 +68,9 @@ impl Config {
         let corpus = self.out.iter().fold(corpus, |corpus, out| corpus.without(out));
         let files = || corpus.inputs().iter().filter_map(|input| input.location());
         let mut folders = Vec::new();
-        for folder in
-            files().filter(|file| file.file_name().is_some_and(|name| name == "manifest.json")).filter_map(Location::parent)
+        for folder in files()
+            .filter(|file| file.file_name().is_some_and(|name| name == "manifest.json"))
+            .filter_map(Location::parent)
         {
             let store = Store::open_remote(&folder, &cache)?;
             folders.extend(store.as_ref().map(|_| folder));

@@ -50,7 +50,8 @@ fn an_epoch_has_the_rows_of_each_shard_by_itself() {
             continue;
         }
         // Windows over shuffled documents pair other tokens.
-        let (plain, documents) = (Loader::builder(layout).workers(0), rng.u8(..3) * u8::from(layout.has_segments()));
+        let (plain, documents) =
+            (Loader::builder(layout).workers(0), rng.u8(..3) * u8::from(layout.has_segments()));
         let chunked = plain.clone().order(Order::Chunked).lanes(rng.u64(1..6)).shuffle_window(rng.u64(1..4));
         let chunked = chunked.seed(rng.u64(..)).shuffle_documents(documents == 1).repack(documents == 2);
         let loader = chunked.workers(rng.usize(..3)).build(Store::concat(&shards).unwrap()).unwrap();
@@ -67,8 +68,8 @@ fn a_split_keeps_its_own_documents() {
     let store = Store::concat(&shards_of(&vec![vec![3; 20]; 6], 1)).unwrap();
     for side in [Split::Train, Split::Validation] {
         let (side, builder) = (store.split(side, 0.1).unwrap(), Loader::builder(Layout::padded(3)));
-        let [chunked, plain] =
-            [Order::Chunked, Order::Torch].map(|order| builder.clone().order(order).build(side.clone()).unwrap());
+        let [chunked, plain] = [Order::Chunked, Order::Torch]
+            .map(|order| builder.clone().order(order).build(side.clone()).unwrap());
         assert_eq!(trained_pairs(&all(chunked.epoch(0))), trained_pairs(&all(plain.epoch(0))));
     }
 }
@@ -82,7 +83,8 @@ fn ranks_share_few_shards_alone_or_in_a_mixture() {
     assert!((203..203 + 8).contains(&counts), "{counts}");
 
     // These weights would pin ranks to sources if all lanes followed one pattern.
-    let mixture = |rank| builder(rank).build_mixture([(tens(300, 0), 0.75), (tens(100, 3000), 0.25)]).unwrap();
+    let mixture =
+        |rank| builder(rank).build_mixture([(tens(300, 0), 0.75), (tens(100, 3000), 0.25)]).unwrap();
     let mixed: Vec<_> = (0..4).map(|rank| inputs(mixture(rank).epoch(0).take(175))).collect();
     assert!(mixed.iter().all(|ids| ids.iter().filter(|&&id| id >= 3000).count().abs_diff(219) <= 2));
     let counts: usize = mixed.into_iter().map(|ids| shards(ids).len()).sum();
@@ -95,14 +97,17 @@ fn any_number_of_ranks_resumes_and_no_change_repeats_or_skips_a_row() {
     for _ in 0..100 {
         let (lanes, stores) = (rng.u64(1..7), [tens(rng.usize(1..9), 0), tens(rng.usize(1..9), 1000)]);
         let builder = single_tokens().lanes(lanes).shuffle_window(rng.u64(1..4)).allow_change(true);
-        let mix = |builder: LoaderBuilder, weights: [f64; 2]| builder.build_mixture(stores.iter().cloned().zip(weights));
+        let mix = |builder: LoaderBuilder, weights: [f64; 2]| {
+            builder.build_mixture(stores.iter().cloned().zip(weights))
+        };
         let (mut state, mut served) = (None::<State>, Vec::new());
         for _ in 0..4 {
             let (world_size, batch_size, steps) = (rng.u64(1..5), rng.u64(1..4), rng.usize(1..20));
             let weights = [rng.f64() + 0.01, rng.u8(..3).into()];
             let phase = Phase::from_tokens(rng.u64(1..200)).weights([1.0, rng.f64() + 0.01]);
             let rank = |rank| {
-                let own = builder.clone().rank(rank, world_size).batch_size(batch_size).phases([phase.clone()]);
+                let own =
+                    builder.clone().rank(rank, world_size).batch_size(batch_size).phases([phase.clone()]);
                 let loader = mix(own, weights).unwrap();
                 all(loader.resume(state.as_ref().unwrap_or(&loader.initial_state())).unwrap().take(steps))
             };
@@ -112,10 +117,13 @@ fn any_number_of_ranks_resumes_and_no_change_repeats_or_skips_a_row() {
         }
         // Each lane takes that lane's rows of each source in turn, as it would if that source had all the weight.
         for (source, weights) in [[1.0, 0.0], [0.0, 1.0]].into_iter().enumerate() {
-            let whole = inputs(mix(builder.clone().batch_size(1), weights).unwrap().epoch(0).take(served.len()));
+            let whole =
+                inputs(mix(builder.clone().batch_size(1), weights).unwrap().epoch(0).take(served.len()));
             for lane in 0..lanes as usize {
-                let of_lane = |ids: &[i64]| ids.iter().copied().skip(lane).step_by(lanes as usize).collect::<Vec<_>>();
-                let own: Vec<_> = of_lane(&served).into_iter().filter(|id| id / 1000 == source as i64).collect();
+                let of_lane =
+                    |ids: &[i64]| ids.iter().copied().skip(lane).step_by(lanes as usize).collect::<Vec<_>>();
+                let own: Vec<_> =
+                    of_lane(&served).into_iter().filter(|id| id / 1000 == source as i64).collect();
                 assert_eq!(own, of_lane(&whole)[..own.len()]);
             }
         }
@@ -124,7 +132,8 @@ fn any_number_of_ranks_resumes_and_no_change_repeats_or_skips_a_row() {
 
 #[test]
 fn a_state_knows_the_lanes_the_window_and_where_shards_end() {
-    let store = |ends: [u32; 2]| Store::concat(&shards_of(&ends.map(|count| vec![5; count as usize]), 0)).unwrap();
+    let store =
+        |ends: [u32; 2]| Store::concat(&shards_of(&ends.map(|count| vec![5; count as usize]), 0)).unwrap();
     let state = all(single_tokens().build(store([3, 5])).unwrap().epoch(0))[1].info.state.clone();
     for (builder, ends, key) in [
         (single_tokens(), [4, 4], "`shards`"),

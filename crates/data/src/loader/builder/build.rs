@@ -8,7 +8,7 @@ use tokenloom_base::machine::free_memory_bytes;
 use tokenloom_base::pipeline::WorkerOptions;
 use tokenloom_base::{Result, ensure};
 use tokenloom_corpus::Corpus;
-use tokenloom_tokenizer::{Chat, Tokenizer};
+use tokenloom_tokenizer::Tokenizer;
 
 use super::LoaderBuilder;
 use crate::loader::history::History;
@@ -108,12 +108,12 @@ impl<L: From<Loader>> LoaderBuilder<L> {
     pub fn build_stream(&self, corpus: &Corpus, options: &TokenizeOptions) -> Result<L> {
         self.check()?;
         let job = options.settle(corpus)?;
-        let layout = self.layout.settled(job.chat().map(Chat::settings));
+        let layout = self.layout.settled(job.chat_settings());
         if layout.pairs {
             layout.check_for_pairs()?;
         }
         let Layout { kind, max_tokens, .. } = layout;
-        let drops_chat = job.chat().is_some() && layout.overlong_policy() == Overlong::Drop;
+        let drops_chat = job.chat_settings().is_some() && layout.overlong_policy() == Overlong::Drop;
         for (setting, given) in [
             ("shuffle", self.shuffle == Some(true)),
             ("shuffle_documents", self.shuffle_documents),
@@ -140,7 +140,8 @@ impl<L: From<Loader>> LoaderBuilder<L> {
             ..History::default()
         };
         let schedule = Schedule::new(self.sampler(), layout.unit_slots(), None, &[]);
-        let spec = self.spec(layout, Some(job.tokenizer()), schedule, history, vec![job.chat().is_none()])?;
+        let spec =
+            self.spec(layout, job.known_tokenizer(), schedule, history, vec![job.chat_settings().is_none()])?;
         let worker_options =
             WorkerOptions { may_block: corpus.size_bytes().is_none(), ..self.worker_options };
         let feed = Feed::Stream(Arc::new(Stream::new(job, self.seed)));
