@@ -36,7 +36,12 @@ use crate::remote::service;
 
 #[cfg(not(feature = "remote"))]
 fn service(_: &Url) -> Result<&'static dyn Service, Failure> {
-    Err(Failure::new("this program was built without the `remote` feature of tokenloom-location"))
+    Err(no_clients())
+}
+
+#[cfg(not(feature = "remote"))]
+pub fn no_clients() -> Failure {
+    Failure::new("this program was built without the `remote` feature of tokenloom-location")
 }
 
 #[derive(Clone)]

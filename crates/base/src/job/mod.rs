@@ -7,6 +7,7 @@
 //! A [`Job`] says what makes work stale. Whatever goes into its claim makes all of it stale, and
 //! [`Job::is_finished`] judges one task.
 
+mod call;
 mod concurrent;
 mod output;
 mod signals;
@@ -14,12 +15,13 @@ mod stamp;
 
 use serde::Serialize;
 
+pub use self::call::{Call, already_holds, in_the_way, not_empty};
 pub use self::concurrent::concurrently;
 use self::output::Lock;
 pub use self::output::{Commit, Output};
 pub use self::stamp::{Stamp, Stamps};
 use crate::files::names_in;
-use crate::{ErrorKind, Result, ensure, error};
+use crate::{ErrorKind, Result, ensure};
 
 /// What one call did of a plan.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
@@ -31,6 +33,14 @@ pub struct TaskReport {
     pub ran: u64,
     /// The tasks that it found finished.
     pub kept: u64,
+}
+
+impl TaskReport {
+    /// Of a call that had `own` of the `planned` tasks.
+    #[doc(hidden)]
+    pub fn new(planned: u64, own: usize, ran: u64) -> Self {
+        Self { planned, ran, kept: own as u64 - ran }
+    }
 }
 
 /// A place in a plan.
@@ -100,13 +110,6 @@ pub trait Job {
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum Call {
-    Run,
-    Share { phase: usize },
-    Commit,
-}
-
 /// Runs a [`Job`], whole or a share at a time.
 pub struct Runner<J> {
     /// The job.
@@ -118,41 +121,18 @@ pub struct Runner<J> {
 impl<J: Job> Runner<J> {
     /// Runs every task that is not finished, and commits.
     pub fn run(&self) -> Result<TaskReport> {
-        self.run_to_end(Call::Run, 0)
+        self.call(Call::Run)
     }
 
-    /// Commits the work of the shares, who have to have finished the first phase, and runs what is left.
-    pub fn commit(&self) -> Result<TaskReport> {
-        self.run_to_end(Call::Commit, 1)
-    }
-
-    /// Runs the tasks of a phase whose number is `index` modulo `shares`.
-    pub fn run_share(&self, phase: usize, index: u64, shares: u64) -> Result<TaskReport> {
-        let phases = self.job.phases().len();
-        ensure!(phase < phases, Settings, "there is no phase {phase}; this job has {phases}, counted from 0");
-        ensure!(index < shares, Settings, "there is no share {index} of {shares}; shares are counted from 0");
-        ensure!(
-            !self.job.inputs().has_pipe(),
-            Settings,
-            "a pipe cannot be shared between tasks; save it to a file"
-        );
-        let mine: Vec<_> = self.tasks(phase).filter(|task| task.index as u64 % shares == index).collect();
-        let ran = match self.enter(Call::Share { phase })? {
-            Some(_lock) => self.run_tasks(&mine)?,
-            None => 0,
-        };
-        Ok(TaskReport { planned: self.tasks(phase).count() as u64, ran, kept: mine.len() as u64 - ran })
-    }
-
-    fn tasks(&self, phase: usize) -> impl Iterator<Item = Task> + use<J> {
-        (0..self.job.phases().get(phase).copied().unwrap_or(0)).map(move |index| Task { phase, index })
-    }
-
-    fn run_to_end(&self, call: Call, first_phase: usize) -> Result<TaskReport> {
+    /// Does a part of that.
+    pub fn call(&self, call: Call) -> Result<TaskReport> {
         let (job, output) = (&self.job, self.job.output());
-        let tasks: Vec<_> = (first_phase..job.phases().len()).flat_map(|phase| self.tasks(phase)).collect();
-        let report = |ran| TaskReport { planned: tasks.len() as u64, ran, kept: tasks.len() as u64 - ran };
+        let (tasks, planned) = self.tasks_of(call)?;
+        let report = |ran| TaskReport::new(planned, tasks.len(), ran);
         let Some(lock) = self.enter(call)? else { return Ok(report(0)) };
+        if matches!(call, Call::Share { .. }) {
+            return self.run_tasks(&tasks).map(report);
+        }
         let staged = self.run_tasks(&tasks).and_then(|ran| Ok((ran, job.inputs().guard(|| job.stage())?)));
         let (ran, files) = match staged {
             Ok(staged) => staged,
@@ -170,13 +150,10 @@ impl<J: Job> Runner<J> {
         };
         let listed = job.listed()?;
         let known: Option<std::collections::HashSet<_>> = listed.as_ref().map(|names| names.iter().collect());
-        for (_, name) in &files {
-            ensure!(
-                known.as_ref().is_none_or(|known| known.contains(name)) || !output.path(name).exists(),
-                Settings,
-                "{} is in the way, and is no part of what is being replaced; move it, and run the job again",
-                output.path(name).display()
-            );
+        let is_foreign = |name: &&String| known.as_ref().is_some_and(|known| !known.contains(name));
+        let mut foreign = files.iter().map(|(_, name)| name).filter(is_foreign).map(|name| output.path(name));
+        if let Some(path) = foreign.find(|path| path.exists()) {
+            return Err(in_the_way(path.display()));
         }
         let manifest = || J::MANIFEST.to_owned();
         let old = [manifest()].into_iter().chain(listed.into_iter().flatten()).collect();
@@ -269,55 +246,23 @@ impl<J: Job> Runner<J> {
         let (job, output) = (&self.job, self.job.output());
         let folder = output.folder().display();
         if job.holds_a_result() {
-            ensure!(
-                overwrite || J::OVERWRITE_LASTS && output.is_claimed(),
-                Settings,
-                "{folder} already holds {}; choose another folder, or pass --overwrite",
-                J::RESULT
-            );
+            if !(overwrite || J::OVERWRITE_LASTS && output.is_claimed()) {
+                return Err(already_holds(folder, J::RESULT));
+            }
             job.listed()?;
         } else if (!is_under_way || output.path(J::MANIFEST).exists())
             && let Some(name) = self.first_visible()?
         {
-            return Err(error!(
-                Settings,
-                "{folder} is not empty (it holds {name}); choose an empty or a new folder"
-            ));
+            return Err(not_empty(folder, &name));
         }
         self.check_claim(call)?;
-        let Some(phase) = call.needs() else { return Ok(()) };
-        let missing: Vec<_> =
-            self.tasks(phase).filter(|&task| !job.is_finished(task)).map(|task| task.index).collect();
-        ensure!(
-            missing.is_empty(),
-            Store,
-            "{} of {} tasks of phase {phase} are not finished, first {:?}; task t belongs to share t mod N, so run those shares first",
-            missing.len(),
-            self.tasks(phase).count(),
-            &missing[..missing.len().min(10)]
-        );
-        Ok(())
+        self.check_in_turn(call, |task| job.is_finished(task))
     }
 
     fn check_claim(&self, call: Call) -> Result<()> {
-        if !self.job.output().is_claimed_by_another() {
-            return Ok(());
-        }
-        let folder = self.job.output().folder().display();
-        let found = format!("{folder} holds unfinished work from other inputs or settings");
-        ensure!(call.needs().is_none(), Settings, "{found}; give every share and the commit the same ones");
-        ensure!(self.overwrite, Settings, "{found}; let that job finish, or pass --overwrite to drop it");
-        Ok(())
-    }
-}
-
-impl Call {
-    /// The phase that other calls have to have finished.
-    fn needs(self) -> Option<usize> {
-        match self {
-            Self::Run => None,
-            Self::Share { phase } => phase.checked_sub(1),
-            Self::Commit => Some(0),
+        match self.job.output() {
+            output if output.is_claimed_by_another() => self.check_takeover(call, output.folder().display()),
+            _ => Ok(()),
         }
     }
 }

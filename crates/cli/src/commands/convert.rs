@@ -38,6 +38,7 @@ pub struct ExportArgs {
 }
 
 pub fn export(args: &ExportArgs) -> Outcome {
+    tokenloom_base::files::check_local(&args.out)?;
     let config = flags::require_input(args.input.config()?.overlaid(&args.split)?)?;
     let store = open_tokenized(&config)?;
     notes::split(&config, &store);
@@ -52,7 +53,7 @@ pub fn export(args: &ExportArgs) -> Outcome {
 
 #[derive(clap::Args)]
 pub struct ImportArgs {
-    /// The folder to write
+    /// The folder to write, here or in a bucket
     #[arg(long, short, value_name = "DIR")]
     out: PathBuf,
     /// End a document after each of this id, as in nanoGPT's files

@@ -58,10 +58,10 @@ pub struct Args {
 
 #[derive(clap::Args, Serialize)]
 struct KeyFlags {
-    /// Files, folders, globs, or - for stdin: HTML, WARC, WET, and every format that other commands read
+    /// Files, folders, globs, URLs, or - for stdin: HTML, WARC, WET, and every format that other commands read
     #[arg(value_name = "INPUT")]
     inputs: Vec<PathBuf>,
-    /// The folder to write
+    /// The folder to write, here or in a bucket
     #[arg(long, short, value_name = "DIR")]
     out: Option<PathBuf>,
     #[arg(long, value_name = "STAGE,...", value_delimiter = ',')]

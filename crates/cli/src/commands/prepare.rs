@@ -34,7 +34,7 @@ pub struct Args {
 
 #[derive(clap::Args, Serialize)]
 struct OutputFlags {
-    /// The folder to write
+    /// The folder to write, here or in a bucket
     #[arg(long, short, value_name = "DIR")]
     out: Option<PathBuf>,
     /// How much input goes into one task, and so one shard [default: 256M]

@@ -14,7 +14,7 @@ mod worker;
 use std::sync::Arc;
 
 use serde::Serialize;
-use tokenloom_base::job::Runner;
+use tokenloom_base::job::{Call, Runner};
 use tokenloom_base::{Result, TaskReport};
 use tokenloom_corpus::Corpus;
 
@@ -102,29 +102,29 @@ impl Curate {
 
     /// Runs every task that is not finished, and commits.
     pub fn run(&self) -> Result<Report> {
-        self.runner().run().and_then(|_| self.plan.report())
+        self.call(Call::Run).and_then(|_| self.plan.report())
     }
 
     /// Runs share `index` of `shares` of a phase, all counted from 0. Any number of processes that see the
     /// same folder may run shares at once, and running one twice is harmless.
     pub fn run_share(&self, phase: usize, index: u64, shares: u64) -> Result<TaskReport> {
-        self.runner().run_share(phase, index, shares)
+        self.call(Call::Share { phase, index, shares })
     }
 
     /// Commits the work of the shares. The first phase must be finished. What is left of later ones runs here.
     pub fn commit(&self) -> Result<Report> {
-        self.runner().commit().and_then(|_| self.plan.report())
+        self.call(Call::Commit).and_then(|_| self.plan.report())
     }
 
-    fn runner(&self) -> Runner<run::Run<'_>> {
-        Runner { job: run::Run::new(self), overwrite: self.overwrite }
+    fn call(&self, call: Call) -> Result<TaskReport> {
+        self.plan.destination.run(&Runner { job: run::Run::new(self), overwrite: self.overwrite }, call)
     }
 }
 
 impl std::fmt::Debug for Curate {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Curate")
-            .field("out", &self.plan.output.folder())
+            .field("out", self.plan.destination.location())
             .field("phases", &self.phases())
             .finish()
     }

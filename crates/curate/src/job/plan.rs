@@ -16,6 +16,7 @@ use tokenloom_base::pipeline::WorkerOptions;
 use tokenloom_base::settings::keys_of;
 use tokenloom_base::{Result, ensure, error};
 use tokenloom_corpus::{Corpus, Input, InputRange, ReadOptions, curated};
+use tokenloom_location::{Destination, Location};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::Phase;
@@ -55,6 +56,8 @@ pub struct Plan {
     pub phases: Vec<(Phase, Work)>,
     pub scrubber: Scrubber,
     pub inputs: Stamps,
+    pub destination: Destination,
+    /// Where the job writes on this machine.
     pub output: Output,
     /// Of the settings, and of the inputs' names and sizes. It goes into the report.
     pub hash: String,
@@ -99,10 +102,16 @@ impl Plan {
                 add("fuzzy-dedup: resolve".into(), 1, Work::Resolve(pass));
             }
         }
+        // Deduplication looks documents up in every task's files, which so have to stay on a disk.
+        let destination = match phases.len() {
+            1 => Destination::by_task(&out, &claim)?,
+            _ => Destination::at_the_end(&out, &claim)?,
+        };
         Ok(Self {
             scrubber: Scrubber::new(config)?,
             file_names: file_names(&corpus),
-            output: curated::output(&out, claim),
+            output: curated::output(destination.folder(), claim),
+            destination,
             config: config.clone(),
             corpus,
             input_ranges,
@@ -146,7 +155,9 @@ impl Plan {
     }
 
     pub fn report(&self) -> Result<Report> {
-        Report::load(self.output.path(curated::REPORT_FILE))
+        let file = self.destination.location().join(curated::REPORT_FILE);
+        serde_json::from_str(&file.read_text()?)
+            .map_err(|cause| error!(Input, "{file} is no curation report: {cause}"))
     }
 
     pub fn receipt(&self, task: Task) -> Result<Stats> {
@@ -167,15 +178,19 @@ impl Plan {
 /// The inputs, less what an earlier run wrote into one of their folders.
 fn outside(corpus: &Corpus, config: &CurateConfig, out: &Path) -> Result<Corpus> {
     let corpus = corpus.without(out);
-    let is_inside = |input: &PathBuf| {
-        let existing = input.ancestors().find_map(|path| path.canonicalize().ok());
-        existing.zip(out.canonicalize().ok()).is_some_and(|(input, out)| input.starts_with(out))
+    let out = Location::parse(out)?;
+    // A glob is judged by the folder that it starts from.
+    let is_inside = |input: &PathBuf| match Location::is_url(input) {
+        true => Location::parse(input).is_ok_and(|input| input.is_within(&out)),
+        false => input
+            .ancestors()
+            .find(|path| path.exists())
+            .is_some_and(|path| Location::local(path).is_within(&out)),
     };
     ensure!(
         !corpus.inputs().is_empty() && !config.inputs.iter().any(is_inside),
         Settings,
-        "an input lies inside {}, and inputs are never changed; choose another folder",
-        out.display()
+        "an input lies inside {out}, and inputs are never changed; choose another folder"
     );
     match config.chat {
         true => corpus

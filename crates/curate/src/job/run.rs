@@ -1,11 +1,13 @@
 //! A plan as the job runner sees it: what runs each task, and which files make the result.
 
 use std::cell::Cell;
+use std::path::Path;
 
 use tokenloom_base::files::{names_in, write_atomically};
 use tokenloom_base::job::{Job, Output, Stamps, Task};
 use tokenloom_base::{Result, ensure};
 use tokenloom_corpus::curated::{KEPT_FOLDER, PAGE_FILE, REJECTED_FOLDER, REPORT_FILE};
+use tokenloom_location::{Existing, Part, Uploadable};
 
 use super::plan::{Plan, Work};
 use super::{Curate, matching, pass};
@@ -28,6 +30,17 @@ impl<'a> Run<'a> {
         let known = self.total.get().filter(|known| known.0 == phase);
         self.total.set(known.or_else(|| Some((phase, self.plan.bytes_of(phase)))));
         self.total.get()?.1
+    }
+
+    /// The files of the result that a task with this receipt has written.
+    fn parts_in(&self, task: Task, receipt: &Stats) -> Vec<Part> {
+        let Work::Pass(pass) = self.plan.phases[task.phase].1 else { return Vec::new() };
+        let part =
+            |kind, name, size| Part { work_name: format!("{task}.{kind}"), name, size_bytes: Some(size) };
+        let is_last = self.plan.passes[pass].ends_in.is_none();
+        let kept = is_last.then(|| part("kept", kept_name(task.index), receipt.alive_bytes));
+        let rejected = part("rejected", rejected_name(task.index, pass), receipt.rejected_bytes);
+        kept.into_iter().chain((receipt.rejected_bytes > 0).then_some(rejected)).collect()
     }
 
     fn advance(&self, phase: usize, bytes: u64) {
@@ -53,11 +66,11 @@ impl Job for Run<'_> {
     }
 
     fn holds_a_result(&self) -> bool {
-        self.plan.report().is_ok()
+        self.existing(&self.output().path(REPORT_FILE)).is_some()
     }
 
     fn is_committed(&self) -> bool {
-        self.plan.report().is_ok_and(|report| report.plan == self.plan.hash)
+        self.existing(&self.output().path(REPORT_FILE)).is_some_and(|result| result.is_same_plan)
     }
 
     /// A report names no files, but each task keeps one, so they are numbered from 0 without a gap.
@@ -67,15 +80,8 @@ impl Job for Run<'_> {
         let mut listed = vec![PAGE_FILE.to_owned()];
         for folder in [REJECTED_FOLDER, KEPT_FOLDER] {
             for name in names_in(&output.path(folder))? {
-                let numbers = name.trim_end_matches(".jsonl").split('-').map_while(|part| part.parse().ok());
-                let (task, ours) = match numbers.collect::<Vec<_>>()[..] {
-                    [task] => (task, kept_name(task)),
-                    [task, pass @ 0..=3] => (task, rejected_name(task, pass)),
-                    _ => continue,
-                };
-                if ours != format!("{folder}/{name}") || task >= tasks.max(100_000) {
-                    continue;
-                }
+                let ours = format!("{folder}/{name}");
+                let Some(task) = task_of(&ours).filter(|&task| task < tasks.max(100_000)) else { continue };
                 ensure!(
                     task < tasks || !is_whole,
                     Settings,
@@ -124,24 +130,10 @@ impl Job for Run<'_> {
 
     fn stage(&self) -> Result<Vec<(String, String)>> {
         let (plan, mut stats, mut files) = (self.plan, Stats::default(), Vec::new());
-        for (phase, (_, work)) in plan.phases.iter().enumerate() {
-            for task in plan.tasks(phase) {
-                let receipt = plan.receipt(task)?;
-                if let Work::Pass(pass) = *work {
-                    if plan.passes[pass].ends_in.is_none() {
-                        files.push((task, "kept", kept_name(task.index), receipt.alive_bytes));
-                    }
-                    if receipt.rejected_bytes > 0 {
-                        files.push((
-                            task,
-                            "rejected",
-                            rejected_name(task.index, pass),
-                            receipt.rejected_bytes,
-                        ));
-                    }
-                }
-                stats.add(receipt);
-            }
+        for task in (0..plan.phases.len()).flat_map(|phase| plan.tasks(phase)) {
+            let receipt = plan.receipt(task)?;
+            files.extend(self.parts_in(task, &receipt));
+            stats.add(receipt);
         }
         let warnings =
             plan.passes.iter().flat_map(|pass| &pass.steps).filter_map(|step| step.warning.clone());
@@ -153,21 +145,50 @@ impl Job for Run<'_> {
         write_atomically(&plan.output.work().join(REPORT_FILE), json.as_bytes())?;
 
         // Kept files come first, since a reader knows a stopped commit by them.
-        files.sort_by_key(|file| file.1);
-        let moves = files.into_iter().map(|(task, kind, name, size)| {
+        files.sort_by_key(|file| !file.name.starts_with(KEPT_FOLDER));
+        let moves = files.into_iter().map(|Part { work_name, name, size_bytes }| {
             // A commit without a journal, which is 0.1.0's, may have moved the file up already.
-            let from = plan.path(task, kind);
-            match from
+            let from = plan.output.work().join(&work_name);
+            let found = from
                 .metadata()
                 .or_else(|_| plan.output.path(&name).metadata())
-                .map_or(0, |found| found.len())
-            {
-                found if found == size => Ok((format!("{task}.{kind}"), name)),
-                found => Err(plan.damaged(&from, &format!("it should have {size} bytes, and has {found}"))),
+                .map_or(0, |found| found.len());
+            match size_bytes.filter(|&size| size != found && !plan.destination.uploads_by_task()) {
+                Some(size) => {
+                    Err(plan.damaged(&from, &format!("it should have {size} bytes, and has {found}")))
+                }
+                None => Ok((work_name, name)),
             }
         });
         moves.chain([Ok((PAGE_FILE.into(), PAGE_FILE.into()))]).collect()
     }
+}
+
+impl Uploadable for Run<'_> {
+    fn existing(&self, report: &Path) -> Option<Existing> {
+        let is_same_plan = Report::load(report).ok()?.plan == self.plan.hash;
+        Some(Existing { is_same_plan, files: vec![PAGE_FILE.into()] })
+    }
+
+    fn is_part(name: &str) -> bool {
+        task_of(name).is_some()
+    }
+
+    fn parts(&self, task: Task) -> Result<Vec<Part>> {
+        Ok(self.parts_in(task, &self.plan.receipt(task)?))
+    }
+}
+
+/// The task that would write a file of this name.
+fn task_of(name: &str) -> Option<usize> {
+    let numbers =
+        name.split_once('/')?.1.trim_end_matches(".jsonl").split('-').map_while(|part| part.parse().ok());
+    let (task, ours) = match numbers.collect::<Vec<_>>()[..] {
+        [task] => (task, kept_name(task)),
+        [task, pass @ 0..=3] => (task, rejected_name(task, pass)),
+        _ => return None,
+    };
+    (ours == name).then_some(task)
 }
 
 fn kept_name(task: usize) -> String {

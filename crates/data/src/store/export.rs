@@ -4,7 +4,7 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
-use tokenloom_base::files::PendingFile;
+use tokenloom_base::files::{PendingFile, check_local};
 use tokenloom_base::job::{Commit, Output, Stamps};
 use tokenloom_base::{Result, choice, ensure};
 use tokenloom_tokenizer::Loss;
@@ -66,6 +66,7 @@ impl Export {
 
     /// Writes the files, and returns their paths. None appears until all are written.
     pub fn run(&self, store: &Store) -> Result<Vec<PathBuf>> {
+        check_local(&self.prefix)?;
         let tokens = store.token_count();
         ensure!(tokens > 0, Input, "{} has no tokens to export", store.name());
         ensure!(

@@ -1,4 +1,4 @@
-//! A corpus to a store on disk: plan, tasks, commit.
+//! A corpus to a store, on disk or in a bucket: plan, tasks, commit.
 //!
 //! The plan depends only on the sorted inputs and the settings. A task writes one shard and leaves a
 //! receipt. So one thread, many threads and many machines write the same bytes.
@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tokenloom_base::job::{Job, Output, Runner, Stamps, Task};
+use tokenloom_base::job::{Call, Job, Output, Runner, Stamps, Task};
 use tokenloom_base::{Result, TaskReport, ensure, error, files};
 use tokenloom_corpus::{Corpus, InputRange, ReadReport};
-use tokenloom_location::Version;
+use tokenloom_location::{Destination, Existing, Location, Part, Uploadable, Version};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::manifest::{self, Description, InputEntry, Manifest, ShardEntry, TokenizerEntry};
@@ -51,7 +51,7 @@ struct Receipt {
 }
 
 impl Prepare {
-    /// A job that writes `corpus` to the folder `out`.
+    /// A job that writes `corpus` to the folder `out`, which may be in a bucket: `s3://…`, `gs://…` or `az://…`.
     pub fn new(corpus: &Corpus, options: &TokenizeOptions, out: impl AsRef<Path>) -> Self {
         let out = out.as_ref().to_owned();
         Self {
@@ -80,28 +80,33 @@ impl Prepare {
 
     /// [`run`](Self::run), and how many tasks an earlier run had finished.
     pub fn run_reporting(&self) -> Result<(Store, TaskReport)> {
-        let report = Runner { job: self.plan()?, overwrite: self.overwrite }.run()?;
+        let report = self.call(Call::Run)?;
         Ok((Store::open(&self.out)?, report))
     }
 
     /// Runs share `index` of `shares`, counted from 0, and does not commit. Any number of processes
-    /// that see the same folder may run shares at once, and running one twice is harmless.
+    /// that see the same folder or bucket may run shares at once, and running one twice is harmless.
     pub fn run_share(&self, index: u64, shares: u64) -> Result<TaskReport> {
-        Runner { job: self.plan()?, overwrite: self.overwrite }.run_share(0, index, shares)
+        self.call(Call::Share { phase: 0, index, shares })
     }
 
     /// Commits the work of the shares. It runs no task, and says which are missing.
     pub fn commit(&self) -> Result<Store> {
-        Runner { job: self.plan()?, overwrite: self.overwrite }.commit()?;
+        self.call(Call::Commit)?;
         Store::open(&self.out)
     }
 
-    fn plan(&self) -> Result<Plan> {
+    fn call(&self, call: Call) -> Result<TaskReport> {
+        let (job, destination) = self.plan()?;
+        destination.run(&Runner { job, overwrite: self.overwrite }, call)
+    }
+
+    fn plan(&self) -> Result<(Plan, Destination)> {
         ensure!(
             !self.corpus.inputs().is_empty(),
             Settings,
             "every input lies inside {}; choose another folder",
-            self.out.display()
+            Location::shown(&self.out)
         );
         let mut stamps = Stamps::default();
         self.corpus.stamp(&mut stamps);
@@ -128,14 +133,16 @@ impl Prepare {
         for (input, path) in description.inputs.iter_mut().zip(input_names(&self.corpus)) {
             input.path = Some(path).filter(|path| *path != input.name);
         }
-        Ok(Plan {
-            output: manifest::output(&self.out, hash.clone()),
+        let destination = Destination::by_task(&self.out, &hash)?;
+        let plan = Plan {
+            output: manifest::output(destination.folder(), hash.clone()),
             inputs: stamps,
             hash,
             tasks: job.corpus.tasks(self.shard_bytes)?,
             job,
             description,
-        })
+        };
+        Ok((plan, destination))
     }
 }
 
@@ -273,4 +280,42 @@ impl Job for Plan {
         }
         Manifest::new(self.description.clone(), self.hash.clone(), shards, report).stage(&self.output)
     }
+}
+
+impl Uploadable for Plan {
+    fn existing(&self, manifest: &Path) -> Option<Existing> {
+        existing_store(manifest, &self.hash)
+    }
+
+    fn is_part(name: &str) -> bool {
+        is_shard_file(name)
+    }
+
+    fn has_current_receipt(&self, task: Task) -> bool {
+        self.current_receipt(task.index).is_some()
+    }
+
+    fn parts(&self, task: Task) -> Result<Vec<Part>> {
+        let shard = self.receipt(task.index)?.shard;
+        let part = |(extension, _)| {
+            let name = format!("{}.{extension}", shard.name);
+            let size_bytes = shard.files().find(|file| file.0 == extension).map(|file| file.1);
+            Part { work_name: name.clone(), name, size_bytes }
+        };
+        Ok(shard.xxh3_128.by_extension().map(part).collect())
+    }
+}
+
+/// The store whose manifest is at `path`, as the plan with this hash finds it.
+pub(super) fn existing_store(path: &Path, plan: &str) -> Option<Existing> {
+    let manifest = Manifest::is_at(path).then(|| Manifest::read(path).ok())?;
+    let is_same_plan = manifest.as_ref().is_some_and(|manifest| manifest.plan == plan);
+    Some(Existing { is_same_plan, files: manifest.map(|manifest| manifest.files()).unwrap_or_default() })
+}
+
+pub(super) fn is_shard_file(name: &str) -> bool {
+    name.split_once('.').is_some_and(|(stem, extension)| {
+        stem.parse().is_ok_and(|index| manifest::shard_name(index) == stem)
+            && ["bin", "idx"].into_iter().chain(Column::ALL.map(Column::name)).any(|own| own == extension)
+    })
 }

@@ -111,7 +111,10 @@ impl Settings {
         let retry = RetryConfig { max_retries: 0, ..RetryConfig::default() };
         let built = match cloud {
             Cloud::Amazon => self.amazon(AmazonS3Builder::new().with_retry(retry), bucket),
-            Cloud::Google => self.google(GoogleCloudStorageBuilder::new().with_retry(retry), bucket),
+            Cloud::Google => self.google(
+                GoogleCloudStorageBuilder::new().with_retry(retry).with_disable_bulk_delete(true),
+                bucket,
+            ),
             Cloud::Azure
                 if !self.has(AzureConfigKey::AccountName) && !is_on(&["AZURE_STORAGE_USE_EMULATOR"]) =>
             {

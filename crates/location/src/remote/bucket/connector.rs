@@ -59,6 +59,9 @@ pub fn finish<T>(call: impl Future<Output = object_store::Result<T>>) -> Result<
     let (mut call, waker) = (pin!(call), Waker::from(Arc::new(Unpark(thread::current()))));
     loop {
         match call.as_mut().poll(&mut Context::from_waker(&waker)) {
+            Poll::Ready(Err(error @ object_store::Error::NotFound { .. })) => {
+                return Err(Failure::not_found(cause_of(&error).text));
+            }
             Poll::Ready(outcome) => return outcome.map_err(|error| cause_of(&error)),
             // Another thread is fetching the credentials.
             Poll::Pending => thread::park(),

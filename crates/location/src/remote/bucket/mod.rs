@@ -2,6 +2,7 @@
 
 mod client;
 mod connector;
+pub mod write;
 
 use object_store::list::PaginatedListOptions;
 use object_store::path::Path;
