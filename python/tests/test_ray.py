@@ -2,15 +2,20 @@
 
 import contextlib
 import ipaddress
+import os
+import subprocess
+import sys
 import tempfile
 import threading
 from pathlib import Path
 
+import boto3
 import psutil
 import pytest
 from support import blocks, files, rust, write_corpus, write_records
 
 import tokenloom
+from tools.shell import ROOT
 
 ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -52,6 +57,26 @@ def pages(tmp_path_factory):
     again = (folder / "0.jsonl").read_text().splitlines(keepends=True)
     (folder / "again.jsonl").write_text("".join(again[:50] + [line.replace('"}', ' more"}') for line in again[50:100]]))
     return folder
+
+
+@pytest.fixture
+def bucket(monkeypatch):
+    """`s3://bucket` on moto, and the variables that lead to it, which are this process's too."""
+    command = [sys.executable, ROOT / "tests/remote/servers/serve_s3.py"]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as server:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            monkeypatch.delenv(name)
+        variables = {
+            "AWS_ENDPOINT_URL": f"http://{server.stdout.readline().strip()}",
+            "AWS_ACCESS_KEY_ID": "dummy-key-id",
+            "AWS_SECRET_ACCESS_KEY": "dummy-secret-key",
+            "AWS_CONFIG_FILE": os.devnull,
+            "NO_PROXY": "127.0.0.1",
+            "no_proxy": "127.0.0.1",
+        }
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        yield boto3.Session().resource("s3", "us-east-1").create_bucket(Bucket="bucket"), variables
 
 
 def ray_processes():
@@ -122,6 +147,23 @@ def test_curate_finds_copies_across_tasks_and_writes_the_bytes_of_one_process(cl
         assert cluster.curate(pages, tmp_path / "killed", shares=3, **settings) == report
     assert killed
     assert files(tmp_path / "killed") == files(tmp_path / "alone")
+
+
+def test_a_bucket_is_all_that_the_nodes_share(cluster, pages, bucket, tmp_path):
+    bucket, variables = bucket
+    for name, contents in files(pages).items():
+        bucket.put_object(Key=f"pages/{name}", Body=contents)
+    settings = {"shard_size": "1M", "shares": 3, "options": {"runtime_env": {"env_vars": variables}}}
+    report = cluster.curate("s3://bucket/pages", "s3://bucket/clean", stages=["normalize"], **settings)
+    store = cluster.prepare("s3://bucket/clean", "s3://bucket/store", **settings)
+    assert len(store) == report["kept"] and store.info["shards"] > 3
+
+    rust("curate", pages, out=tmp_path / "clean", stages="normalize", shard_size="1M")
+    rust("prepare", tmp_path / "clean", out=tmp_path / "store", shard_size="1M")
+    uploaded = {file.key: file.get()["Body"].read() for file in bucket.objects.all() if not file.key.startswith("pages")}
+    assert uploaded == files(tmp_path)
+    with pytest.raises(ValueError, match="already holds a store"):
+        cluster.prepare("s3://bucket/clean", "s3://bucket/store", **settings)
 
 
 def test_an_error_on_a_worker_is_raised_as_it_would_be_here(cluster, tmp_path):

@@ -1,7 +1,7 @@
 """`prepare` and `curate` on a Ray cluster, with the same bytes as in one process.
 
-The caller and every node must see the inputs and the output folder under the same paths. Only settings travel
-through Ray, which schedules the shares of each phase and runs one again if its worker dies.
+The caller and every node must see the inputs and the output folder under the same paths or URLs. Only settings
+travel through Ray, which schedules the shares of each phase and runs one again if its worker dies.
 """
 
 import json
@@ -82,7 +82,7 @@ def _run_shares(kind: str, job: Job, overwrite: bool, shares: int | None, option
     )
 
     native = getattr(_native, kind)(json.dumps(job), overwrite)
-    if not overwrite and job["out"] and (Path(job["out"]) / LAST_FILES[kind]).exists():
+    if not overwrite and job["out"] and _native.is_file(f"{job['out']}/{LAST_FILES[kind]}"):
         native.run()  # It refuses an earlier result, which shares would take for their own.
     for phase, tasks in enumerate(native.plan()):
         count = min(tasks, shares)
@@ -104,6 +104,6 @@ def _run_share(version: str, kind: str, job: Job, overwrite: bool, share: tuple[
     node = socket.gethostname()
     if version != _native.VERSION:
         raise RuntimeError(f"{node} has tokenloom {_native.VERSION}, and the caller has {version}; install the same")
-    if not Path(job["out"]).is_dir():
-        raise FileNotFoundError(f"{node} does not see {job['out']}; write to a folder that every node shares")
+    if not (_native.is_url(job["out"]) or Path(job["out"]).is_dir()):
+        raise FileNotFoundError(f"{node} does not see {job['out']}; write to a bucket, or a folder that every node shares")
     getattr(_native, kind)(json.dumps(job), overwrite).run_share(*share)

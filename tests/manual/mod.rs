@@ -11,6 +11,9 @@ use std::sync::LazyLock;
 
 use pages::{Block, Page};
 
+use crate::remote::files_in;
+use crate::remote::servers::hub::Hub;
+use crate::remote::servers::{Bucket, S3};
 use crate::support::{Finish, Finished, ROOT, Scratch, program, python_path};
 use crate::torch::{STAND_IN, dependent_crate, examples_folder};
 
@@ -52,6 +55,21 @@ fn rust_program(pages: &[Page]) -> PathBuf {
     dependent_crate("manual", &(modules + &main))
 }
 
+/// For a page with URLs: `s3://bucket`, with `pages`, `corpus` and the stores, and a hub whose datasets hold the pages.
+/// Returns what has to live meanwhile, and the shell's line that leads to them.
+fn servers(page: &Page) -> Option<((S3, Bucket), String)> {
+    page.blocks.iter().find(|block| block.text.contains("s3://") || block.text.contains("hf://"))?;
+    let s3 = S3::moto();
+    let bucket = s3.bucket("bucket");
+    for name in ["pages", "corpus", "pages.store", "web.store", "code.store"] {
+        bucket.put_folder(name, DESK.join(name));
+    }
+    let hub = Hub::start(files_in(DESK.join("corpus")).into_iter().map(|(name, bytes)| (format!("data/train-{name}"), bytes)).collect());
+    let own = [("HF_ENDPOINT", &*hub.api.url), ("no_proxy", "127.0.0.1"), ("NO_PROXY", "127.0.0.1")];
+    let variables: String = bucket.variables().iter().chain(&own).map(|(name, value)| format!(" {name}={value}")).collect();
+    Some(((s3, bucket), format!("unset ${{!AWS_*}}; export XDG_CACHE_HOME=$PWD/.cache{variables}\n")))
+}
+
 fn run(page: &Page, rust: Option<&Path>) {
     let scratch = Scratch::new();
     let folder = scratch.root();
@@ -62,6 +80,8 @@ fn run(page: &Page, rust: Option<&Path>) {
         _ = std::fs::remove_dir_all(&made).or_else(|_| std::fs::remove_file(&made));
     }
 
+    let (_servers, preamble) = servers(page).unzip();
+    let bash = |folder, script: &str| bash(folder, &(preamble.clone().unwrap_or_default() + script));
     let mut python = String::new();
     for Block { name, language, text } in &page.blocks {
         println!("{name}");

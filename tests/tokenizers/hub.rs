@@ -57,6 +57,7 @@ fn hub(head: &str) -> String {
 fn encode(home: &Scratch, address: &str, name: &str, variables: &[(&str, &str)]) -> Finished {
     let mut command = tokenloom(["encode", "--text", "hi", "--tokenizer", name]);
     command.env_clear().env("HF_HOME", home.root()).env("HF_ENDPOINT", address).current_dir(home.root());
+    command.env("TOKENLOOM_RETRIES", "2");
     command.envs(variables.iter().copied()).finish()
 }
 
@@ -96,9 +97,8 @@ fn only_a_missing_file_is_noted_as_missing() {
 
 #[test]
 fn storage_gets_no_token_and_its_faults_are_not_cached() {
-    let mut answers =
-        [reply(404, &[], ""), reply(200, &[], &WORDS[..9]), reply(503, &[], ""), reply(200, &[], WORDS)]
-            .into_iter();
+    let (cut, whole) = (|| reply(200, &[], &WORDS[..9]), reply(200, &[], WORDS));
+    let mut answers = [reply(404, &[], ""), cut(), cut(), cut(), reply(503, &[], ""), cut(), whole].into_iter();
     let (storage, fetched) = serve(move |_| answers.next().unwrap());
     let (address, asked) = serve(move |head| {
         let (commit, size) = (format!("x-repo-commit: {COMMIT}"), format!("x-linked-size: {}", WORDS.len()));
@@ -108,11 +108,36 @@ fn storage_gets_no_token_and_its_faults_are_not_cached() {
     let home = Scratch::new();
     let encode = || encode(&home, &address, "hf:large/model", &[("HF_TOKEN", "secret")]);
     encode().refuses(&["cannot fetch", "404"]);
-    encode().refuses(&["9 bytes came"]);
+    encode().refuses(&["broke off after 9 bytes"]);
     assert_eq!(encode().json(), json!([1]));
     let has_token = |head: String| head.contains("secret");
-    assert_eq!(fetched.try_iter().map(has_token).collect::<Vec<_>>(), [false; 4]);
+    assert_eq!(fetched.try_iter().map(has_token).collect::<Vec<_>>(), [false; 7]);
     assert!(asked.try_iter().all(has_token));
+}
+
+#[test]
+fn a_dropped_connection_is_retried_and_a_busy_hub_is_waited_for() {
+    let mut faults = [String::new(), reply(429, &["retry-after: 1"], "")].into_iter();
+    let (address, _requests) = serve(move |head| faults.next().unwrap_or_else(|| hub(head)));
+    let (home, started) = (Scratch::new(), std::time::Instant::now());
+    assert_eq!(encode(&home, &address, "hf:new/model", &[]).json(), json!([1]));
+    assert!(started.elapsed().as_secs() >= 1);
+}
+
+#[test]
+fn the_cache_serves_when_the_hub_is_down_unless_it_is_known_to_lack_a_file() {
+    let (home, (down, requests)) = (Scratch::new(), serve(|_| String::new()));
+    // Another client has fetched this file alone, and left no note on the others.
+    home.write("hub/models--new--model/refs/main", COMMIT);
+    home.write(&format!("hub/models--new--model/snapshots/{COMMIT}/tokenizer.json"), WORDS);
+    assert_eq!(encode(&home, &down, "hf:new/model", &[]).json(), json!([1]));
+    assert_eq!(requests.try_iter().count(), 3);
+    encode(&home, &down, "hf:new/other", &[]).refuses(&["cannot fetch", &down, "connection"]);
+
+    let (failing, _requests) = serve(|head| if head.contains("/tokenizer.json") { hub(head) } else { String::new() });
+    for address in [&failing, &down] {
+        encode(&home, address, "hf:new/half", &[]).refuses(&["cannot fetch"]);
+    }
 }
 
 #[test]
