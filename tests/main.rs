@@ -6,6 +6,7 @@ mod curate;
 #[cfg(feature = "torch")]
 mod manual;
 mod released;
+mod remote;
 mod stores;
 mod support;
 mod tokenizers;

@@ -64,9 +64,15 @@ fn servers(page: &Page) -> Option<((S3, Bucket), String)> {
     for name in ["pages", "corpus", "pages.store", "web.store", "code.store"] {
         bucket.put_folder(name, DESK.join(name));
     }
-    let hub = Hub::start(files_in(DESK.join("corpus")).into_iter().map(|(name, bytes)| (format!("data/train-{name}"), bytes)).collect());
+    let hub = Hub::start(
+        files_in(DESK.join("corpus"))
+            .into_iter()
+            .map(|(name, bytes)| (format!("data/train-{name}"), bytes))
+            .collect(),
+    );
     let own = [("HF_ENDPOINT", &*hub.api.url), ("no_proxy", "127.0.0.1"), ("NO_PROXY", "127.0.0.1")];
-    let variables: String = bucket.variables().iter().chain(&own).map(|(name, value)| format!(" {name}={value}")).collect();
+    let variables: String =
+        bucket.variables().iter().chain(&own).map(|(name, value)| format!(" {name}={value}")).collect();
     Some(((s3, bucket), format!("unset ${{!AWS_*}}; export XDG_CACHE_HOME=$PWD/.cache{variables}\n")))
 }
 

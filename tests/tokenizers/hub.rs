@@ -98,7 +98,8 @@ fn only_a_missing_file_is_noted_as_missing() {
 #[test]
 fn storage_gets_no_token_and_its_faults_are_not_cached() {
     let (cut, whole) = (|| reply(200, &[], &WORDS[..9]), reply(200, &[], WORDS));
-    let mut answers = [reply(404, &[], ""), cut(), cut(), cut(), reply(503, &[], ""), cut(), whole].into_iter();
+    let mut answers =
+        [reply(404, &[], ""), cut(), cut(), cut(), reply(503, &[], ""), cut(), whole].into_iter();
     let (storage, fetched) = serve(move |_| answers.next().unwrap());
     let (address, asked) = serve(move |head| {
         let (commit, size) = (format!("x-repo-commit: {COMMIT}"), format!("x-linked-size: {}", WORDS.len()));
@@ -134,7 +135,8 @@ fn the_cache_serves_when_the_hub_is_down_unless_it_is_known_to_lack_a_file() {
     assert_eq!(requests.try_iter().count(), 3);
     encode(&home, &down, "hf:new/other", &[]).refuses(&["cannot fetch", &down, "connection"]);
 
-    let (failing, _requests) = serve(|head| if head.contains("/tokenizer.json") { hub(head) } else { String::new() });
+    let (failing, _requests) =
+        serve(|head| if head.contains("/tokenizer.json") { hub(head) } else { String::new() });
     for address in [&failing, &down] {
         encode(&home, address, "hf:new/half", &[]).refuses(&["cannot fetch"]);
     }

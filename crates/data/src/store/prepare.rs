@@ -113,11 +113,11 @@ impl Prepare {
         let job = self.options.settle(&self.corpus)?;
         let inputs = self.corpus.inputs().iter();
         let mut description = Description {
-            tokenizer: Some(TokenizerEntry::of(job.tokenizer())),
+            tokenizer: job.known_tokenizer().map(TokenizerEntry::of),
             dtype: job.dtype,
             added: job.added.clone(),
             special: self.options.special,
-            chat: job.chat().map(|chat| chat.settings().clone()),
+            chat: job.chat_settings().cloned(),
             keep: self.options.keep.clone(),
             inputs: inputs
                 .map(|input| InputEntry {
@@ -128,7 +128,7 @@ impl Prepare {
                 .collect(),
         };
         let mut identity = json!([description, self.corpus.options(), self.shard_bytes]).to_string();
-        identity.extend(job.chat().map(|chat| chat.identity().to_string()));
+        identity.extend(job.identity());
         let hash = format!("{:032x}", xxh3_128(identity.as_bytes()));
         for (input, path) in description.inputs.iter_mut().zip(input_names(&self.corpus)) {
             input.path = Some(path).filter(|path| *path != input.name);
