@@ -95,7 +95,7 @@ pub(super) fn full_of_controls(head: &[u8], format: InputFormat) -> Option<&'sta
         head = head.split(|&byte| byte == b'\n').find(|line| line.len() > 3).unwrap_or_default();
     }
     // Logs and manual pages have escapes and backspaces.
-    let controls = head.iter().filter(|byte| matches!(byte, ..=0x07 | 0x0E..=0x1A | 0x1C..=0x1F)).count();
+    let controls = head.iter().filter(|byte| matches!(byte, 0x00..=0x07 | 0x0E..=0x1A | 0x1C..=0x1F)).count();
     (controls > head.len() / 16 + 1).then_some(
         "this is full of control bytes, so it is no text, or UTF-16 with no byte-order mark; for that, pass \
          --encoding utf-16le or utf-16be, and to read it as it is, --encoding utf-8",
