@@ -100,6 +100,19 @@ fn a_bucket_in_another_region_is_found() {
     assert_eq!(bucket.proxy.take_requests().iter().filter(|request| !is_signed_for_it(request)).count(), 1);
 }
 
+#[test]
+fn keys_for_one_folder_are_enough_to_read_it() {
+    let bucket = Bucket::new();
+    bucket.put("in/a.txt", "hi");
+    bucket.proxy.fail(|request| {
+        match request.target.contains("/in/") || request.target.contains("prefix=in%2F") {
+            true => Fault::None,
+            false => Fault::Answer(Reply::new(403, "")),
+        }
+    });
+    assert_eq!(bucket.command("encode @/in").finish().json_lines().len(), 1);
+}
+
 #[track_caller]
 fn shows_no_key(finished: Finished) -> Finished {
     let shown = format!("{finished:?}");

@@ -192,6 +192,18 @@ fn shares_need_no_disk_in_common() {
 }
 
 #[test]
+fn what_is_not_committed_is_not_read() {
+    let bucket = with_inputs();
+    run(&bucket, CURATE, "all/clean --task 0/2").exits(0);
+    assert!(bucket.names("all/clean").contains(&"kept/00000.jsonl".into()));
+    for input in ["clean", "clean/kept", "clean/kept/*.jsonl"] {
+        bucket.command(&format!("encode @/all/{input}")).finish().refuses(&["all/clean is unfinished"]);
+    }
+    bucket.put("all/a.txt", "hi");
+    assert_eq!(bucket.command("encode @/all").finish().json_lines().len(), 1);
+}
+
+#[test]
 fn shares_that_deduplicate_are_told_to_share_a_work_folder() {
     let (bucket, shared) = (with_inputs(), Scratch::new());
     run(&bucket, DEDUPLICATE, "out --task 0/2").refuses(&["TOKENLOOM_WORK_DIR"]);

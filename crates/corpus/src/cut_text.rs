@@ -64,7 +64,10 @@ pub(super) fn first_fault(Opened { mut buffer, encoding, .. }: Opened) -> io::Re
             (Some(valid), _) if !buffer.ended => line += count_lines(&buffer.take(valid)),
             (Some(valid), _) if valid == held.len() => return Ok(None),
             _ => {
-                return Ok(Some(format!("from line {line} on, {}", transcode::explain(held, held, encoding))));
+                return Ok(Some(format!(
+                    "from line {line} on, {}",
+                    transcode::explain(held, held, encoding)
+                )));
             }
         }
     }

@@ -16,6 +16,7 @@ mod reader;
 #[cfg(feature = "remote")]
 mod remote;
 mod retry;
+mod search;
 mod url;
 
 pub use destination::{Destination, Existing, Part, Uploadable};

@@ -15,7 +15,7 @@ use tokenloom_base::{Error, Result};
 
 use crate::object::Object;
 use crate::url::Url;
-use crate::{Reader, local};
+use crate::{Reader, local, search};
 
 /// A path on this machine, or a URL. It prints without a password or a query.
 ///
@@ -43,7 +43,7 @@ impl Location {
     /// A path or a URL, as a user wrote it. It makes no request.
     pub fn parse(path: &Path) -> Result<Self> {
         match split_url(path) {
-            Some((scheme, rest)) => Url::parse(scheme, rest).map(|url| Object::new(url).into()),
+            Some((scheme, rest)) => Url::parse(scheme, rest).map(Self::from),
             None => Ok(Self::local(path)),
         }
     }
@@ -77,7 +77,7 @@ impl Location {
     pub fn join(&self, below: impl AsRef<Path>) -> Self {
         match &self.0 {
             Place::Local(path) => Self::local(path.join(below)),
-            Place::Remote(object) => Object::new(object.url.join(&below.as_ref().to_string_lossy())).into(),
+            Place::Remote(object) => object.url.join(&below.as_ref().to_string_lossy()).into(),
         }
     }
 
@@ -85,7 +85,7 @@ impl Location {
     pub fn parent(&self) -> Option<Self> {
         match &self.0 {
             Place::Local(path) => path.parent().map(Self::local),
-            Place::Remote(object) => object.url.parent().map(|url| Object::new(url).into()),
+            Place::Remote(object) => object.url.parent().map(Self::from),
         }
     }
 
@@ -142,23 +142,11 @@ impl Location {
                 let (root, files) = local::find(path, &|path| is_wanted(&Self::local(path)))?;
                 (Self::local(root), files.into_iter().map(Self::local).collect())
             }
-            Place::Remote(object) => object.find(&is_wanted)?,
+            Place::Remote(object) => search::find(object, &is_wanted)?,
         };
         files.sort_by(|a, b| a.as_path().as_os_str().cmp(b.as_path().as_os_str()));
         files.dedup();
         Ok((root, files))
-    }
-
-    /// The files below a local folder, each as a path from here.
-    pub fn list(&self, is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
-        let below =
-            |file: &Self| file.as_path().strip_prefix(self.as_path()).unwrap_or(file.as_path()).to_owned();
-        Ok(self.find(|file| is_wanted(&below(file)))?.1.iter().map(below).collect())
-    }
-
-    /// When a local file was last changed.
-    pub fn version(&self) -> io::Result<SystemTime> {
-        self.path().ok_or(io::ErrorKind::Unsupported)?.metadata()?.modified()
     }
 
     /// Its size, unless it is a pipe or something else that has none.
@@ -170,7 +158,7 @@ impl Location {
     }
 
     /// What tells its contents from earlier ones of the same size.
-    pub fn current_version(&self) -> io::Result<Version> {
+    pub fn version(&self) -> io::Result<Version> {
         match &self.0 {
             Place::Local(path) => path.metadata()?.modified().map(Version::Modified),
             Place::Remote(object) => Ok(Version::Tag(object.meta()?.tag.clone())),
@@ -223,6 +211,12 @@ impl Location {
 impl From<Object> for Location {
     fn from(object: Object) -> Self {
         Self(Place::Remote(object))
+    }
+}
+
+impl From<Url> for Location {
+    fn from(url: Url) -> Self {
+        Object::new(url).into()
     }
 }
 

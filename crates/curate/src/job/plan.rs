@@ -234,9 +234,8 @@ fn identity(config: &CurateConfig, corpus: &Corpus, inputs: &mut Stamps) -> Resu
     let files = || corpora.iter().flat_map(Corpus::inputs);
     let sizes: Vec<_> = files().map(|input| (&input.relative_name, input.size_bytes)).collect();
     // A pipe is never the same twice.
-    let version = |input: &Input| {
-        input.location().map_or(Some(SystemTime::now().into()), |file| file.current_version().ok())
-    };
+    let version =
+        |input: &Input| input.location().map_or(Some(SystemTime::now().into()), |file| file.version().ok());
     let times: Vec<_> = files().map(|input| version(input)).collect();
     let hash_of = |text: String| format!("{:032x}", xxh3_128(text.as_bytes()));
     let mut settings = keys_of(&settings)?;

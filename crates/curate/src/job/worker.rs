@@ -53,12 +53,13 @@ impl Worker {
             Batch::Raw(raw) => {
                 let (label, mut visitor) = (Arc::clone(&raw.label), plan.corpus.visitor());
                 done.progress_bytes = raw.raw_bytes;
-                let others = raw.visit(&mut visitor, &plan.config, |source, document, verdict| {
-                    done.stats.read(&document.text);
-                    let item = Item { document, source, group: label.group.clone() };
-                    self.go_on(item, Stage::Reading, verdict, Notes::default(), &mut done);
-                })?;
-                done.stats.note(Stage::Reading, "other-warc-records", others as u64);
+                let (name, count) =
+                    raw.visit_all(&mut visitor, &plan.config, |source, document, verdict| {
+                        done.stats.read(&document.text);
+                        let item = Item { document, source, group: label.group.clone() };
+                        self.go_on(item, Stage::Reading, verdict, Notes::default(), &mut done);
+                    })?;
+                done.stats.note(Stage::Reading, name, count);
             }
             Batch::Spooled(items, bytes) => {
                 let stage =

@@ -139,16 +139,6 @@ pub fn open(
 }
 
 impl Raw {
-    pub fn visit(
-        self,
-        visitor: &mut Visitor,
-        config: &CurateConfig,
-        take: impl FnMut(String, Document, Verdict),
-    ) -> Result<usize> {
-        self.visit_all(visitor, config, take)
-            .map(|(name, count)| if name == "other-warc-records" { count as usize } else { 0 })
-    }
-
     /// Calls `take` with each document, its place in the inputs, and whether it could be read. Returns a count for the
     /// report, with its name: of the documents that were mended, or of an archive's records that were no documents.
     pub fn visit_all(

@@ -161,10 +161,7 @@ impl Plan {
     }
 
     fn modified(&self, task: usize) -> Vec<Option<Version>> {
-        self.tasks[task]
-            .iter()
-            .map(|input_range| input_range.input.location()?.current_version().ok())
-            .collect()
+        self.tasks[task].iter().map(|input_range| input_range.input.location()?.version().ok()).collect()
     }
 
     fn receipt(&self, task: usize) -> Result<Receipt> {

@@ -16,6 +16,9 @@ use crate::Location;
 use crate::location::Place;
 use crate::url::{Host, Url};
 
+/// In a bucket's folder, the sign that a job is writing it.
+pub const CLAIM_FILE: &str = ".unfinished/plan";
+
 /// What has to be known of a job to upload its result. A task's receipt is `NAME.receipt` in the work folder.
 pub trait Uploadable: Job {
     /// The result that has this manifest, if it is of the job's kind.

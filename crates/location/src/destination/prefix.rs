@@ -13,14 +13,14 @@ use std::path::Path;
 use tokenloom_base::error::OnFile;
 use tokenloom_base::{Error, Result};
 
+use super::CLAIM_FILE;
 use crate::Location;
-use crate::object::{Object, Service};
+use crate::object::Service;
 use crate::remote::bucket::{Buckets, write};
 use crate::retry::Failure;
 use crate::url::Url;
 
 const WORK_FOLDER: &str = ".unfinished/";
-const CLAIM_FILE: &str = ".unfinished/plan";
 
 pub struct Prefix<'a> {
     pub url: &'a Url,
@@ -95,7 +95,7 @@ impl<'a> Prefix<'a> {
     }
 
     pub fn location(&self, name: &str) -> Location {
-        Object::new(self.url.join(name)).into()
+        self.url.join(name).into()
     }
 
     pub fn put(&mut self, name: &str, text: &str) -> Result<()> {

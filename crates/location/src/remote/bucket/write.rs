@@ -11,7 +11,6 @@ use tokenloom_base::job::concurrently;
 use super::client::with_store;
 use super::connector::finish;
 use super::path_of;
-use crate::object::Object;
 use crate::retry::{Failure, Retries};
 use crate::url::{Cloud, Host, Url};
 use crate::{Location, Reader};
@@ -76,7 +75,7 @@ pub fn upload(url: &Url, file: &File) -> Result<(), Failure> {
 /// Within one bucket. The server does it if it can.
 pub fn copy(from: &Url, to: &Url, size_bytes: u64) -> Result<(), Failure> {
     if size_bytes > MAX_COPY_BYTES {
-        return upload(to, &Location::from(Object::new(from.clone())).open().and_then(Reader::into_file)?);
+        return upload(to, &Location::from(from.clone()).open().and_then(Reader::into_file)?);
     }
     let paths = (path_of(from)?, path_of(to)?);
     with_store(to, |store| finish(store.copy(&paths.0, &paths.1)))
