@@ -1,6 +1,7 @@
 //! Buckets, HTTP and the hub through the real program, against servers on loopback that the tests start.
 
 mod datasets;
+mod formats;
 mod globs;
 mod keys;
 mod reading;

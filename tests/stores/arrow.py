@@ -21,19 +21,18 @@ def write(name, table, rows=None, new=pa.ipc.new_stream, **options):
         writer.write_table(table, rows)
 
 
-def texts():
-    texts = [None if i % 50 == 7 else f"Row {i}" + ": Größe 织布 🙂\n" * (i % 30) for i in range(3000)]
+def text_table(rows):
+    texts = [None if i % 50 == 7 else f"Row {i}" + ": Größe 织布 🙂\n" * (i % 30) for i in range(rows)]
     metas = [{"score": i % 10 / 10, "body": text} for i, text in enumerate(texts)]
-    langs = ["en", "de"] * 1500
-    twin("twin", ({"text": text, "meta": meta, "lang": lang} for text, meta, lang in zip(texts, metas, langs)))
-    union = pa.UnionArray.from_sparse(pa.array([0] * 3000, pa.int8()), [pa.array(range(3000))])
-    table = pa.table(
+    langs = ["en", "de"] * (rows // 2)
+    union = pa.UnionArray.from_sparse(pa.array([0] * rows, pa.int8()), [pa.array(range(rows))])
+    return pa.table(
         {
             # What is not read has to be passed over rightly.
             "union": union,
-            "runs": pa.RunEndEncodedArray.from_arrays([3000], ["all"]),
+            "runs": pa.RunEndEncodedArray.from_arrays([rows], ["all"]),
             "view": pa.array(texts, pa.string_view()),
-            "nothing": pa.nulls(3000),
+            "nothing": pa.nulls(rows),
             "text": texts,
             "large": pa.array(texts, pa.large_string()),
             "bytes": pa.array(texts, pa.binary()),
@@ -44,6 +43,13 @@ def texts():
             "by_name": pa.array([[("body", text)] for text in texts], pa.map_(pa.string(), pa.string())),
         }
     )
+
+
+def texts():
+    table = text_table(3000)
+    texts = table["text"].to_pylist()
+    records = enumerate(table.select(["text", "lang"]).to_pylist())
+    twin("twin", (record | {"meta": {"score": i % 10 / 10}} for i, record in records))
     write("stream.arrow", table, 700)
     write("one-batch.arrow", table)
     write("file.arrow", table, 700, pa.ipc.new_file)
@@ -57,7 +63,7 @@ def texts():
     coded = [pa.array(texts[end - 1000 : end]).dictionary_encode() for end in [1000, 2000, 3000]]
     write("replaced.arrow", pa.table({"text": pa.chunked_array(coded)}))
     write("bad.arrow", pa.table({"text": pa.array([b"fine"] * 998 + [b"\xff", b"fine"]).view(pa.string())}), 100)
-    small = table.slice(0, 12)
+    small = text_table(8)
     write("small.arrow", small, 5)
     feather.write_feather(small, f"{folder}/small.feather", chunksize=5)
 
@@ -87,13 +93,24 @@ def kinds():
         "time": [moment.time(), None],
         "blob": [b"\xff\x00", b"ok"],
         "input_ids": pa.array([[1, 70000], []], pa.large_list(pa.int32())),
+        "labels": pa.array([[-100, None], None], pa.list_(pa.int64())),
+        "mask": [[True], [False, True]],
+        "wide_ids": pa.array([[2**32 - 1], [None]], pa.list_(pa.uint32())),
         "pair": pa.array([[1, None], [3, 4]], pa.list_(pa.int16(), 2)),
         "keyed": pa.array([[(1, "x")], None], pa.map_(pa.int8(), pa.string())),
     }
-    parquet.write_table(pa.table(columns), f"{folder}/kinds.parquet")
+    parquet.write_table(pa.table(columns), f"{folder}/kinds.parquet", row_group_size=1)
     columns["viewed"] = pa.ListViewArray.from_arrays([2, 0], [1, 2], [7, 8, 9])
     columns["span"] = [pa.MonthDayNano([1, -2, 3]), None]
     write("kinds.arrow", pa.table(columns))
+
+
+def ids():
+    rows = [{"input_ids": list(range(i, i + i % 700))} for i in range(1, 600)]
+    table = pa.Table.from_pylist(rows)
+    twin("ids", rows)
+    write("ids.arrow", table, 250)
+    parquet.write_table(table, f"{folder}/ids.parquet", row_group_size=250, data_page_size=1000)
 
 
 def saved():

@@ -147,11 +147,13 @@ fn every_kind_of_column_is_kept_as_parquet_s_is() {
             "text": "a", "flag": true, "small": -128, "wide": u64::MAX, "half": 0.5, "single": 0.9, "price": "-0.05",
             "day": "1969-12-31", "at": "1969-12-31 23:59:58.250 +00:00", "far": i64::MAX, "far_day": i32::MAX,
             "time": "23:59:58.250000", "blob": [255, 0], "input_ids": [1, 70_000], "pair": [1, null], "keyed": {"1": "x"},
+            "labels": [-100, null], "mask": [true], "wide_ids": [u32::MAX],
         }),
         json!({
             "text": "b", "flag": null, "small": 127, "wide": 0, "half": null, "single": -1.0, "price": "12.30",
             "day": null, "at": null, "far": "1970-01-01 00:00:00.000000 +00:00", "far_day": "1970-01-01",
             "time": null, "blob": "ok", "input_ids": [], "pair": [3, 4], "keyed": null,
+            "labels": null, "mask": [false, true], "wide_ids": [null],
         }),
     ];
     assert_eq!(curated(&scratch, "kinds.parquet"), expected);
@@ -164,6 +166,24 @@ fn every_kind_of_column_is_kept_as_parquet_s_is() {
     tokenloom(["prepare", &input, "--out", &out, "--keep", "price", "--filter", "small>0"]).finish().exits(0);
     let origin = Store::open(out).unwrap().origin(0).unwrap().unwrap();
     assert_eq!((origin.line, Value::from(origin.fields)), (2, json!({"price": "12.30"})));
+}
+
+#[test]
+fn lists_of_ids_come_whole_across_pages_and_batches() {
+    let scratch = written("ids");
+    let records = |name: &str| {
+        let corpus = Corpus::open([scratch.path(name)], &ReadOptions::default()).unwrap();
+        let (mut all, first) = (Vec::new(), corpus.first_record().unwrap());
+        let parse = |record: &str| Ok(serde_json::from_str::<Value>(record).unwrap());
+        let keep = |record| -> tokenloom::Result<()> {
+            all.push(record);
+            Ok(())
+        };
+        corpus.whole_records(&["input_ids"]).unwrap().for_each_record(parse, keep).unwrap();
+        assert_eq!((first, all.len()), (Some(json!({"input_ids": [1]})), 599), "{name}");
+        all
+    };
+    assert!(records("ids.parquet") == records("ids.jsonl") && records("ids.arrow") == records("ids.jsonl"));
 }
 
 #[test]

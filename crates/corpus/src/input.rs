@@ -11,6 +11,7 @@ use tokenloom_base::pipeline::lock;
 use tokenloom_base::{Error, Result, error};
 use tokenloom_location::{Location, is_read_failure};
 
+use super::arrow::KnownBatches;
 use super::batches::{BatchSource, OpenBatches};
 use super::buffer::{Buffer, Counted, CrToLf, HEAD_BYTES};
 use super::compression::{self, Members};
@@ -31,6 +32,7 @@ pub struct Input {
     source: Source,
     /// Of a remote file, where each look would cost a request.
     peeked: OnceLock<Peeked>,
+    pub(super) known_batches: KnownBatches,
 }
 
 enum Source {
@@ -56,6 +58,7 @@ impl Input {
             size_bytes,
             source,
             peeked: OnceLock::new(),
+            known_batches: KnownBatches::default(),
         }
     }
 
@@ -131,9 +134,7 @@ impl Input {
         let mut opened = self.open(rules)?;
         let is_remote = self.location().is_some() && self.path().is_none();
         let has_records = match opened.format {
-            InputFormat::JsonLines | InputFormat::Parquet => true,
-            // A task counts the rows before its own, which would cost a request for each batch.
-            InputFormat::Arrow => !is_remote,
+            InputFormat::JsonLines | InputFormat::Parquet | InputFormat::Arrow => true,
             InputFormat::Text => rules.options.documents == Documents::Line,
             _ => false,
         };
@@ -148,6 +149,11 @@ impl Input {
             self.peeked.get_or_init(|| peeked.clone());
         }
         Ok(peeked)
+    }
+
+    /// Whether it was found to be read by offset, so that its start need not be downloaded again.
+    pub(super) fn is_known_to_be_columnar(&self) -> bool {
+        self.peeked.get().is_some_and(|peeked| peeked.divides && peeked.format.is_columnar())
     }
 
     /// Leaves a pipe to be read from the start of `opened`.
@@ -234,14 +240,14 @@ impl Input {
 
     /// The records that start within `range` of a file that divides, and the offset from which its lines are counted.
     pub(super) fn open_range(&self, range: &Range<u64>, rules: &Rules) -> Result<(Opened, u64)> {
-        let opened = Opened { format: self.peek(rules)?.format, verbatim: true, ..Opened::default() };
+        let Peeked { format, head, .. } = self.peek(rules)?;
+        let opened = Opened { format, verbatim: true, ..Opened::default() };
         let (Some(location), Some(size_bytes)) = (self.location(), self.size_bytes) else {
             return Ok((opened, 0));
         };
-        match opened.format {
-            InputFormat::Parquet => return Ok((opened, 0)),
-            InputFormat::Arrow => return Ok((self.open(rules)?, 0)),
-            _ => {}
+        if opened.format.is_columnar() {
+            let buffer = Buffer::new(Box::new(io::Cursor::new(head)), false);
+            return Ok((Opened { buffer, ..opened }, 0));
         }
         // The first line that starts at `offset` or later, and the bytes from there to `end`.
         let line_from = |offset: u64, end: u64| -> io::Result<_> {

@@ -45,7 +45,7 @@ pub use options::{Documents, OnError, ReadOptions};
 pub use ranges::Peeked;
 pub(crate) use reader::LastCut;
 pub use reader::{Chunks, InputRange};
-pub use record::position;
+pub use record::{position, push};
 use tokenloom_base::Result;
 use tokenloom_base::job::Stamps;
 use tokenloom_location::Location;

@@ -17,7 +17,9 @@ use super::input::{Input, Opened};
 
 const BLOCK_BYTES: u64 = 8 << 20;
 /// So much is downloaded in about the time of a request, so a shorter gap is read through.
-const GAP_BYTES: u64 = 1 << 20;
+pub(super) const GAP_BYTES: u64 = 1 << 20;
+/// The least that is asked for, which is enough for nearly any header.
+const LEAST_BYTES: u64 = 64 << 10;
 /// Enough for nearly any footer.
 const TAIL_BYTES: u64 = 256 << 10;
 
@@ -122,7 +124,7 @@ pub(super) fn cut_short() -> io::Error {
     io::Error::other("it ends too soon")
 }
 
-pub(super) struct Section {
+pub struct Section {
     file: Arc<RandomAccess>,
     range: Range<u64>,
 }
@@ -181,7 +183,7 @@ impl Blocks {
         let asked = match run.filter(|run| run.contains(&wanted.start)) {
             Some(run) => wanted.start..run.end.min(self.size_bytes),
             None if wanted.start >= tail => tail..self.size_bytes,
-            None => wanted.clone(),
+            None => wanted.start..wanted.end.max(wanted.start + LEAST_BYTES),
         };
         let later = self.held.iter().map(|block| block.0).filter(|&start| start > wanted.start);
         let end = later.fold(asked.end, u64::min);

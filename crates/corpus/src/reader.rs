@@ -90,6 +90,7 @@ impl Chunks {
     fn open(&self, InputRange { input, range }: InputRange) -> Result<Current> {
         let (mut opened, start_byte) = match &range {
             Some(range) => input.open_range(range, &self.rules)?,
+            None if input.is_known_to_be_columnar() => input.open_range(&(0..u64::MAX), &self.rules)?,
             None => (input.open(&self.rules)?, 0),
         };
         let (format, encoding) = (opened.format, opened.encoding);

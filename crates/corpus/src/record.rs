@@ -199,6 +199,13 @@ pub(super) fn parse_json(text: &str) -> Result<Value, (u64, String)> {
     })
 }
 
+/// Appends `value` as JSON.
+#[inline]
+#[doc(hidden)]
+pub fn push(out: &mut Vec<u8>, value: &(impl serde::Serialize + ?Sized)) {
+    serde_json::to_writer(out, value).expect("plain data is written to memory");
+}
+
 /// A condition on a field, such as `lang=en`.
 pub(super) struct Filter {
     pub field: FieldPath,

@@ -6,6 +6,7 @@ use std::ops::Range;
 
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::Value;
+pub use tokenloom_corpus::push;
 use tokenloom_corpus::{mended_json, parse_record, position};
 
 /// Where a value lies.
@@ -88,9 +89,4 @@ pub fn spliced(source: &str, mut edits: Vec<(Span, String)>) -> Option<String> {
         done = range.end;
     }
     (!edits.is_empty()).then(|| out + &source[done..])
-}
-
-/// Appends `value` as JSON.
-pub fn push(out: &mut Vec<u8>, value: &(impl serde::Serialize + ?Sized)) {
-    serde_json::to_writer(out, value).expect("plain data is written to memory");
 }

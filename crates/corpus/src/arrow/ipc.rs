@@ -6,30 +6,34 @@
 use std::collections::HashMap;
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::vec::IntoIter;
+use std::sync::{Arc, Mutex};
 
-use arrow_ipc::{MessageHeader, MetadataVersion};
-use arrow_schema::{DataType, FieldRef, Schema, UnionMode};
+use arrow_ipc::MessageHeader;
+use arrow_schema::{FieldRef, Schema};
+use tokenloom_base::pipeline::lock;
 
-use super::buffer::{Budget, Buffer, Unpacker};
-use super::column::{Column, Dictionary, Layout, child_fields, value_field};
+use super::buffer::Budget;
+use super::column::{child_fields, value_field};
 use super::message::{Message, Messages, schema_of};
+use super::parts::{Dictionaries, Parts, dictionary_id};
 use super::{Table, damaged, needed, refused, stop};
 use crate::chunk::{Chunk, Origin};
 use crate::input::{Input, Opened};
 use crate::options::Rules;
+use crate::random_access::GAP_BYTES;
 use crate::reader::Stop;
 
 /// A batch of views has many buffers, and few of them are in use at once.
 const MAX_STRETCHES: usize = 32;
 const MAX_DICTIONARY_BYTES: usize = 4 << 30;
 
-/// The dictionaries that are needed, by their ids, each with the field of its values.
-type Dictionaries = HashMap<i64, (FieldRef, Option<Dictionary>)>;
+/// Of each batch of a remote file that a task has come to: by its start, its end and its rows. Later tasks pass over
+/// these without a request.
+pub type KnownBatches = Arc<Mutex<HashMap<u64, (u64, u64)>>>;
 
 pub struct ArrowRows {
+    known_batches: Option<KnownBatches>,
     messages: Messages,
     /// The bytes whose rows are read.
     range: Range<u64>,
@@ -56,6 +60,7 @@ impl ArrowRows {
             messages: Messages::open(input, opened).map_err(|cause| stop(1, cause))?,
             // What points past the end is the last task's to report.
             range: start..if input.size_bytes.is_some_and(|size| end < size) { end } else { u64::MAX },
+            known_batches: (is_in_place && input.path().is_none()).then(|| Arc::clone(&input.known_batches)),
             fields: None,
             dictionaries: HashMap::new(),
             table: Table::default(),
@@ -67,7 +72,7 @@ impl ArrowRows {
         schema
             .and_then(|schema| schema.map_or(Ok(()), |schema| rows.adopt(&schema, rules)))
             .map_err(|cause| rows.stop(1, cause))?;
-        rows.messages.file().inspect(|file| file.will_read(Some(0..file.size_bytes)));
+        rows.read_ahead(start == 0, 0);
         Ok(rows)
     }
 
@@ -95,6 +100,13 @@ impl ArrowRows {
         stop(row, self.messages.file().and_then(|file| file.take_failure()).unwrap_or(cause))
     }
 
+    /// Says whether what follows is worth downloading unasked, up to the range's end or else to `end`.
+    fn read_ahead(&self, is_worth_it: bool, end: u64) {
+        if let Some(file) = self.messages.file() {
+            file.will_read(is_worth_it.then_some(0..self.range.end.max(end)));
+        }
+    }
+
     fn adopt(&mut self, schema: &Schema, rules: &Rules) -> io::Result<()> {
         let needed = needed(schema, rules)?;
         self.dictionaries.clear();
@@ -114,6 +126,15 @@ impl ArrowRows {
 
     /// Takes in the next message. Returns whether more may concern this range.
     fn advance(&mut self, rules: &Rules) -> io::Result<bool> {
+        if let Some(known) = &self.known_batches
+            && let Some((end, rows)) =
+                self.messages.upcoming().and_then(|start| lock(known).get(&start).copied())
+            && end <= self.range.start
+        {
+            self.messages.pass_over(end);
+            self.rows_before += rows;
+            return Ok(true);
+        }
         let Some(Message { metadata, body, place }) = self.messages.next()? else { return Ok(false) };
         let message = arrow_ipc::root_as_message(&metadata).map_err(damaged)?;
         let version = message.version();
@@ -155,15 +176,16 @@ impl ArrowRows {
 
     fn start_batch(&mut self, mut parts: Parts, place: Range<u64>) -> io::Result<()> {
         let fields = self.fields.as_ref().ok_or_else(|| damaged("it has no schema"))?;
-        let (length, size_bytes) = (parts.length, place.end - place.start);
-        if length >> 40 > 0 || parts.nodes.as_slice().first().is_some_and(|node| node.0 != length) {
-            return Err(damaged("a record batch and its columns differ in length"));
-        }
+        let (length, size_bytes) = (parts.rows()?, place.end - place.start);
         self.messages
             .file()
-            .inspect(|file| file.will_interleave(parts.buffers.len().min(MAX_STRETCHES), size_bytes));
+            .inspect(|file| file.will_interleave(parts.buffers_left().min(MAX_STRETCHES), size_bytes));
+        self.known_batches
+            .as_ref()
+            .and_then(|known| lock(known).insert(place.start, (place.end, length as u64)));
+        self.read_ahead(place.end > self.range.start || size_bytes < GAP_BYTES, place.end);
         let rows_up_to = |offset: u64| match offset.saturating_sub(place.start).min(size_bytes) {
-            1.. if parts.unpacker.is_some() => length,
+            1.. if parts.is_compressed() => length,
             bytes => (u128::from(bytes) * length as u128).div_ceil(size_bytes.into()) as usize,
         };
         let (rows, mut columns) = (rows_up_to(self.range.start)..rows_up_to(self.range.end), Vec::new());
@@ -177,96 +199,5 @@ impl ArrowRows {
         self.rows_before += length as u64;
         self.stored_bytes_a_row = self.stored_bytes_a_row.map(|_| size_bytes as f64 / length.max(1) as f64);
         Ok(())
-    }
-}
-
-#[expect(deprecated, reason = "nothing else tells which dictionary is a field's")]
-fn dictionary_id(field: &FieldRef) -> i64 {
-    field.dict_id().unwrap_or_default()
-}
-
-/// What a batch's metadata lists, for each field in turn and then for its children.
-struct Parts {
-    length: usize,
-    /// Each field's length, and whether it has nulls.
-    nodes: IntoIter<(usize, bool)>,
-    buffers: IntoIter<Range<usize>>,
-    /// How many buffers each field of views points to.
-    viewed: IntoIter<usize>,
-    version: MetadataVersion,
-    body: Buffer,
-    unpacker: Option<Unpacker>,
-}
-
-fn too_few() -> io::Error {
-    damaged("a record batch has less than its schema says")
-}
-
-impl Parts {
-    fn new(batch: arrow_ipc::RecordBatch, version: MetadataVersion, body: Buffer) -> Self {
-        let nodes =
-            batch.nodes().into_iter().flatten().map(|node| (node.length() as usize, node.null_count() != 0));
-        let buffers = batch.buffers().into_iter().flatten().map(|buffer| {
-            buffer.offset() as usize..(buffer.offset() as usize).saturating_add(buffer.length() as usize)
-        });
-        let viewed = batch.variadicBufferCounts().into_iter().flatten().map(|count| count as usize);
-        Self {
-            length: batch.length() as usize,
-            nodes: Vec::from_iter(nodes).into_iter(),
-            buffers: Vec::from_iter(buffers).into_iter(),
-            viewed: Vec::from_iter(viewed).into_iter(),
-            version,
-            body,
-            unpacker: batch.compression().map(|compression| Unpacker::new(compression.codec())),
-        }
-    }
-
-    /// How many buffers the next field has, its validity included.
-    fn buffer_count(&mut self, data_type: &DataType) -> io::Result<usize> {
-        Ok(match (Layout::of(data_type), data_type) {
-            (None, DataType::Union(_, mode)) => {
-                1 + usize::from(*mode == UnionMode::Dense) + usize::from(self.version < MetadataVersion::V5)
-            }
-            (None | Some(Layout::Null), _) => 0,
-            (Some(Layout::Struct | Layout::FixedList(_)), _) => 1,
-            (Some(Layout::Bytes(_) | Layout::ListView(_)), _) => 3,
-            (Some(Layout::Views), _) => self.viewed.next().ok_or_else(too_few)?.saturating_add(2),
-            _ => 2,
-        })
-    }
-
-    fn pass_over(&mut self, field: &FieldRef) -> io::Result<()> {
-        self.nodes.next();
-        let count = self.buffer_count(field.data_type())?;
-        self.buffers.by_ref().take(count).for_each(drop);
-        child_fields(field.data_type()).into_iter().try_for_each(|child| self.pass_over(child))
-    }
-
-    fn column(&mut self, field: &FieldRef, dictionaries: &Dictionaries) -> io::Result<Column> {
-        let (length, has_nulls) = self.nodes.next().filter(|node| node.0 >> 60 == 0).ok_or_else(too_few)?;
-        let mut column = Column::new(field, length)?;
-        for index in 0..self.buffer_count(field.data_type())? {
-            let range = self.buffers.next().ok_or_else(too_few)?;
-            match index {
-                0 if has_nulls => column.validity = Some((0, self.buffer(range)?)),
-                0 => {}
-                _ => column.buffers.push(self.buffer(range)?),
-            }
-        }
-        for child in child_fields(field.data_type()) {
-            column.children.push(self.column(child, dictionaries)?);
-        }
-        if matches!(column.layout, Layout::Dictionary(_)) {
-            column.dictionary = dictionaries.get(&dictionary_id(field)).and_then(|entry| entry.1.clone());
-        }
-        Ok(column)
-    }
-
-    fn buffer(&mut self, range: Range<usize>) -> io::Result<Buffer> {
-        let stored = self.body.part(range)?;
-        match &mut self.unpacker {
-            Some(unpacker) => unpacker.unpack(stored),
-            None => Ok(stored),
-        }
     }
 }

@@ -86,6 +86,17 @@ impl Messages {
         schema_of(footer.schema()).map(Some)
     }
 
+    /// Where the next message starts, if there is one.
+    pub fn upcoming(&self) -> Option<u64> {
+        self.listed.as_ref().map_or(Some(self.offset), |listed| listed.as_slice().first().copied())
+    }
+
+    /// Passes over the next message of a file, which is known to end at `end`.
+    pub fn pass_over(&mut self, end: u64) {
+        self.listed.as_mut().and_then(Iterator::next);
+        self.offset = end;
+    }
+
     pub fn next(&mut self) -> io::Result<Option<Message>> {
         if let Some(listed) = &mut self.listed {
             let Some(offset) = listed.next() else { return Ok(None) };

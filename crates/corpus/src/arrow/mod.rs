@@ -8,6 +8,7 @@ mod buffer;
 mod column;
 mod ipc;
 mod message;
+mod parts;
 mod record;
 mod scalar;
 
@@ -21,7 +22,7 @@ use tokenloom_location::is_read_failure;
 
 use self::buffer::Budget;
 use self::column::Column;
-pub(super) use self::ipc::ArrowRows;
+pub(super) use self::ipc::{ArrowRows, KnownBatches};
 pub(super) use self::message::starts_as_arrow;
 pub(super) use self::record::Rows;
 use super::chunk::Body;

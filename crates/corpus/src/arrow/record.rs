@@ -9,11 +9,11 @@ use serde_json::Value;
 use tokenloom_base::Result;
 
 use super::column::{Column, Layout};
-use super::scalar::{push, push_fixed};
+use super::scalar::push_fixed;
 use super::{damaged, reason, refused};
 use crate::options::{MAX_RECORD_BYTES, Rules, over_the_limit};
 use crate::pieces::Piece;
-use crate::record::{self, BINARY_NOTE};
+use crate::record::{self, BINARY_NOTE, push};
 
 /// Some rows of a record batch, in memory.
 pub struct Rows {

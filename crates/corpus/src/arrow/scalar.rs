@@ -3,18 +3,13 @@
 use arrow_array::types::{ArrowPrimitiveType, Float16Type};
 use arrow_buffer::i256;
 use arrow_schema::{DataType, IntervalUnit, TimeUnit};
-use serde::Serialize;
 use serde_json::json;
 
 use super::column::unsigned;
 use crate::calendar::{self, SECONDS_A_DAY};
+use crate::record::push;
 
 type Half = <Float16Type as ArrowPrimitiveType>::Native;
-
-#[inline]
-pub fn push(out: &mut Vec<u8>, value: &(impl Serialize + ?Sized)) {
-    serde_json::to_writer(out, value).expect("plain data is written to memory");
-}
 
 #[inline]
 fn signed(bytes: &[u8]) -> i64 {
