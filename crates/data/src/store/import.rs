@@ -4,14 +4,15 @@
 
 use std::path::{Path, PathBuf};
 
-use tokenloom_base::job::{Job, Output, Runner, Stamps};
+use tokenloom_base::job::{Call, Job, Output, Runner, Stamps};
 use tokenloom_base::{Result, ensure};
 use tokenloom_corpus::ReadReport;
+use tokenloom_location::{Destination, Existing, Uploadable};
 use tokenloom_tokenizer::TokenId;
 
 use super::ids::Part;
 use super::manifest::{self, Added, Description, Manifest, ShardEntry, TokenizerEntry};
-use super::prepare::DEFAULT_SHARD_BYTES;
+use super::prepare::{DEFAULT_SHARD_BYTES, existing_store, is_shard_file};
 use super::{Store, writer::ShardWriter};
 
 /// The id that marks documents in a bare stream of tokens.
@@ -35,7 +36,7 @@ pub struct Import {
 }
 
 impl Import {
-    /// A job that writes to the folder `out`.
+    /// A job that writes to `out`, which is a folder or a bucket's URL.
     pub fn new(out: impl AsRef<Path>) -> Self {
         Self {
             out: out.as_ref().to_owned(),
@@ -79,9 +80,10 @@ impl Import {
             self.shard_bytes
         );
         let hash = format!("{:032x}", xxhash_rust::xxh3::xxh3_128(plan.as_bytes()));
-        let output = manifest::output(&self.out, hash.clone());
+        let destination = Destination::at_the_end(&self.out, &hash)?;
+        let output = manifest::output(destination.folder(), hash.clone());
         let job = Plan { import: self, source, hash, inputs: source.stamps(), output };
-        Runner { job, overwrite: self.overwrite }.run()?;
+        destination.run(&Runner { job, overwrite: self.overwrite }, Call::Run)?;
         Store::open(&self.out)
     }
 
@@ -208,5 +210,15 @@ impl Job for Plan<'_> {
         let mut report = ReadReport::default();
         (report.documents, report.empty) = (documents, empty);
         Manifest::new(description, self.hash.clone(), shards, report).stage(&self.output)
+    }
+}
+
+impl Uploadable for Plan<'_> {
+    fn existing(&self, manifest: &Path) -> Option<Existing> {
+        existing_store(manifest, &self.hash)
+    }
+
+    fn is_part(name: &str) -> bool {
+        is_shard_file(name)
     }
 }
