@@ -1,12 +1,16 @@
-//! Other tools' token files, read where they lie: Megatron pairs, llm.c shards and bare ids.
+//! Other tools' token files, read where they lie: Megatron pairs, llm.c shards, NumPy arrays and bare ids.
 
+mod bare;
+mod npy;
+
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use tokenloom_base::error::OnFile;
 use tokenloom_base::files::with_suffix;
 use tokenloom_base::job::Output;
-use tokenloom_base::{Result, ensure, error};
+use tokenloom_base::{Result, ensure};
 use tokenloom_tokenizer::Tokenizer;
 use xxhash_rust::xxh3::Xxh3Default;
 
@@ -25,13 +29,31 @@ pub(super) fn llmc_magic_and_version(dtype: Dtype) -> [u32; 2] {
     }
 }
 
-/// The `.bin` file that `path` stands for: itself, its `.idx`, or the prefix of both.
+/// The token file that `path` stands for: itself, or the `.bin` file of an `.idx` or of the prefix of both.
 pub(crate) fn token_file(path: &Path) -> Option<PathBuf> {
     match path.extension().map(|extension| extension.to_ascii_lowercase()) {
-        Some(extension) if extension == "bin" && path.is_file() => Some(path.to_owned()),
+        Some(extension) if (extension == "bin" || extension == "npy") && path.is_file() => {
+            Some(path.to_owned())
+        }
         Some(extension) if extension == "idx" && path.is_file() => Some(path.with_extension("bin")),
+        Some(_) if wraps_ids(path) => Some(path.to_owned()),
         _ => (!path.exists() && with_suffix(path, ".idx").is_file()).then(|| with_suffix(path, ".bin")),
     }
+}
+
+/// Whether `path` is of tensors, or a compressed token file, which reading it as text would give wrong advice on. Its name
+/// is not enough, since `.pt` is Portuguese too.
+fn wraps_ids(path: &Path) -> bool {
+    let has = |path: &Path, names: &[&str]| {
+        path.extension().is_some_and(|own| names.iter().any(|name| own.eq_ignore_ascii_case(name)))
+    };
+    let is_named_so = has(path, &["npz", "pt", "pth", "pkl", "safetensors", "h5", "hdf5"])
+        || has(&path.with_extension(""), &["bin", "npy"]);
+    let mut head = Vec::new();
+    is_named_so
+        && path.is_file()
+        && std::fs::File::open(path).and_then(|file| file.take(16).read_to_end(&mut head)).is_ok()
+        && bare::wrapping(&head).is_some()
 }
 
 /// Refuses a file that was named in the middle of an export's commit, since others may have been missed.
@@ -55,15 +77,16 @@ fn map_whole(path: &Path) -> Result<memmap2::Mmap> {
 
 impl Store {
     /// Opens another tool's token file, known by its content: a Megatron pair (by either file or
-    /// their prefix), an llm.c shard, or bare ids as nanoGPT writes them. Bare ids are `raw_dtype`
-    /// wide, by default 16 bits.
+    /// their prefix), an llm.c shard, a NumPy array of integers, or bare ids as nanoGPT writes them.
+    /// Bare ids are `raw_dtype` wide, by default 16 bits.
     pub fn open_foreign(path: impl AsRef<Path>, raw_dtype: Option<Dtype>) -> Result<Self> {
         let path = token_file(path.as_ref()).unwrap_or_else(|| path.as_ref().to_owned());
         check_export(&path)?;
         let (ids, name, index_path) =
             (map_whole(&path)?, path.display().to_string(), path.with_extension("idx"));
         let files = |header_bytes, index| Files { ids: path.clone(), header_bytes, index };
-        let index = index_path.is_file().then(|| map_whole(&index_path)).transpose()?;
+        let may_have_index = !ids.starts_with(npy::MAGIC) && bare::wrapping(&ids).is_none();
+        let index = (may_have_index && index_path.is_file()).then(|| map_whole(&index_path)).transpose()?;
         let mut tokenizer = None;
         let (format, shard) = if let Some(index) =
             index.as_ref().filter(|index| !index.starts_with(b"TLOOMIDX"))
@@ -84,11 +107,26 @@ impl Store {
                     header.documents,
                 )?,
             )
+        } else if ids.starts_with(npy::MAGIC) {
+            let array = npy::Array::parse(&ids).map_err(|error| error.at(&name))?;
+            let shard = match array.mappable() {
+                Some(dtype) => Shard::on_disk(
+                    files(array.header_bytes as u64, IndexFile::None),
+                    dtype,
+                    array.len() as u64,
+                    0,
+                )?,
+                None => {
+                    let (ids, dtype) = array.converted(raw_dtype).map_err(|error| error.at(&name))?;
+                    Shard::in_memory(ids, dtype, vec![0], Default::default())
+                }
+            };
+            (StoreFormat::Npy, shard)
         } else if let Some((dtype, tokens)) = llmc_header(&ids).map_err(|error| error.at(&name))? {
             tokenizer = (dtype == Dtype::U16).then(Tokenizer::gpt2);
             (StoreFormat::Llmc, Shard::on_disk(files(LLMC_HEADER_BYTES, IndexFile::None), dtype, tokens, 0)?)
         } else {
-            let dtype = raw_width(&ids, raw_dtype).map_err(|error| error.at(&name))?;
+            let dtype = bare::width(&ids, raw_dtype).map_err(|error| error.at(&name))?;
             (
                 StoreFormat::Raw,
                 Shard::on_disk(files(0, IndexFile::None), dtype, ids.len() as u64 / dtype.size_bytes(), 0)?,
@@ -115,36 +153,6 @@ fn llmc_header(file: &[u8]) -> Result<Option<(Dtype, u64)>> {
     let expected = llmc_magic_and_version(dtype)[1];
     ensure!(version == expected, Store, "expected version {expected} of llm.c's format, and found {version}");
     Ok(Some((dtype, tokens.into())))
-}
-
-fn raw_width(file: &[u8], given: Option<Dtype>) -> Result<Dtype> {
-    ensure!(!file.is_empty(), Input, "the file is empty");
-    ensure!(
-        !file.starts_with(b"PK\x03\x04") && !file.starts_with(b"\x93NUMPY"),
-        Store,
-        "this is a PyTorch or NumPy file, and not bare ids"
-    );
-    // In 32-bit ids the high halves are all tiny, which no run of real 16-bit ids looks like.
-    let sample = &file.as_chunks::<4>().0[..(file.len() / 4).min(4096)];
-    let looks_wide = sample.len() >= 16
-        && sample.iter().all(|id| id[2] < 4 && id[3] == 0)
-        && sample.iter().any(|id| id[0] >= 16 || id[1] > 0);
-    let dtype = match given {
-        None if looks_wide => {
-            return Err(error!(
-                Store,
-                "its ids look 32 bits wide; pass --dtype uint32, or --dtype uint16 if they are not"
-            ));
-        }
-        given => given.unwrap_or(Dtype::U16),
-    };
-    let size = file.len() as u64;
-    ensure!(
-        size.is_multiple_of(dtype.size_bytes()),
-        Store,
-        "its {size} bytes are not a whole number of {dtype} ids; it was cut, or is no token file"
-    );
-    Ok(dtype)
 }
 
 /// These formats store no hash, and reading them whole would make every start slow. So a saved state

@@ -49,9 +49,17 @@ impl Header {
             CODE_U16 | CODE_I16 => Dtype::U16,
             CODE_I32 => Dtype::U32,
             code => {
+                let name = match code {
+                    1 => "uint8",
+                    2 => "int8",
+                    5 => "int64",
+                    6 => "float64",
+                    7 => "float32",
+                    _ => "unknown",
+                };
                 return Err(error!(
                     Store,
-                    "its ids have type code {code}, and only 16- and 32-bit integers are read"
+                    "its ids have type code {code} ({name}), and only 16- and 32-bit integers are read"
                 ));
             }
         };
