@@ -1,7 +1,7 @@
 //! The settings that are for conversations, and whether a store agrees with them.
 
 use tokenloom_base::{Result, ensure};
-use tokenloom_tokenizer::{Chat, Tokenizer};
+use tokenloom_tokenizer::{Chat, Loss, Tokenizer};
 
 use super::Config;
 use crate::{LayoutKind, Store};
@@ -9,12 +9,19 @@ use crate::{LayoutKind, Store};
 impl Config {
     /// The chat format, if the inputs are conversations.
     pub fn chat(&self) -> Result<Option<Chat>> {
-        self.check_chat_keys()?;
+        // Whether the records are of ids, which have a use for `loss`, shows only once they are read.
+        Self { loss: self.loss.filter(|_| self.loss_of_ids().is_none()), ..self.clone() }
+            .check_chat_keys()?;
         self.is_chat().then(|| self.chat_for(&self.tokenizer()?)).transpose()
     }
 
     pub(super) fn is_chat(&self) -> bool {
         self.chat == Some(true)
+    }
+
+    /// The setting, if it is one that records of ids take.
+    pub(super) fn loss_of_ids(&self) -> Option<Loss> {
+        self.loss.filter(|loss| self.chat.is_none() && matches!(loss, Loss::All | Loss::Labels))
     }
 
     fn chat_for(&self, tokenizer: &Tokenizer) -> Result<Chat> {

@@ -1,7 +1,9 @@
 //! What a job's inputs turn out to be: text to read, or tokens to open.
 
+use std::path::Path;
+
 use tokenloom_base::{Result, ensure, error};
-use tokenloom_corpus::{Corpus, SAMPLE_TEXT};
+use tokenloom_corpus::{Corpus, ReadOptions, SAMPLE_TEXT};
 
 use super::Config;
 use crate::{Store, TokenizeOptions};
@@ -11,6 +13,9 @@ const DEFAULT_VALIDATION_SHARE: f64 = 0.1;
 /// Sees each corpus just before it is tokenized, and may add to its options: a progress bar, say.
 pub(super) type Watch<'a> = &'a dyn Fn(&Corpus, TokenizeOptions) -> TokenizeOptions;
 
+/// Opens an input that is no file, such as a Python object, if the front has one of that name.
+pub(super) type Lookup<'a> = &'a dyn Fn(&Path, &ReadOptions) -> Option<Result<Corpus>>;
+
 pub(super) enum Opened {
     Text(Corpus),
     Tokens(Store),
@@ -19,12 +24,17 @@ pub(super) enum Opened {
 impl Config {
     /// The inputs as text, or the built-in sample if there are none.
     pub fn corpus(&self) -> Result<Corpus> {
+        self.corpus_with(&|_, _| None)
+    }
+
+    #[doc(hidden)]
+    pub fn corpus_with(&self, lookup: Lookup) -> Result<Corpus> {
         ensure!(
             self.split.is_none(),
             Settings,
             "a split is taken of tokens, and text is read whole here; leave out `split`"
         );
-        match self.open_inputs()? {
+        match self.open_inputs(lookup)? {
             Opened::Text(corpus) => Ok(corpus),
             Opened::Tokens(store) => {
                 Err(error!(Settings, "{} is tokenized already, and text is needed here", store.name()))
@@ -34,7 +44,7 @@ impl Config {
 
     /// Whether the inputs are stores or token files, and not text.
     pub fn is_tokenized(&self) -> Result<bool> {
-        Ok(matches!(self.open_inputs()?, Opened::Tokens(_)))
+        Ok(matches!(self.open_inputs(&|_, _| None)?, Opened::Tokens(_)))
     }
 
     /// The inputs as one store, and of that the side that `split` names. Text is tokenized into memory.
@@ -44,13 +54,18 @@ impl Config {
 
     #[doc(hidden)]
     pub fn store_watched(&self, watch: Watch) -> Result<Store> {
+        self.store_with(&|_, _| None, watch)
+    }
+
+    #[doc(hidden)]
+    pub fn store_with(&self, lookup: Lookup, watch: Watch) -> Result<Store> {
         let has_side = self.split.is_some() || self.validation_share.is_none();
         ensure!(
             has_side,
             Settings,
             "validation_share is given, but no side; pass --split train or --split validation"
         );
-        let store = match self.open_inputs()? {
+        let store = match self.open_inputs(lookup)? {
             Opened::Text(corpus) => Store::from_corpus(&corpus, &watch(&corpus, self.tokenize_options()?))?,
             Opened::Tokens(store) => self.check_stored(store)?,
         };
@@ -107,7 +122,7 @@ impl Config {
     }
 
     /// Finds out whether the inputs are text or tokens. They may not be both.
-    pub(super) fn open_inputs(&self) -> Result<Opened> {
+    pub(super) fn open_inputs(&self, lookup: Lookup) -> Result<Opened> {
         let is_mixture = !self.sources.is_empty() || !self.weights.is_empty();
         ensure!(!is_mixture, Settings, "a mixture has no place here; name one source's inputs");
         if self.inputs.is_empty() {
@@ -117,6 +132,11 @@ impl Config {
                 "no input was named, and the built-in sample holds no conversations"
             );
             return Corpus::from_text(SAMPLE_TEXT, &self.read_options()).map(Opened::Text);
+        }
+        if let [input] = &self.inputs[..]
+            && let Some(corpus) = lookup(input, &self.read_options())
+        {
+            return corpus.map(Opened::Text);
         }
         let (mut stores, mut text) = (Vec::new(), None);
         for input in &self.inputs {

@@ -7,7 +7,7 @@ use tokenloom_base::{Result, ensure, error};
 use tokenloom_corpus::{Corpus, ReadOptions};
 use tokenloom_tokenizer::Tokenizer;
 
-use super::inputs::{Opened, Watch};
+use super::inputs::{Lookup, Opened, Watch};
 use super::{Config, SourceConfig};
 use crate::{
     Exclusion, Fim, Followed, Layout, LayoutKind, Loader, LoaderBuilder, Prepare, Split, State, Store,
@@ -46,8 +46,10 @@ impl Config {
     pub fn tokenize_options(&self) -> Result<TokenizeOptions> {
         let options = match self.chat()? {
             Some(chat) => TokenizeOptions::for_chat(&chat),
-            None => TokenizeOptions::new(&self.tokenizer()?),
+            None if self.names_a_tokenizer() => TokenizeOptions::new(&self.tokenizer()?),
+            None => TokenizeOptions::default(),
         };
+        let options = self.loss_of_ids().into_iter().fold(options, TokenizeOptions::loss);
         let options = apply!(options, self; special, eos, add_special, dtype, workers).keep(&self.keep);
         Ok(self.memory_limit.into_iter().fold(options, |options, limit| options.memory_limit_bytes(limit.0)))
     }
@@ -113,7 +115,7 @@ impl Config {
             .map(fim)
             .into_iter()
             .fold(builder.resumes(self.resume.is_some()), LoaderBuilder::fim);
-        apply!(builder, self; allow_change, batch_size, shuffle, order, shuffle_documents, repack, drop_last, tail, seed, workers, prefetch)
+        apply!(builder, self; allow_change, batch_size, shuffle, order, lanes, shuffle_window, shuffle_documents, repack, drop_last, tail, seed, workers, prefetch)
     }
 
     /// The documents that the `exclude` files name.
@@ -128,12 +130,17 @@ impl Config {
 
     #[doc(hidden)]
     pub fn loader_watched(&self, watch: Watch) -> Result<Loader> {
-        let Some(source) = &self.validate else { return self.training_loader(watch) };
-        let split = self.split.or(self.validation_share.map(|_| Split::Train));
-        Self { split, ..self.clone() }.training_loader(watch)?.validation_loader(source)
+        self.loader_with(&|_, _| None, watch)
     }
 
-    fn training_loader(&self, watch: Watch) -> Result<Loader> {
+    #[doc(hidden)]
+    pub fn loader_with(&self, lookup: Lookup, watch: Watch) -> Result<Loader> {
+        let Some(source) = &self.validate else { return self.training_loader(lookup, watch) };
+        let split = self.split.or(self.validation_share.map(|_| Split::Train));
+        Self { split, ..self.clone() }.training_loader(lookup, watch)?.validation_loader(source)
+    }
+
+    fn training_loader(&self, lookup: Lookup, watch: Watch) -> Result<Loader> {
         let (sources, exclusions) = (self.mixture()?, self.exclusions()?);
         self.check_loader()?;
         ensure!(
@@ -151,9 +158,12 @@ impl Config {
                 Settings,
                 "a stream cannot be mixed, split, saved or resumed; make a store with `tokenloom prepare`"
             );
-            return match self.open_inputs()? {
+            return match self.open_inputs(lookup)? {
                 Opened::Text(corpus) => {
-                    self.loader_builder().exclude(exclusions).build_stream(&corpus, &self.tokenize_options()?)
+                    let options = self.tokenize_options()?;
+                    let has_loss = options.settle(&corpus)?.chat_settings().is_some();
+                    let layout = self.layout_of(has_loss, self.pairs == Some(true));
+                    self.builder_of(layout).exclude(exclusions).build_stream(&corpus, &options)
                 }
                 Opened::Tokens(store) => Err(error!(
                     Settings,
@@ -164,7 +174,7 @@ impl Config {
         }
         self.check_save_state()?;
         if sources.is_empty() {
-            let store = self.store_watched(watch)?;
+            let store = self.store_with(lookup, watch)?;
             return self.loader_builder_for([&store]).exclude(exclusions).build(store);
         }
         let (several, has_chat) = (sources.len() > 1, sources.iter().any(|source| source.chat == Some(true)));
@@ -174,11 +184,9 @@ impl Config {
             let filter = [&self.filter[..], &filter].concat();
             let mut source = Self { inputs, field, filter, sources, weights, ..self.clone() };
             source.chat = chat.or(self.chat).or(has_chat.then_some(false));
-            // Whether EOS follows a text is settled for the job, and not for each source.
-            if several && source.eos.is_none() && !source.is_chat() && !source.is_tokenized()? {
-                source.eos = Some(true);
-            }
-            Ok((name, !self.sources.is_empty(), source.store_watched(watch)?, weight))
+            let store =
+                source.store_with(lookup, &|corpus, options| watch(corpus, options.mixed(several)))?;
+            Ok((name, !self.sources.is_empty(), store, weight))
         });
         let stores = stores.collect::<Result<Vec<_>>>()?;
         self.loader_builder_for(stores.iter().map(|(.., store, _)| store))

@@ -63,15 +63,14 @@ impl Cursor<'_> {
     /// How many of these tokens count in the loss. The store has to have bits.
     pub fn count_loss(&mut self, tokens: Range<u64>) -> Result<u64> {
         let mut count = 0;
-        self.read_marked(tokens.start, tokens.end.saturating_sub(tokens.start), |_, bits| {
-            count += bits.count()
-        })?;
+        self.read_bits(tokens.start, tokens.end.saturating_sub(tokens.start), |bits| count += bits.count())?;
         Ok(count)
     }
 }
 
 impl Store {
-    /// How its conversations became ids, if it holds conversations. Only then does it have loss bits.
+    /// How its conversations became ids, if it holds conversations, or ids that came with labels. Only then does
+    /// it have loss bits.
     pub fn chat(&self) -> Option<&ChatSettings> {
         self.about.chat.as_ref()
     }
@@ -81,8 +80,7 @@ impl Store {
         self.check_range(&range)?;
         let mut mask = self.has_column(Column::Loss).then(Vec::new);
         if let Some(mask) = &mut mask {
-            self.cursor()
-                .read_marked(range.start, range.end - range.start, |_, bits| mask.extend(bits.iter()))?;
+            self.cursor().read_bits(range.start, range.end - range.start, |bits| mask.extend(bits.iter()))?;
         }
         Ok(mask)
     }

@@ -8,7 +8,7 @@ use tokenloom_base::error::OnFile;
 use tokenloom_base::job::Output;
 use tokenloom_base::{Result, ensure, error};
 use tokenloom_corpus::ReadReport;
-use tokenloom_tokenizer::{ChatSettings, Files, Special, TokenId, Tokenizer};
+use tokenloom_tokenizer::{ChatSettings, Files, Loss, Special, TokenId, Tokenizer};
 
 use super::column::Column;
 use super::digest::Digest;
@@ -18,6 +18,8 @@ pub(super) const FILE_NAME: &str = "manifest.json";
 const WORK_FOLDER: &str = ".unfinished";
 const FORMAT: &str = "tokenloom-store";
 const VERSION: u64 = 1;
+/// What a store `requires` if its `chat` has [`Loss::Labels`], which 0.1.0 would take for damage.
+const LABELS_FEATURE: &str = "loss-from-labels";
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Manifest {
@@ -227,7 +229,9 @@ impl Manifest {
         shards.retain(|shard| shard.tokens > 0);
         let required =
             Column::REQUIRED.iter().filter(|column| column.is_implied_by(description.chat.as_ref()));
-        let requires = required.map(|column| column.name().into()).collect();
+        let has_labels = description.chat.as_ref().is_some_and(|chat| chat.loss == Loss::Labels);
+        let features = required.map(|column| column.name()).chain(has_labels.then_some(LABELS_FEATURE));
+        let requires = features.map(String::from).collect();
         Self {
             preamble: Preamble { format: FORMAT.into(), version: VERSION, requires },
             description,
@@ -261,7 +265,7 @@ impl Manifest {
             Store,
             "the store has version {version}, and this release reads {VERSION}; upgrade tokenloom"
         );
-        let known = Column::REQUIRED.map(Column::name);
+        let known = [&Column::REQUIRED.map(Column::name)[..], &[LABELS_FEATURE]].concat();
         if let Some(feature) = requires.iter().find(|feature| !known.contains(&feature.as_str())) {
             return Err(error!(
                 Store,

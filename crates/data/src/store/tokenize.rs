@@ -1,5 +1,7 @@
 //! A corpus to ids, on worker threads, in order. One long document is spread over all of them.
 
+mod id_records;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -7,22 +9,31 @@ use tokenloom_base::machine::available_workers;
 use tokenloom_base::pipeline::{Pipeline, WorkerOptions};
 use tokenloom_base::{Result, ensure};
 use tokenloom_corpus::{Chunk, Corpus, InputRange, ReadReport, Visitor, pick_fields};
-use tokenloom_tokenizer::{Chat, ChatSettings, Encoder, Id, Marked, Special, TokenId, Tokenizer};
+use tokenloom_tokenizer::{Chat, ChatSettings, Encoder, Id, Loss, Marked, Special, TokenId, Tokenizer};
 
+use self::id_records::{IdRecords, Sequence};
 use super::ids::{Dtype, IdBuffer, Part, Run};
 use super::manifest::Added;
 use super::origin::Origins;
 
 /// How a corpus becomes ids. [`Store::from_corpus`](super::Store::from_corpus),
 /// [`Prepare`](super::Prepare) and streaming loaders all take one.
+///
+/// Records that hold ids already, in `input_ids` or in the field that is named, are taken as they are. The tokenizer
+/// of [`new`](Self::new) then checks them and is recorded. That of [`default`](Self::default) is not used.
 #[derive(Clone)]
 #[must_use]
 pub struct TokenizeOptions {
     pub(super) tokenizer: Tokenizer,
+    /// Whether the user chose it. GPT-2's is a default for text, and says nothing of ids that were made elsewhere.
+    is_tokenizer_named: bool,
     pub(super) special: Special,
     chat: Option<Chat>,
     pub(super) keep: Vec<String>,
+    loss: Option<Loss>,
     eos: Option<bool>,
+    /// Whether the corpus is one of several in a mixture.
+    is_mixed: bool,
     add_special: bool,
     dtype: Option<Dtype>,
     workers: usize,
@@ -35,10 +46,13 @@ impl TokenizeOptions {
     pub fn new(tokenizer: &Tokenizer) -> Self {
         Self {
             tokenizer: tokenizer.clone(),
+            is_tokenizer_named: true,
             special: Special::default(),
             chat: None,
             keep: Vec::new(),
+            loss: None,
             eos: None,
+            is_mixed: false,
             add_special: false,
             dtype: None,
             workers: available_workers(),
@@ -62,7 +76,18 @@ impl TokenizeOptions {
         Self { keep: fields.into_iter().map(Into::into).collect(), ..self }
     }
 
-    /// Whether EOS follows each document. By default it does, unless the corpus is one plain-text file.
+    /// For records of ids: [`Loss::All`] passes over their labels and loss masks, and [`Loss::Labels`] allows records
+    /// without any. By default all have to be as the first is.
+    pub fn loss(self, loss: Loss) -> Self {
+        Self { loss: Some(loss), ..self }
+    }
+
+    /// In a mixture, EOS follows a lone text too, as it does the other sources' documents.
+    pub(crate) fn mixed(self, is_mixed: bool) -> Self {
+        Self { is_mixed, ..self }
+    }
+
+    /// Whether EOS follows each document. By default it does, unless the corpus is one plain-text file, or holds ids.
     pub fn eos(self, eos: bool) -> Self {
         Self { eos: Some(eos), ..self }
     }
@@ -107,7 +132,7 @@ impl TokenizeOptions {
         self.for_each_marked(corpus, |ids, _, ends| visit(ids, ends))
     }
 
-    /// The same, with whether each id counts in the loss. Only conversations have that, and they come whole.
+    /// The same, with whether each id counts in the loss. Only conversations and labelled ids have that, and they come whole.
     /// A preference pair comes as two: the chosen side, and then the rejected one.
     pub fn for_each_marked<E: From<tokenloom_base::Error>>(
         &self,
@@ -127,38 +152,59 @@ impl TokenizeOptions {
 
     /// Decides what the defaults leave open, once for the whole job.
     pub(crate) fn settle(&self, corpus: &Corpus) -> Result<Tokenizing> {
-        let dtype = Dtype::choose(self.tokenizer.vocab_size(), self.dtype)?;
         let numbers = (0..).zip(corpus.inputs()).map(|(number, input)| (Arc::as_ptr(input).addr(), number));
         let input_numbers = Arc::new(numbers.collect());
+        let job = |corpus, id_records, (before, after), dtype| Tokenizing {
+            options: self.clone(),
+            corpus,
+            id_records,
+            input_numbers,
+            added: Added { before, after },
+            dtype,
+        };
+        let dtype = Dtype::choose(self.tokenizer.vocab_size(), self.dtype)?;
         if let Some(chat) = &self.chat {
             ensure!(
                 self.eos != Some(true) && !self.add_special,
                 Settings,
                 "a chat template writes its own BOS and EOS; leave out --eos and --add-special"
             );
-            return Ok(Tokenizing {
-                options: self.clone(),
-                corpus: chat.records(corpus)?,
-                input_numbers,
-                added: Added::default(),
-                dtype,
-            });
+            return Ok(job(chat.records(corpus)?, None, Default::default(), dtype));
         }
-        let adds_eos = self.eos.map_or_else(|| corpus.is_one_text().map(|one| !one), Ok)?;
-        let (before, after) = self.tokenizer.surroundings(self.add_special, adds_eos)?;
-        Ok(Tokenizing {
-            options: self.clone(),
-            corpus: if self.keep.is_empty() { corpus.clone() } else { corpus.with_records()? },
-            input_numbers,
-            added: Added { before, after },
+        let id_records = IdRecords::of(corpus, self.loss)?;
+        ensure!(
+            self.loss.is_none_or(|loss| id_records.is_some() && matches!(loss, Loss::All | Loss::Labels)),
+            Settings,
+            "`loss` is for conversations; pass --chat too"
+        );
+        if let Some(id_records) = id_records {
+            let adds_eos = self.eos == Some(true);
+            ensure!(
+                self.is_tokenizer_named || !adds_eos && !self.add_special,
+                Settings,
+                "{} holds ids, and only their own tokenizer knows what to put around them; name it with --tokenizer",
+                corpus.name()
+            );
+            // With no vocabulary to go by, the last record may hold any id.
+            let dtype = if self.is_tokenizer_named { dtype } else { self.dtype.unwrap_or(Dtype::U32) };
+            let added = self.tokenizer.surroundings(self.add_special, adds_eos)?;
+            return Ok(job(corpus.whole_records(&[&id_records.field])?, Some(id_records), added, dtype));
+        }
+        let eos = self.eos.or(self.is_mixed.then_some(true));
+        let adds_eos = eos.map_or_else(|| corpus.is_one_text().map(|one| !one), Ok)?;
+        let added = self.tokenizer.surroundings(self.add_special, adds_eos)?;
+        Ok(job(
+            if self.keep.is_empty() { corpus.clone() } else { corpus.with_records()? },
+            None,
+            added,
             dtype,
-        })
+        ))
     }
 }
 
 impl Default for TokenizeOptions {
     fn default() -> Self {
-        Self::new(&Tokenizer::gpt2())
+        Self { is_tokenizer_named: false, ..Self::new(&Tokenizer::gpt2()) }
     }
 }
 
@@ -173,6 +219,7 @@ impl std::fmt::Debug for TokenizeOptions {
 pub(crate) struct Tokenizing {
     pub options: TokenizeOptions,
     pub corpus: Corpus,
+    id_records: Option<IdRecords>,
     /// Each input's place among the corpus's, by its address.
     input_numbers: Arc<HashMap<usize, u64>>,
     pub added: Added,
@@ -195,16 +242,20 @@ impl Tokenizing {
         self.options.chat()
     }
 
+    /// The tokenizer that the ids belong to, unless they were made elsewhere and the user named none.
     pub fn known_tokenizer(&self) -> Option<&Tokenizer> {
-        Some(self.tokenizer())
+        (self.id_records.is_none() || self.options.is_tokenizer_named).then(|| self.tokenizer())
     }
 
+    /// Where the loss bits come from, if there are any.
     pub fn chat_settings(&self) -> Option<&ChatSettings> {
-        self.chat().map(Chat::settings)
+        self.chat().map(Chat::settings).or_else(|| self.id_records.as_ref()?.marked.as_ref())
     }
 
+    /// What shapes the ids besides what a manifest records, for a plan's hash.
     pub fn identity(&self) -> Option<String> {
-        self.chat().map(|chat| chat.identity().to_string())
+        let of_ids = |records: &IdRecords| format!("ids in {}, loss {:?}", records.field, self.options.loss);
+        self.chat().map(|chat| chat.identity().to_string()).or_else(|| self.id_records.as_ref().map(of_ids))
     }
 
     pub fn advance_progress(&self, raw_bytes: u64) {
@@ -215,9 +266,11 @@ impl Tokenizing {
 
     pub fn start(&self, input_ranges: Vec<InputRange>) -> Result<Runs> {
         let TokenizeOptions { tokenizer, special, workers, .. } = self.options.clone();
-        let chunks = match self.chat() {
-            Some(_) => self.corpus.record_chunks(input_ranges),
-            None => self.corpus.chunks(input_ranges, Arc::new(move |text| tokenizer.last_cut(text, special))),
+        let chunks = match self.chat().is_some() || self.id_records.is_some() {
+            true => self.corpus.record_chunks(input_ranges),
+            false => {
+                self.corpus.chunks(input_ranges, Arc::new(move |text| tokenizer.last_cut(text, special)))
+            }
         };
         let worker_options = WorkerOptions {
             name: "tokenize",
@@ -246,6 +299,8 @@ impl Tokenizing {
             (self.corpus.visitor(), Encoder::new(self.tokenizer()));
         let (chat, mut expected_ids) = (self.chat().cloned(), 0);
         let (keep, input_numbers) = (self.options.keep.clone(), Arc::clone(&self.input_numbers));
+        let (id_records, dtype, known) =
+            (self.id_records.clone(), self.dtype, self.known_tokenizer().cloned());
         move |chunk| {
             let (input, mut origins) =
                 (input_numbers[&Arc::as_ptr(chunk.input()).addr()], Origins::default());
@@ -270,6 +325,29 @@ impl Tokenizing {
                 return done(run, report);
             }
             let (mut ids, mut ends) = (Vec::with_capacity(expected_ids), Vec::new());
+            if let Some(id_records) = &id_records {
+                let (mut marks, mut empty) = (Vec::new(), 0);
+                let mut report = visitor.visit_records(&chunk, |record, line| {
+                    let Sequence { ids: own, loss } = id_records.read(record, dtype, known.as_ref())?;
+                    let Some(&last_counts) = loss.last() else {
+                        empty += 1;
+                        return Ok(());
+                    };
+                    let start = ids.len();
+                    ids.extend(before.iter().chain(&narrowed(&own)).chain(&after));
+                    marks.resize(start + before.len(), false);
+                    marks.extend(loss);
+                    marks.resize(ids.len(), last_counts);
+                    // Nothing of its own document predicts a first token, so transformers never trains one.
+                    marks[start] = false;
+                    ends.push(ids.len());
+                    origins.push(input, line, kept(Some(record)).as_ref());
+                    Ok(())
+                })?;
+                (report.documents, report.empty, report.text_bytes) = (report.documents - empty, empty, 0);
+                let loss = id_records.marked.is_some().then_some(marks);
+                return done(Run { ids: wrap(ids), ends, loss, preferences: Vec::new(), origins }, report);
+            }
             let (continues, mut failure, mut tokenless) = (chunk.continues_a_document(), None, 0);
             let mut report = visitor.visit_placed(&chunk, |text, document_ends, line, record| {
                 let start = ids.len();

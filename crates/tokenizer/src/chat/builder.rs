@@ -106,6 +106,11 @@ impl ChatBuilder {
                 "`{name}` comes with each conversation, and is no variable"
             );
         }
+        ensure!(
+            settings.loss != Loss::Labels,
+            Settings,
+            "--loss labels is for records of ids; leave it out, or leave out --chat"
+        );
         pairs::check_settings(&settings, field.as_deref())?;
         settings.variables.sort_keys();
         if settings.split_turns {

@@ -238,7 +238,7 @@ fn trained_answers(conversation: &Conversation, loss: Option<Loss>) -> Result<Ve
     let mut answers =
         (0..messages.len()).filter(|&index| messages[index].is_answer() && messages[index].trained);
     let wanted: Vec<_> = match loss {
-        None | Some(Loss::All) => return Ok(Vec::new()),
+        None | Some(Loss::All | Loss::Labels) => return Ok(Vec::new()),
         Some(Loss::Assistant) => answers.collect(),
         Some(Loss::Last) => answers.next_back().into_iter().collect(),
     };

@@ -56,6 +56,8 @@ choice! {
         Last = "last",
         /// Every token that follows another.
         All = "all",
+        /// Those that a record of ids marks with its `labels` or its loss mask. It is not for conversations.
+        Labels = "labels",
     }
 }
 
@@ -88,7 +90,7 @@ struct Parts {
 pub struct ChatSettings {
     /// Which tokens count in the loss.
     pub loss: Loss,
-    /// A hash of the template's source, or `chatglm3` for that model's own builder.
+    /// A hash of the template's source, `chatglm3` for that model's own builder, or `none` for ids made elsewhere.
     pub template: String,
     /// The variables that the template was given.
     pub variables: Map<String, Value>,
