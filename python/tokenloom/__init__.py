@@ -11,6 +11,7 @@ from tokenloom import _native, _settings
 from tokenloom._batch import Batch
 from tokenloom._curate import curate
 from tokenloom._loader import Loader
+from tokenloom._objects import Documents
 from tokenloom._pieces import Piece
 from tokenloom._prepare import prepare
 from tokenloom._store import Store
@@ -22,6 +23,7 @@ from tokenloom._vocabulary import train_tokenizer
 __all__ = [
     "SAMPLE_TEXT",
     "Batch",
+    "Documents",
     "Loader",
     "PairLoader",
     "Piece",

@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict, Unpack
 
-from tokenloom import _native, _notes, _settings
-from tokenloom._settings import Inputs, Job, ReadSettings, Size, StrPath
+from tokenloom import _native, _notes, _objects, _settings
+from tokenloom._settings import Data, Job, ReadSettings, Size, StrPath
 
 Stage = Literal[
     "licence",
@@ -113,7 +113,7 @@ class CurateSettings(ReadSettings, StageSettings, total=False):
 
 
 def curate(
-    inputs: Inputs | None = None,
+    inputs: Data | None = None,
     out: StrPath | None = None,
     *,
     overwrite: bool = False,
@@ -122,12 +122,14 @@ def curate(
 ) -> dict[str, Any]:
     """Runs `stages` over `inputs` into the folder `out`, as `tokenloom curate` does, and returns its report.json.
 
-    Interrupted and run again, it keeps the tasks that it had finished.
+    Interrupted and run again, it keeps the tasks that it had finished. A dataset, a table or another Python
+    object is read anew each time.
     """
-    return report_of(_native.Curate(json.dumps(job_of(inputs, out, config, settings)), overwrite).run())
+    job = job_of(inputs, out, config, settings)
+    return report_of(_native.Curate(json.dumps(job), overwrite, _objects.for_native(job)).run())
 
 
-def job_of(inputs: Inputs | None, out: StrPath | None, config: StrPath | None, settings: Mapping[str, Any]) -> Job:
+def job_of(inputs: Data | None, out: StrPath | None, config: StrPath | None, settings: Mapping[str, Any]) -> Job:
     _settings.check_keywords(settings, CurateSettings, "curate()")
     given = {**settings, "inputs": None if inputs is None else _settings.listed(inputs), "out": out}
     given = {key: value for key, value in given.items() if value is not None}
@@ -141,9 +143,10 @@ def job_of(inputs: Inputs | None, out: StrPath | None, config: StrPath | None, s
             advice = f"for conversations, start with stages={_native.CHAT_STARTER_STAGES}"
         _notes.warn(f"no stage was named, so documents are only read; {advice}")
 
+    _settings.settle_inputs(job, given)
     job["out"] = job["out"] and _settings.absolute(job["out"])
     safety, decontaminate = job["safety"], job["decontaminate"]
-    for paths in (job["inputs"], safety["word_files"], safety["domain_files"], decontaminate["benchmarks"]):
+    for paths in (safety["word_files"], safety["domain_files"], decontaminate["benchmarks"]):
         paths[:] = map(_settings.absolute, paths)
     return job
 

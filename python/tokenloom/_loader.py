@@ -10,7 +10,7 @@ from tokenloom._passes import Passes
 from tokenloom._pieces import TracedPiece
 from tokenloom._ranks import Ranks, Share, process_group
 from tokenloom._schedule import Schedule, current_worker
-from tokenloom._settings import BatchSettings, Inputs, Job, LoaderSettings, StrPath
+from tokenloom._settings import BatchSettings, Data, Job, LoaderSettings, StrPath
 from tokenloom._store import Store
 from tokenloom._transform import Transform
 
@@ -26,7 +26,8 @@ class Loader(Passes[Batch[T]]):
     A batch depends only on the data, the settings, the seed, the position and the rank.
 
     Args:
-        inputs: files, folders, globs or stores, by their paths or as `Store`s.
+        inputs: files, folders, globs or stores, by their paths or URLs or as `Store`s; or a dataset, an Arrow table,
+            an iterable of dicts or `Documents`.
         config: a TOML file of settings, which keywords override.
         tensors: by default "torch" if PyTorch is installed, and else "numpy".
         device: where the tensors are. For CUDA they are pinned, and copied on a side stream while earlier steps run.
@@ -39,7 +40,7 @@ class Loader(Passes[Batch[T]]):
     @overload
     def __init__(
         self: "Loader[torch.Tensor]",
-        inputs: Inputs | Store | Iterable[Store] | None = None,
+        inputs: Data | Store | Iterable[Store] | None = None,
         *,
         config: StrPath | None = None,
         tensors: Literal["torch"] | None = None,
@@ -52,7 +53,7 @@ class Loader(Passes[Batch[T]]):
     @overload
     def __init__(
         self: "Loader[NDArray[np.integer[Any]]]",
-        inputs: Inputs | Store | Iterable[Store] | None = None,
+        inputs: Data | Store | Iterable[Store] | None = None,
         *,
         config: StrPath | None = None,
         tensors: Literal["numpy"],
@@ -72,7 +73,7 @@ class Loader(Passes[Batch[T]]):
         **settings: Unpack[LoaderSettings],
     ) -> None:
         _settings.check_keywords(settings, LoaderSettings, "Loader()")
-        given: list[Any] = [] if inputs is None else [inputs] if isinstance(inputs, Store) else _settings.listed(inputs)
+        given = [] if inputs is None else _settings.listed(inputs, Store)
         stores = [store for store in given if isinstance(store, Store)]
         if stores:
             job = _job_of_stores(len(given) - len(stores), _settings.resolve(None, settings, config))
@@ -156,8 +157,8 @@ class Loader(Passes[Batch[T]]):
             # A worker that was spawned is in no process group, and was given its share with the loader.
             wanted = share if current_worker() and process_group() is None else self._ranks.now()
         if wanted != share:
-            if _settings.reads_a_pipe(self._job):
-                raise ValueError(f"a pipe cannot be read again for a `world_size` of {wanted.world_size}; use a store")
+            if kind := _settings.one_shot_input(self._job):
+                raise ValueError(f"{kind} cannot be read again for a `world_size` of {wanted.world_size}; use a store")
             self._job = self._job | wanted._asdict()
             self._build()
         return wanted

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from tokenloom import _lightning, _native, _notes, _settings
+from tokenloom import _lightning, _native, _notes, _objects, _settings
 from tokenloom._batch import LOOP_OPEN, Batch, Delivery, State, state_at
 from tokenloom._schedule import Place, Schedule, Worker, current_worker
 from tokenloom._settings import Job
@@ -79,7 +79,9 @@ class Passes(IterableDataset[Item]):
 
     def _build(self) -> None:
         transform = self._transform and partial(call, self._transform)
-        self._native = _native.Loader(json.dumps(self._job), [store._native for store in self._stores], transform)
+        stores, objects = [store._native for store in self._stores], _objects.for_native(self._job)
+        self._native = _native.Loader(json.dumps(self._job), stores, transform, objects)
+        self._built_in = os.getpid()
         if self._loaded:
             self._native = self._native.follow(self._loaded)[0]
         self._initial_state = self._native.initial_state()
@@ -196,8 +198,9 @@ class Passes(IterableDataset[Item]):
 
     def _share_of(self, worker: Worker) -> Iterator[Batch[Any]]:
         """Every nth batch, so that a `DataLoader` that asks its n workers in turn gets them all in order."""
-        if self._job["stream"] and _settings.reads_a_pipe(self._job):
-            raise ValueError("a DataLoader's workers cannot share a pipe; leave out num_workers")
+        # An `IterableDataset` would give each worker a share of its own accord, of which only a share would be kept.
+        if self._job["stream"] and (_objects.of_job(self._job) or _settings.one_shot_input(self._job)):
+            raise ValueError("a DataLoader's workers cannot share a pipe or a Python object; leave out num_workers")
         start, is_done = self._schedule.next_place(), self._schedule.is_done()
         self._schedule.advance()
         skip = worker.number if self._loaded_skip is None else self._loaded_skip
@@ -218,6 +221,8 @@ class Passes(IterableDataset[Item]):
         return iter(()) if is_done else share()
 
     def _batches(self, start: Place) -> Iterator[Batch[Any]]:
+        if self._job["stream"] and self._built_in != os.getpid() and _objects.of_job(self._job):
+            self._build()  # The reading that the parent began may share a file's offset with it.
         convert, initial = self._delivery.converter(), self._initial_state
         epoch, state = start[0], json.dumps(state_at(start, initial)) if start[1] else None
         if self._delivery.is_fed:
@@ -253,8 +258,8 @@ class Passes(IterableDataset[Item]):
         return self._native.is_mixture()
 
     def __getstate__(self) -> dict[str, Any]:
-        if _settings.reads_a_pipe(self._job):
-            raise TypeError("a loader that reads a pipe cannot be pickled; write a store with `prepare`")
+        if kind := _settings.one_shot_input(self._job):
+            raise TypeError(f"a loader that reads {kind} cannot be pickled; write a store with `prepare`")
         self._take_share()
         return {key: value for key, value in vars(self).items() if key not in ("_native", "_feed")}
 

@@ -4,13 +4,13 @@ import json
 from collections.abc import Mapping
 from typing import Any, Unpack
 
-from tokenloom import _native, _notes, _settings
-from tokenloom._settings import Inputs, Job, PrepareSettings, StrPath
+from tokenloom import _native, _notes, _objects, _settings
+from tokenloom._settings import Data, Job, PrepareSettings, StrPath
 from tokenloom._store import Store
 
 
 def prepare(
-    inputs: Inputs | None = None,
+    inputs: Data | None = None,
     out: StrPath | None = None,
     *,
     overwrite: bool = False,
@@ -19,14 +19,15 @@ def prepare(
 ) -> Store:
     """Tokenizes `inputs` into a store in the folder `out`, as `tokenloom prepare` does, and opens it.
 
-    Interrupted and run again, it keeps the tasks that it had finished.
+    Interrupted and run again, it keeps the tasks that it had finished. A dataset, a table or another Python
+    object is read anew each time.
     """
     job = job_of(inputs, out, config, settings)
-    _native.Prepare(json.dumps(job), overwrite).run()
+    _native.Prepare(json.dumps(job), overwrite, _objects.for_native(job)).run()
     return store_of(job)
 
 
-def job_of(inputs: Inputs | None, out: StrPath | None, config: StrPath | None, settings: Mapping[str, Any]) -> Job:
+def job_of(inputs: Data | None, out: StrPath | None, config: StrPath | None, settings: Mapping[str, Any]) -> Job:
     _settings.check_keywords(settings, PrepareSettings, "prepare()")
     job = _settings.require_inputs(_settings.resolve(inputs, {**settings, "out": out}, config))
     _notes.of_chat_format(job)

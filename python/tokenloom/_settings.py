@@ -5,18 +5,24 @@ import inspect
 import json
 import operator
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, NotRequired, TypedDict, get_args
 
-from tokenloom import _native
+from tokenloom import _native, _objects
+from tokenloom._objects import ArrowStream, ObjectInput
 
 if TYPE_CHECKING:
     from tokenloom._tokenizer import Tokenizer
 
 StrPath = str | os.PathLike[str]
-#: Files, folders, globs or stores.
+#: Files, folders, globs, stores or URLs.
 Inputs = StrPath | Iterable[StrPath]
+#: A dataset, an Arrow table, an iterable of dicts or of tables, or `Documents`.
+Records = ArrowStream | Iterable[Mapping[str, Any] | ArrowStream]
+#: Any of those, or a list of them.
+Data = Inputs | Records | Sequence[StrPath | Records]
 #: Bytes, or text such as "256M".
 Size = int | str
 #: What becomes of text that spells a special token: it stays text, or it is that token.
@@ -31,7 +37,7 @@ class ReadSettings(TypedDict, total=False):
     """How inputs become documents."""
 
     field: str
-    input_format: Literal["text", "jsonl", "json", "csv", "tsv", "parquet"]
+    input_format: Literal["text", "jsonl", "json", "csv", "tsv", "parquet", "arrow"]
     documents: Literal["file", "line", "paragraph"]
     encoding: str
     filter: str | Sequence[str]
@@ -62,7 +68,7 @@ class TokenizeSettings(ReadSettings, TokenizerSettings, total=False):
     chat: bool
     chat_template: StrPath
     chat_variables: dict[str, Any]
-    loss: Literal["assistant", "last", "all"]
+    loss: Literal["assistant", "last", "all", "labels"]
     inline_tools: bool
     allow_lost_reasoning: bool
     split_turns: bool
@@ -79,6 +85,9 @@ class StoreSettings(TokenizeSettings, total=False):
     """How a store is opened, or made in memory."""
 
     memory_limit: Size
+    #: Where the shards of a store at a URL are kept, and the most that they may take.
+    cache_dir: StrPath
+    cache_size: Size
     split: Split
     validation_share: float
 
@@ -87,7 +96,7 @@ class Source(TypedDict):
     """One named source of a mixture."""
 
     name: str
-    inputs: Inputs
+    inputs: Data
     weight: float
     field: NotRequired[str]
     filter: NotRequired[list[str]]
@@ -124,7 +133,10 @@ class BatchSettings(TypedDict, total=False):
     fim_tokens: Sequence[str]
     batch_size: int
     shuffle: bool
-    order: Literal["torch", "torch-distributed", "feistel"]
+    order: Literal["torch", "torch-distributed", "feistel", "chunked"]
+    lanes: int
+    #: In shards.
+    shuffle_window: int
     shuffle_documents: bool
     repack: bool
     drop_last: bool
@@ -182,18 +194,34 @@ def to_json(settings: Mapping[str, object]) -> str:
     return json.dumps(settings, default=plain, allow_nan=False)
 
 
-def listed(inputs: Inputs) -> list[StrPath]:
-    paths = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
-    if not paths:
+def listed(inputs: Any, *known: type) -> list[Any]:
+    """Each input as a path or an `ObjectInput`, unless it is of a `known` type."""
+    if not (found := _objects.listed(inputs, *known)):
         raise ValueError("the list of inputs is empty")
-    return paths
+    return found
 
 
 def absolute(path: StrPath) -> str:
-    """A path that still holds after `chdir`, and in another process."""
-    if not os.fspath(path):
+    """A path that still holds after `chdir`, and in another process. A URL and an object stay as they are."""
+    if isinstance(path, ObjectInput):
+        return path
+    if not (text := os.fspath(path)):
         raise ValueError("a path is empty")
-    return "-" if path == "-" else str(Path(path).absolute())
+    if re.match(r"(s3|gs|az|hf|https?):/[^/]", text):
+        raise ValueError("a URL has one slash after its scheme, which is what `Path` makes of two; give it as a str")
+    return text if path == "-" or _native.is_url(text) else str(Path(path).absolute())
+
+
+def settle_inputs(job: Job, given: Mapping[str, Any]) -> None:
+    """Gives a job that came back from Rust the objects that were `given`, and absolute paths."""
+    job["inputs"] = given.get("inputs") or job["inputs"]
+    for source, own in zip(job.get("sources", []), given.get("sources", []), strict=False):
+        source["inputs"] = own["inputs"]
+    parts = [job, *job.get("sources", [])]
+    for part in parts:
+        inputs = [absolute(path) for path in part["inputs"]]
+        part["inputs"] = inputs if part.get("weights") else _objects.joined(inputs)
+    _objects.name_apart(part["inputs"] for part in parts)
 
 
 def _spelt(steps: int | range) -> str:
@@ -202,7 +230,7 @@ def _spelt(steps: int | range) -> str:
     return str(steps)
 
 
-def resolve(inputs: Inputs | None, keywords: Mapping[str, Any], config: StrPath | None = None) -> Job:
+def resolve(inputs: Data | None, keywords: Mapping[str, Any], config: StrPath | None = None) -> Job:
     """The job that `keywords` make of the file `config`, with its paths made absolute."""
     given = {key: value for key, value in keywords.items() if value is not None}
     if hasattr(given.get("tokenizer"), "_as_settings"):
@@ -220,10 +248,9 @@ def resolve(inputs: Inputs | None, keywords: Mapping[str, Any], config: StrPath 
         given.setdefault("sources", []).append(source | {"inputs": listed(source.get("inputs", []))})
 
     job: Job = json.loads(_native.resolve(to_json(given), config))
-    for part in [job, *job["sources"]]:
-        part["inputs"] = [absolute(path) for path in part["inputs"]]
+    settle_inputs(job, given)
     job["exclude"] = [absolute(path) for path in job["exclude"]]
-    for key in ("out", "resume", "chat_template"):
+    for key in ("out", "resume", "chat_template", "cache_dir"):
         job[key] = job[key] and absolute(job[key])
     if (name := job["tokenizer"]) and not _native.Tokenizer.is_built_in(name) and Path(name).exists():
         job["tokenizer"] = absolute(name)
@@ -236,7 +263,10 @@ def require_inputs(job: Job) -> Job:
     return job
 
 
-def reads_a_pipe(job: Job) -> bool:
-    """Whether an input can be read only once."""
-    paths = (Path(path) for part in [job, *job["sources"]] for path in part["inputs"])
-    return any(path == Path("-") or path.is_fifo() or path.is_relative_to("/dev/stdin") for path in paths)
+def one_shot_input(job: Job) -> str | None:
+    """What to call an input that can be read only once, if there is one."""
+    if any(own.is_one_shot for own in _objects.of_job(job)):
+        return "an iterator"
+    paths = (path for part in [job, *job["sources"]] for path in part["inputs"] if not _native.is_url(path))
+    is_pipe = (path == Path("-") or path.is_fifo() or path.is_relative_to("/dev/stdin") for path in map(Path, paths))
+    return "a pipe" if any(is_pipe) else None

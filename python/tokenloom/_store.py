@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self, Unpack
 
-from tokenloom import _notes, _settings
+from tokenloom import _notes, _objects, _settings
 from tokenloom._native import Store as NativeStore
-from tokenloom._settings import Inputs, Job, Split, StoreSettings, StrPath, TokenizeSettings
+from tokenloom._settings import Data, Job, Split, StoreSettings, StrPath, TokenizeSettings
 from tokenloom._tokenizer import Ids, Tokenizer, as_ids
 
 if TYPE_CHECKING:
@@ -20,13 +20,14 @@ class Store:
     """Tokenized documents, ready to be cut into rows. `store[i]` is the ids of document i.
 
     `inputs` are folders that `prepare` wrote or other trainers' token files, which are mapped where they lie,
-    or else text, which is tokenized into memory. A pickled store is made again from the same inputs.
+    or else text, which is tokenized into memory: files, a dataset, a table, an iterable of dicts or `Documents`.
+    A pickled store is made again from the same inputs.
     """
 
     _native: NativeStore
     _make_again: Callable[[], "Store"] | None
 
-    def __init__(self, inputs: Inputs, *, config: StrPath | None = None, **settings: Unpack[StoreSettings]) -> None:
+    def __init__(self, inputs: Data, *, config: StrPath | None = None, **settings: Unpack[StoreSettings]) -> None:
         _settings.check_keywords(settings, StoreSettings, "Store()")
         job = _settings.require_inputs(_settings.resolve(inputs, settings, config))
         _notes.of_chat_format(job)
@@ -35,8 +36,8 @@ class Store:
             _notes.of_reading(self.info["read"])
 
     def _open(self, job: Job) -> Self:
-        self._make_again = None if _settings.reads_a_pipe(job) else partial(_reopened, job)
-        self._native = NativeStore(json.dumps(job))
+        self._make_again = None if _settings.one_shot_input(job) else partial(_reopened, job)
+        self._native = NativeStore(json.dumps(job), _objects.for_native(job))
         return self
 
     @classmethod
@@ -111,7 +112,7 @@ class Store:
 
     def __reduce__(self) -> tuple[Callable[[], "Store"], tuple[()]]:
         if self._make_again is None:
-            raise TypeError("a store that was read from a pipe cannot be pickled; write it to a folder with `prepare`")
+            raise TypeError("a store of a pipe or an iterator cannot be pickled; write it to a folder with `prepare`")
         return self._make_again, ()
 
     def __repr__(self) -> str:

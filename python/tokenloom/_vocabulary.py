@@ -5,8 +5,8 @@ import os
 from collections.abc import Sequence
 from typing import Literal, TypedDict, Unpack
 
-from tokenloom import _native, _notes, _settings
-from tokenloom._settings import Inputs, ReadSettings, Size, StrPath
+from tokenloom import _native, _notes, _objects, _settings
+from tokenloom._settings import Data, ReadSettings, Size, StrPath
 from tokenloom._tokenizer import Tokenizer
 
 
@@ -34,7 +34,7 @@ class TrainSettings(ReadSettings, VocabularySettings, total=False):
 
 
 def train_tokenizer(
-    inputs: Inputs, out: StrPath, *, overwrite: bool = False, **settings: Unpack[TrainSettings]
+    inputs: Data, out: StrPath, *, overwrite: bool = False, **settings: Unpack[TrainSettings]
 ) -> Tokenizer:
     """Trains a tokenizer on `inputs`, by default a byte-level BPE, writes it to `out`, and loads it.
 
@@ -47,7 +47,9 @@ def train_tokenizer(
     training["overwrite"] = bool(overwrite)
     job, slash = _settings.resolve(inputs, reading), "/" if os.fspath(out).endswith("/") else ""
     out = _settings.absolute(out) + slash
-    report = json.loads(_native.train_tokenizer(json.dumps(job), _settings.to_json(training), out))
+    report = json.loads(
+        _native.train_tokenizer(json.dumps(job), _settings.to_json(training), out, _objects.for_native(job))
+    )
     _notes.of_reading(report["read"])
     if report["size_reason"]:
         _notes.warn(f"the vocabulary has {report['actual_size']:,} tokens, because {report['size_reason']}")

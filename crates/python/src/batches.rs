@@ -1,8 +1,8 @@
 //! The iterator of one epoch, which can be paused around a fork.
 
-use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crossbeam_channel::{Receiver, bounded};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
@@ -13,7 +13,7 @@ use crate::arrays::Filled;
 use crate::details::Details;
 use crate::errors::Raise;
 use crate::pinned::{Blocks, Pinned};
-use crate::wait::receive;
+use crate::wait::Caller;
 
 /// The batches on a stream's channel to Python.
 pub const RELAYED_BATCHES: usize = 2;
@@ -57,6 +57,8 @@ pub struct Batches {
     blocks: Arc<Blocks>,
     /// Whether its workers take the GIL, and so cannot be joined by a thread that holds it.
     calls_python: bool,
+    /// Reads a stream's Python object.
+    caller: Arc<Caller>,
 }
 
 struct Cursor {
@@ -75,7 +77,7 @@ enum Feed {
 
 impl Feed {
     fn relay(mut batches: data::Batches<Item>) -> PyResult<Self> {
-        let (sender, receiver) = sync_channel(RELAYED_BATCHES);
+        let (sender, receiver) = bounded(RELAYED_BATCHES);
         std::thread::Builder::new()
             .spawn(move || batches.try_for_each(|batch| sender.send(batch).map_err(drop)))?;
         Ok(Self::Stream(receiver))
@@ -90,6 +92,7 @@ impl Batches {
         state: Option<&str>,
         blocks: Arc<Blocks>,
         calls_python: bool,
+        caller: Arc<Caller>,
     ) -> PyResult<Self> {
         let after = state.map(State::from_json).transpose().raise()?;
         let is_stream = loader.stores().next().is_none();
@@ -101,6 +104,7 @@ impl Batches {
             cursor: Mutex::new(Cursor { feed, after }),
             blocks,
             calls_python,
+            caller,
         })
     }
 
@@ -121,7 +125,7 @@ impl Batches {
             match (&mut *feed, &*after) {
                 (Feed::Stored(batches), _) => break py.detach(|| batches.next()),
                 (Feed::Stream(receiver), _) if self.process == std::process::id() => {
-                    break receive(py, receiver)?;
+                    break self.caller.receive(py, receiver)?;
                 }
                 (Feed::Stream(_), _) => {
                     let advice = "a stream's iterator cannot go on after a fork; iterate the loader again, or use a store";
@@ -134,7 +138,7 @@ impl Batches {
                 }
             }
         };
-        let Some(batch) = batch.transpose().raise()? else { return Ok(None) };
+        let Some(batch) = self.caller.raise(batch.transpose())? else { return Ok(None) };
         let &BatchInfo { max_seqlen, loss_tokens, epoch, ref state, .. } = batch.info();
         let (place, preferences) = (state.mark(), preferences(batch.info()));
         let details = Details(batch.info().clone());

@@ -9,9 +9,9 @@ use tokenloom_base::Result;
 use tokenloom_curate::{self as curate, CurateConfig, Stage};
 
 use crate::errors::Raise;
+use crate::objects::{Objects, reading};
 use crate::prepare::EMPTY_SHARE;
 use crate::settings::{from_json, to_json};
-use crate::wait::interruptibly;
 
 pub const STARTER_STAGES: Stages = Stages(curate::Curate::STARTER_STAGES);
 pub const CHAT_STARTER_STAGES: Stages = Stages(curate::Curate::CHAT_STARTER_STAGES);
@@ -40,6 +40,7 @@ pub fn resolve_curation(keywords: &str, file: Option<PathBuf>) -> PyResult<Strin
 pub struct Curate {
     config: CurateConfig,
     overwrite: bool,
+    objects: Objects,
 }
 
 impl Curate {
@@ -49,22 +50,25 @@ impl Curate {
         step: impl FnOnce(curate::Curate) -> Result<T> + Send + 'static,
     ) -> PyResult<T> {
         let (config, overwrite) = (self.config.clone(), self.overwrite);
-        interruptibly(py, move |stop| {
+        let done = reading(py, &self.objects, move |stop, objects| {
+            let job = match config.inputs.first().and_then(|name| objects.open(name, &config.read_options()))
+            {
+                Some(corpus) => curate::Curate::of_corpus(&config, corpus?)?,
+                None => curate::Curate::new(&config)?,
+            };
             let advance = stop.progress("curating", None);
-            step(
-                curate::Curate::new(&config)?
-                    .overwrite(overwrite)
-                    .progress(move |_, bytes, _| advance(bytes)),
-            )
-        })
+            step(job.overwrite(overwrite).progress(move |_, bytes, _| advance(bytes)))
+        });
+        Ok(done?.0)
     }
 }
 
 #[pymethods]
 impl Curate {
     #[new]
-    fn new(config: &str, overwrite: bool) -> PyResult<Self> {
-        Ok(Self { config: from_json(config)?, overwrite })
+    #[pyo3(signature = (config, overwrite, objects = Objects::new()))]
+    fn new(config: &str, overwrite: bool, objects: Objects) -> PyResult<Self> {
+        Ok(Self { config: from_json(config)?, overwrite, objects })
     }
 
     fn run(&self, py: Python) -> PyResult<String> {

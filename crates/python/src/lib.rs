@@ -9,6 +9,8 @@ mod curate;
 mod details;
 mod errors;
 mod loader;
+mod locations;
+mod objects;
 mod pinned;
 mod prepare;
 mod settings;
@@ -38,6 +40,7 @@ mod _native {
         curate::{Curate, resolve_curation},
         details::Details,
         loader::{Loader, state_at},
+        locations::{is_file, is_url},
         prepare::Prepare,
         settings::{chat_warnings, reading_warnings, resolve},
         store::Store,

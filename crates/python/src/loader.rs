@@ -12,13 +12,14 @@ use tokenloom_data::{self as data, Config, Followed, Result, State, Trace, Trace
 use crate::arrays::Filled;
 use crate::batches::{Batches, Item, RELAYED_BATCHES};
 use crate::errors::Raise;
+use crate::objects::{Objects, reading};
 use crate::pinned::{Blocks, Pinned};
 use crate::settings::{from_json, shown, to_json};
 use crate::store::Store;
 use crate::tokenizer::Tokenizer;
 use crate::trace::{Pieces, Traced};
 use crate::transform::PythonTransform;
-use crate::wait::interruptibly;
+use crate::wait::{Caller, interruptibly};
 
 #[pyclass(frozen, module = "tokenloom._native")]
 pub struct Loader {
@@ -26,6 +27,7 @@ pub struct Loader {
     pool: Arc<Pool>,
     /// Whether its workers call Python.
     has_transform: bool,
+    caller: Arc<Caller>,
 }
 
 /// The state of the same run as `initial_state`, at this place.
@@ -54,16 +56,19 @@ impl Loader {
         config: &str,
         stores: Vec<PyRef<Store>>,
         transform: Option<Py<PyAny>>,
+        objects: Objects,
     ) -> PyResult<Self> {
         let config: Config = from_json(config)?;
         let stores: Vec<_> = stores.iter().map(|store| store.0.clone()).collect();
-        let loader = interruptibly(py, move |stop| match stores.is_empty() {
-            true => config.loader_watched(&|corpus, options| stop.watch(corpus, options)),
+        let (loader, caller) = reading(py, &objects, move |stop, objects| match stores.is_empty() {
+            true => config.loader_with(&|name, options| objects.open(name, options), &|corpus, options| {
+                stop.watch(corpus, options)
+            }),
             false => of_stores(&config, stores),
         })?;
         let has_transform = transform.is_some();
         let loader = transform.into_iter().fold(loader, |loader, own| loader.transform(PythonTransform(own)));
-        Ok(Self { loader, pool: Arc::default(), has_transform })
+        Ok(Self { loader, pool: Arc::default(), has_transform, caller: Arc::new(caller) })
     }
 
     fn is_mixture(&self) -> bool {
@@ -76,7 +81,7 @@ impl Loader {
 
     fn validation_loader(&self, py: Python, source: &str) -> PyResult<Self> {
         let loader = py.detach(|| self.loader.validation_loader(source)).raise()?;
-        Ok(Self { loader, pool: Arc::default(), has_transform: false })
+        Ok(Self { loader, pool: Arc::default(), has_transform: false, caller: Arc::clone(&self.caller) })
     }
 
     fn batches_per_epoch(&self) -> Option<u64> {
@@ -121,7 +126,11 @@ impl Loader {
             Ok((loader, state.mark(), changes))
         });
         let (loader, place, changes) = followed.raise()?;
-        Ok((Self { loader, pool: Arc::clone(&self.pool), ..*self }, place, changes))
+        Ok((
+            Self { loader, pool: Arc::clone(&self.pool), caller: Arc::clone(&self.caller), ..*self },
+            place,
+            changes,
+        ))
     }
 
     /// The state in a file.
@@ -166,7 +175,7 @@ impl Loader {
     fn batches(&self, epoch: u64, state: Option<&str>) -> PyResult<Batches> {
         let pool = Arc::clone(&self.pool);
         let loader = self.loader.fill_with(move |batch| Filled::new(batch, &pool).map(Item::Arrays));
-        Batches::new(loader, epoch, state, Arc::default(), self.has_transform)
+        Batches::new(loader, epoch, state, Arc::default(), self.has_transform, Arc::clone(&self.caller))
     }
 
     /// The size of a pinned block, in int64 slots.
@@ -190,6 +199,7 @@ impl Loader {
             state,
             blocks,
             self.has_transform,
+            Arc::clone(&self.caller),
         )
     }
 }

@@ -3,8 +3,8 @@
 use pyo3::prelude::*;
 use tokenloom_data::{self as data, Config, Result};
 
+use crate::objects::{Objects, reading};
 use crate::settings::from_json;
-use crate::wait::interruptibly;
 
 /// No plan has a task in this share, so running it only plans and claims the folder.
 pub const EMPTY_SHARE: u64 = u64::MAX - 1;
@@ -13,6 +13,7 @@ pub const EMPTY_SHARE: u64 = u64::MAX - 1;
 pub struct Prepare {
     config: Config,
     overwrite: bool,
+    objects: Objects,
 }
 
 impl Prepare {
@@ -22,22 +23,21 @@ impl Prepare {
         step: impl FnOnce(data::Prepare) -> Result<T> + Send + 'static,
     ) -> PyResult<T> {
         let (config, overwrite) = (self.config.clone(), self.overwrite);
-        interruptibly(py, move |stop| {
-            let corpus = config.corpus()?;
-            step(
-                config
-                    .prepare(&corpus, &stop.watch(&corpus, config.tokenize_options()?))?
-                    .overwrite(overwrite),
-            )
-        })
+        let done = reading(py, &self.objects, move |stop, objects| {
+            let corpus = config.corpus_with(&|name, options| objects.open(name, options))?;
+            let options = stop.watch(&corpus, config.tokenize_options()?);
+            step(config.prepare(&corpus, &options)?.overwrite(overwrite))
+        });
+        Ok(done?.0)
     }
 }
 
 #[pymethods]
 impl Prepare {
     #[new]
-    fn new(config: &str, overwrite: bool) -> PyResult<Self> {
-        Ok(Self { config: from_json(config)?, overwrite })
+    #[pyo3(signature = (config, overwrite, objects = Objects::new()))]
+    fn new(config: &str, overwrite: bool, objects: Objects) -> PyResult<Self> {
+        Ok(Self { config: from_json(config)?, overwrite, objects })
     }
 
     fn run(&self, py: Python) -> PyResult<()> {

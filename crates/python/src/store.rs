@@ -5,6 +5,7 @@ use pyo3::prelude::*;
 use tokenloom_data::{self as data, Config, Corpus, TokenId};
 
 use crate::errors::Raise;
+use crate::objects::{Objects, reading};
 use crate::settings::{from_json, to_json};
 use crate::tokenizer::Tokenizer;
 use crate::wait::interruptibly;
@@ -15,10 +16,14 @@ pub struct Store(pub data::Store);
 #[pymethods]
 impl Store {
     #[new]
-    fn new(py: Python, config: &str) -> PyResult<Self> {
+    fn new(py: Python, config: &str, objects: Objects) -> PyResult<Self> {
         let config: Config = from_json(config)?;
-        interruptibly(py, move |stop| config.store_watched(&|corpus, options| stop.watch(corpus, options)))
-            .map(Self)
+        let (store, _) = reading(py, &objects, move |stop, objects| {
+            config.store_with(&|name, options| objects.open(name, options), &|corpus, options| {
+                stop.watch(corpus, options)
+            })
+        })?;
+        Ok(Self(store))
     }
 
     #[staticmethod]

@@ -7,8 +7,8 @@ use serde::Deserialize;
 use tokenloom_base::Result;
 use tokenloom_data::{Algorithm, Alphabet, Config, Ties, TokenizerTrainer, WordSplit};
 
+use crate::objects::{Objects, reading};
 use crate::settings::{from_json, to_json};
-use crate::wait::interruptibly;
 
 /// The keywords that are no keys of a [`Config`].
 #[derive(Default, Deserialize)]
@@ -57,10 +57,17 @@ impl Training {
 
 /// Writes a tokenizer to `out`, and returns the report.
 #[pyfunction]
-pub fn train_tokenizer(py: Python, config: &str, training: &str, out: PathBuf) -> PyResult<String> {
+pub fn train_tokenizer(
+    py: Python,
+    config: &str,
+    training: &str,
+    out: PathBuf,
+    objects: Objects,
+) -> PyResult<String> {
     let (config, training): (Config, Training) = (from_json(config)?, from_json(training)?);
-    let trained = interruptibly(py, move |stop| {
-        let (corpus, watched) = (config.corpus()?, stop.clone());
+    let (trained, _) = reading(py, &objects, move |stop, objects| {
+        let (corpus, watched) =
+            (config.corpus_with(&|name, options| objects.open(name, options))?, stop.clone());
         let (overwrite, trainer) = (training.overwrite, training.trainer(&config)?);
         trainer.check_destination(&corpus, &out, overwrite)?;
         let trained = trainer.progress(move |_| watched.check()).train(&corpus)?;
