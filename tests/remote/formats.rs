@@ -46,7 +46,9 @@ fn pages_row_groups_and_batches_cost_no_request_of_their_own() {
     };
     let (requests, bytes) = cost("wide.parquet", "");
     assert!(requests <= 16 && bytes < 6_000_000, "{requests} requests for {bytes} bytes");
-    for (name, more, most) in [("narrow.parquet", "", 12), ("wide.arrow", "", 12), ("wide.arrow", " --shard-size 2M", 24)] {
+    for (name, more, most) in
+        [("narrow.parquet", "", 12), ("wide.arrow", "", 12), ("wide.arrow", " --shard-size 2M", 24)]
+    {
         let (requests, _) = cost(name, more);
         assert!(requests <= most, "{requests} requests for {name}{more}");
     }
@@ -75,7 +77,9 @@ fn a_download_that_fails_midway_is_no_bad_record() {
         let range = request.header("range").trim_start_matches("bytes=").split_once('-');
         let range = range.and_then(|(first, last)| first.parse::<u64>().ok().zip(last.parse::<u64>().ok()));
         match range {
-            Some((first, last)) if first < 5_000_000 && last > 1_000_000 => Fault::Answer(Reply::new(403, "")),
+            Some((first, last)) if first < 5_000_000 && last > 1_000_000 => {
+                Fault::Answer(Reply::new(403, ""))
+            }
             _ => Fault::None,
         }
     });

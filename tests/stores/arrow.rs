@@ -105,7 +105,7 @@ fn a_bad_row_a_missing_column_and_a_damaged_file_are_named() {
     for name in ["small.arrow", "small.feather"] {
         let (whole, mut refused) = (fs::read(scratch.path(name)).unwrap(), 0);
         for length in (8..whole.len()).step_by(8) {
-            let error = texts(&scratch.write("cut", &whole[..length]), &field("text")).unwrap_err();
+            let error = texts(&scratch.write("short", &whole[..length]), &field("text")).unwrap_err();
             assert!(error.to_string().contains("cut short"), "{name} cut at {length}: {error}");
         }
         for _ in 0..1500 {

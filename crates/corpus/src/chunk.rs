@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use encoding_rs::Encoding;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokenloom_base::{Error, Result, error};
+use tokenloom_base::{Error, Result, error, message};
 
 use super::arrow::Rows;
 use super::format::InputFormat;
@@ -102,7 +102,7 @@ impl Origin {
         let lines_before =
             self.lines_before.get_or_init(|| self.input.count_line_breaks(0..self.start_byte).unwrap_or(0));
         let unit = if self.format.is_columnar() { "row" } else { "line" };
-        format!("{name}, {unit} {}: {reason}", lines_before + line)
+        message!("{name}, {unit} {}: {reason}", lines_before + line).to_string()
     }
 
     /// A reason quotes a record in backticks, and gives its advice after them and a semicolon. A flag that stands
