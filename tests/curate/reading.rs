@@ -204,8 +204,8 @@ fn zeros_after_an_archive_are_no_damage() {
 #[test]
 fn what_python_writes_in_other_fields_stays_and_mended_texts_are_counted() {
     let scratch = Scratch::new();
-    let records = r#"{"text": "cut \ud83d", "x": NaN}
-{"text": "whole", "title": "cut \ud83d", "x": 1e999}"#;
+    let records = r#"{"text":"cut \ud83d", "x": NaN}
+{"text":"whole", "title": "cut \ud83d", "x": 1e999}"#;
     let out = scratch.path("out");
     let report =
         tokenloom(["curate", &scratch.write("a.jsonl", records), "--out", &out, "--json"]).finish().json();

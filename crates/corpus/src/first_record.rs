@@ -112,3 +112,44 @@ impl Read for Tee {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::fd::AsRawFd;
+
+    use flate2::write::GzEncoder;
+    use serde_json::json;
+
+    use super::*;
+
+    /// The first record of a pipe, and then what reading it gives.
+    fn piped(bytes: Vec<u8>, options: &ReadOptions) -> (Option<Value>, Result<u64>) {
+        let (reader, mut writer) = io::pipe().unwrap();
+        let corpus = Corpus::open([format!("/dev/fd/{}", reader.as_raw_fd())], options).unwrap();
+        // A named pipe opens only while it has a writer, so this is more than it can hold.
+        assert!(bytes.len() > 100_000);
+        std::thread::spawn(move || writer.write_all(&bytes));
+        let first = corpus.first_record().unwrap();
+        assert_eq!(corpus.first_record().unwrap(), first);
+        (first, corpus.for_each(|_| ()).map(|report| report.documents))
+    }
+
+    #[test]
+    fn a_pipe_loses_nothing_to_a_look() {
+        let lines: String = (0..20_000).map(|id| format!("{}\n", json!({"id": id, "text": "a"}))).collect();
+        let (first, options) = (Some(json!({"id": 0, "text": "a"})), ReadOptions::default());
+        assert_eq!(piped(lines.clone().into(), &options.clone().filter("id>0")), (first.clone(), Ok(19_999)));
+        assert_eq!(piped("word ".repeat(30_000).into(), &options), (None, Ok(1)));
+
+        let mut packed = GzEncoder::new(Vec::new(), flate2::Compression::none());
+        packed.write_all(lines.as_bytes()).unwrap();
+        let (found, cut) = piped(packed.finish().unwrap()[..110_000].into(), &options);
+        assert!(found == first && cut.is_err_and(|error| error.to_string().contains("cut short")));
+
+        let texts = arrow_array::StringArray::from_iter_values(std::iter::repeat_n("a", 50_000));
+        let batch = arrow_array::RecordBatch::try_from_iter([("text", Arc::new(texts) as _)]).unwrap();
+        let mut file = arrow_ipc::writer::FileWriter::try_new(Vec::new(), &batch.schema()).unwrap();
+        file.write(&batch).unwrap();
+        assert_eq!(piped(file.into_inner().unwrap(), &options), (Some(json!({"text": "a"})), Ok(50_000)));
+    }
+}
