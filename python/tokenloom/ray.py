@@ -12,7 +12,7 @@ from typing import Any, Unpack
 
 import ray
 
-from tokenloom import _curate, _native, _prepare
+from tokenloom import _curate, _native, _objects, _prepare
 from tokenloom._curate import CurateSettings
 from tokenloom._settings import Inputs, Job, PrepareSettings, StrPath
 from tokenloom._store import Store
@@ -71,6 +71,8 @@ def _run_shares(kind: str, job: Job, overwrite: bool, shares: int | None, option
     """Runs every task of the native job named `kind`, and returns that job, ready to commit."""
     if not ray.is_initialized():
         raise RuntimeError("there is no connection to Ray; call ray.init() first")
+    if _objects.of_job(job):
+        raise TypeError("a Python object cannot be shared among nodes; save it to files, or use tokenloom.prepare")
     cpus = job["workers"] or 1
     if shares is None:
         shares = max(LEAST_SHARES, SHARES_A_SLOT * int(ray.cluster_resources().get("CPU", 0)) // cpus)

@@ -20,7 +20,9 @@ fn busy(status: u16) -> Fault {
 }
 
 fn is_download(request: &Request) -> bool {
-    request.method == "GET" && !request.target.contains('?') && request.header("range") != "bytes=0-0"
+    // Every input is first asked for a store's manifest.
+    let is_input = !request.target.contains('?') && !request.target.ends_with("/manifest.json");
+    request.method == "GET" && is_input && request.header("range") != "bytes=0-0"
 }
 
 /// Every other request fails, in each way in turn.
@@ -41,8 +43,8 @@ fn reads_every_format_as_from_a_disk(bucket: &Bucket) {
     python(MAKE).arg(home.path("in")).finish().exits(0);
     bucket.put_folder("in", home.path("in"));
     let result = |job: &str, input: &str| {
-        bucket.command(&format!("{job} {input} --out out --overwrite --shard-size 200K")).finish().exits(0);
-        files_in(home.path("out"))
+        bucket.command(&format!("{job} {input} --out {job} --overwrite --shard-size 200K")).finish().exits(0);
+        files_in(home.path(job))
     };
     let (store, curated) = (result("prepare", "in"), result("curate", "in"));
     assert!(store.contains_key("00005.bin"), "large files are not divided");
@@ -166,7 +168,12 @@ fn a_long_listing_is_read_page_by_page_and_spares_a_request_for_each_size() {
     let requests = paged.take_requests();
     assert!(requests.iter().any(|request| request.target.contains("continuation-token")));
     assert!(!requests.iter().any(|request| request.method == "HEAD" && request.target.ends_with("/3.txt")));
-    assert!(paged.connections() < 4, "{} connections for {} requests", paged.connections(), requests.len());
+    assert!(
+        paged.connections() < requests.len() as u64 / 2,
+        "{} connections for {} requests",
+        paged.connections(),
+        requests.len()
+    );
 }
 
 #[test]

@@ -91,6 +91,15 @@ fn every_job_uploads_what_it_would_write_to_a_disk() {
     uploads_what_a_disk_gets(&Bucket::new());
 }
 
+/// Google's XML API takes these requests as S3 does.
+#[test]
+fn a_store_is_uploaded_to_gs() {
+    let bucket = with_inputs();
+    let mut command = bucket.command(&format!("{PREPARE} --out gs://{}/out", bucket.name));
+    command.env("GOOGLE_BASE_URL", &bucket.proxy.url).env("GOOGLE_BEARER_TOKEN", "dummy").finish().exits(0);
+    assert_holds(&bucket, "out", &local(&bucket, PREPARE));
+}
+
 #[test]
 fn uploads_get_through_a_server_that_often_fails() {
     let bucket = with_inputs();

@@ -155,7 +155,8 @@ impl Shared {
             write_message(stream, &format!("HTTP/1.1 {status} x"), &headers, &body[..length])?;
             match fault {
                 Fault::Stall(_) if length < body.len() => return stream.read(&mut [0]).map(drop),
-                _ if ends_with_connection || matches!(fault, Fault::Cut(_)) => return Ok(()),
+                _ if ends_with_connection || request.header("connection") == "close" => return Ok(()),
+                Fault::Cut(_) => return Ok(()),
                 _ => {}
             }
         }

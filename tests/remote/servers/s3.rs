@@ -116,7 +116,7 @@ impl Bucket {
     pub fn new() -> Self {
         static MOTO: LazyLock<S3> = LazyLock::new(S3::moto);
         static COUNT: AtomicU64 = AtomicU64::new(0);
-        MOTO.bucket(&format!("bucket-{}", COUNT.fetch_add(1, Ordering::Relaxed)))
+        MOTO.bucket(&format!("bucket{}", COUNT.fetch_add(1, Ordering::Relaxed)))
     }
 
     pub fn url(&self, key: &str) -> String {

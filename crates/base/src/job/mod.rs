@@ -13,6 +13,8 @@ mod output;
 mod signals;
 mod stamp;
 
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+
 use serde::Serialize;
 
 pub use self::call::{Call, already_holds, in_the_way, not_empty};
@@ -133,7 +135,17 @@ impl<J: Job> Runner<J> {
         if matches!(call, Call::Share { .. }) {
             return self.run_tasks(&tasks).map(report);
         }
-        let staged = self.run_tasks(&tasks).and_then(|ran| Ok((ran, job.inputs().guard(|| job.stage())?)));
+        let stage = || self.run_tasks(&tasks).and_then(|ran| Ok((ran, job.inputs().guard(|| job.stage())?)));
+        // Python's Ctrl-C unwinds out of a progress report.
+        let staged = match catch_unwind(AssertUnwindSafe(stage)) {
+            Ok(staged) => staged,
+            Err(interruption) => {
+                if !job.is_resumable() {
+                    self.release(lock);
+                }
+                resume_unwind(interruption)
+            }
+        };
         let (ran, files) = match staged {
             Ok(staged) => staged,
             Err(error) => {

@@ -8,6 +8,7 @@
 
 use std::collections::HashSet;
 use std::fs;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::path::{Path, PathBuf};
 
 use tokenloom_base::error::OnFile;
@@ -39,7 +40,12 @@ pub fn run<J: Uploadable>(
     let mut upload = Upload { runner, job: &runner.job, call, prefix, staging, existing: None };
     let ran = match upload.enter()? {
         false => 0,
-        true if staging.is_temporary() => upload.by_task(&tasks)?,
+        // Python's Ctrl-C unwinds out of a progress report.
+        true if staging.is_temporary() => catch_unwind(AssertUnwindSafe(|| upload.by_task(&tasks)))
+            .unwrap_or_else(|interruption| {
+                upload.drop_work_if(!upload.is_resumable());
+                resume_unwind(interruption)
+            })?,
         true => upload.at_the_end()?,
     };
     Ok(TaskReport::new(planned, tasks.len(), ran))

@@ -3,7 +3,7 @@
 //! They are streamed, and never put in the cache. One that is there already is read from it.
 
 use std::fs::File;
-use std::io::{Seek, SeekFrom};
+use std::io::{ErrorKind, Seek, SeekFrom};
 use std::path::PathBuf;
 
 use serde::Deserialize;
@@ -58,12 +58,12 @@ impl Service for Datasets {
             let Some(commit) = commit_in_cache(url).filter(|_| failure.is_transient) else {
                 return Err(failure);
             };
-            match in_cache(url, &commit).and_then(|path| path.metadata().ok()).filter(|found| found.is_file())
-            {
-                Some(found) => {
+            match in_cache(url, &commit).map(|path| path.metadata()) {
+                Some(Ok(found)) if found.is_file() => {
                     Ok(Meta { size_bytes: Some(found.len()), tag: commit.clone(), commit: Some(commit) })
                 }
-                None => Err(with_cache_advice(url, failure)),
+                Some(Err(cause)) if cause.kind() == ErrorKind::NotADirectory => Err(missing()),
+                _ => Err(with_cache_advice(url, failure)),
             }
         })
     }
