@@ -160,7 +160,9 @@ def test_a_bucket_is_all_that_the_nodes_share(cluster, pages, bucket, tmp_path):
 
     rust("curate", pages, out=tmp_path / "clean", stages="normalize", shard_size="1M")
     rust("prepare", tmp_path / "clean", out=tmp_path / "store", shard_size="1M")
-    uploaded = {file.key: file.get()["Body"].read() for file in bucket.objects.all() if not file.key.startswith("pages")}
+    uploaded = {
+        file.key: file.get()["Body"].read() for file in bucket.objects.all() if not file.key.startswith("pages")
+    }
     assert uploaded == files(tmp_path)
     with pytest.raises(ValueError, match="already holds a store"):
         cluster.prepare("s3://bucket/clean", "s3://bucket/store", **settings)

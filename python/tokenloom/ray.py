@@ -107,5 +107,7 @@ def _run_share(version: str, kind: str, job: Job, overwrite: bool, share: tuple[
     if version != _native.VERSION:
         raise RuntimeError(f"{node} has tokenloom {_native.VERSION}, and the caller has {version}; install the same")
     if not (_native.is_url(job["out"]) or Path(job["out"]).is_dir()):
-        raise FileNotFoundError(f"{node} does not see {job['out']}; write to a bucket, or a folder that every node shares")
+        raise FileNotFoundError(
+            f"{node} does not see {job['out']}; write to a bucket, or a folder that every node shares"
+        )
     getattr(_native, kind)(json.dumps(job), overwrite).run_share(*share)
