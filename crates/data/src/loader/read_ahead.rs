@@ -49,8 +49,9 @@ pub(super) struct ReadAhead {
 impl ReadAhead {
     /// Refuses a cache that is too small for this pass, beside the others that use it.
     pub fn new(sources: &Sources, spec: &LoaderSpec, runs_in_flight: usize, end_epoch: u64) -> Result<Self> {
-        let remote =
-            |source: &Arc<Source>| source.store.is_remote().then(|| Remote::new(source, spec)).transpose();
+        let remote = |source: &Arc<Source>| {
+            source.store.is_remote().then(|| Remote::new(source, spec, runs_in_flight)).transpose()
+        };
         let (remotes, held) = (sources.all.iter().map(remote), vec![Held::default(); sources.all.len()]);
         let (remotes, leaving) = (remotes.collect::<Result<Vec<_>>>()?, VecDeque::new());
         // Only now has every source made its claim, so that an error gives the size that all of them need.
@@ -142,7 +143,7 @@ impl ReadAhead {
 }
 
 impl Remote {
-    fn new(source: &Source, spec: &LoaderSpec) -> Result<Self> {
+    fn new(source: &Source, spec: &LoaderSpec, runs_in_flight: usize) -> Result<Self> {
         let Source { layout, shuffling, store, .. } = source;
         let (mut sizes, world_size) = (store.remote_bytes(), spec.schedule.world_size);
         let is_in_order = shuffling.rows.is_none()
@@ -150,8 +151,8 @@ impl Remote {
             && layout.kind != LayoutKind::Random
             && !layout.fits_whole()
             && layout.max_tokens.is_none();
-        // The shards that a lane needs at once, which are one more as its window moves, and this rank's lanes.
-        let (access, shards, lanes) = match shuffling.chunked() {
+        // The shards in a lane's window, and this rank's lanes.
+        let (access, window, lanes): (_, _, Vec<_>) = match shuffling.chunked() {
             Some(chunking @ Chunking { lanes, window }) => {
                 // The parts of a row that a phase has cut go to different ranks.
                 let cuts_rows =
@@ -159,11 +160,15 @@ impl Remote {
                 let divides = |&step: &u64| lanes.is_multiple_of(step) && world_size.is_multiple_of(step);
                 let step = (1..=lanes).rfind(divides).filter(|_| !cuts_rows).unwrap_or(1);
                 let own = (spec.rank % step..lanes).step_by(step as usize).collect();
-                (Access::Chunked(chunking), window as usize + 1, own)
+                (Access::Chunked(chunking), window as usize, own)
             }
-            None if is_in_order => (Access::InOrder(source.kept.shard_ranges()), 3, vec![0]),
+            None if is_in_order => (Access::InOrder(source.kept.shard_ranges()), 2, vec![0]),
             None => (Access::Anywhere(sizes.len()), sizes.len(), vec![0]),
         };
+        // Windows move on while workers still make earlier batches, by one shard unless those are small.
+        let in_flight = spec.batch_slots.saturating_mul((runs_in_flight * spec.run_steps()) as u64);
+        let shard_slots = source.units.saturating_mul(layout.unit_slots()).div_ceil(sizes.len() as u64);
+        let shards = window + in_flight.div_ceil(shard_slots.saturating_mul(lanes.len() as u64)) as usize;
         sizes.sort_unstable_by(|a, b| b.cmp(a));
         let ahead = SHARDS_AHEAD.div_ceil(lanes.len()).max(2);
         let claim = Claim {

@@ -31,12 +31,21 @@ fn inputs(batches: impl Iterator<Item = Result<Batch>>) -> Vec<i64> {
 fn the_order_is_frozen() {
     let builder = single_tokens().lanes(2).shuffle_window(2).batch_size(6);
     let alone = builder.build(tens(7, 0)).unwrap();
-    assert_eq!(inputs(alone.epoch(0).take(3)), [0; 1]);
-    assert_eq!(inputs(alone.epoch(5).skip(9)), [0; 1]);
+    assert_eq!(
+        inputs(alone.epoch(0).take(3)),
+        [48, 51, 42, 57, 40, 61, 46, 52, 41, 64, 43, 65, 44, 60, 47, 50, 45, 63]
+    );
+    assert_eq!(inputs(alone.epoch(5).skip(9)), [53, 40, 35, 18, 54, 42, 58, 15, 50]);
     let mixed = builder.lanes(3).build_mixture([(tens(7, 0), 2.0), (tens(4, 100), 1.0)]).unwrap();
-    assert_eq!(inputs(mixed.epoch(0).skip(20).take(3)), [0; 1]);
+    assert_eq!(
+        inputs(mixed.epoch(0).skip(20).take(3)),
+        [134, 37, 41, 1, 121, 50, 16, 35, 105, 135, 28, 60, 7, 126, 61, 2, 24, 103]
+    );
     let by_default = single_tokens().build(tens(100, 0)).unwrap();
-    assert_eq!(inputs(by_default.epoch(0).skip(100).take(3)), [0; 1]);
+    assert_eq!(
+        inputs(by_default.epoch(0).skip(100).take(3)),
+        [777, 3, 153, 758, 33, 476, 884, 517, 348, 547, 681, 863]
+    );
 }
 
 #[test]

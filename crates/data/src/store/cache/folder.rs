@@ -109,9 +109,10 @@ impl Folder {
         self.size_bytes.map_or_else(half_of_the_disk, Ok)
     }
 
-    /// Finds a place for the file `name`, which is wanted at this `distance`. One that is read now may evict any other.
-    /// One that is read later evicts only what no reader wants, and leaves room for all that is wanted sooner.
-    pub(super) fn reserve(&self, name: &str, distance: u32) -> Result<Place> {
+    /// Finds a place for the file `name`, which is wanted at this `distance`. One that a worker waits for has none,
+    /// and may evict any other. One that is in a window evicts only what is in none. One that is read later evicts only
+    /// what no reader wants, and leaves room for all that is wanted sooner.
+    pub(super) fn reserve(&self, name: &str, distance: Option<u32>) -> Result<Place> {
         let (_lock, partial) = (self.lock()?, format!("{name}{PARTIAL}"));
         if self.path.join(name).exists() {
             return Ok(Place::Filled);
@@ -136,11 +137,11 @@ impl Folder {
     }
 
     /// Evicts until the folder, with the file `partial`, fits its size. Otherwise it says why it cannot.
-    fn make_room(&self, size_bytes: u64, partial: &str, distance: u32) -> Result<Option<Place>> {
+    fn make_room(&self, size_bytes: u64, partial: &str, distance: Option<u32>) -> Result<Option<Place>> {
         let (names, wanted) = (self.names()?, readers::distances(self)?);
         let held: HashMap<_, _> = names.iter().map(|name| (name.trim_end_matches(PARTIAL), name)).collect();
         let sooner =
-            wanted.iter().filter(|&(name, &own)| own < distance && !held.contains_key(name.as_str()));
+            wanted.iter().filter(|&(name, &own)| Some(own) < distance && !held.contains_key(name.as_str()));
         let planned = total_of(names.iter().chain(sooner.map(|(name, _)| name)));
         let mut excess = planned.saturating_sub(size_bytes);
         if excess == 0 {
@@ -154,7 +155,7 @@ impl Folder {
                     Ok(_abandoned) => candidates.push((0, None, name)),
                     Err(file) => busy = Some(file),
                 }
-            } else if distance == 0 || next_use == u32::MAX {
+            } else if distance.is_none_or(|own| own == 0 && next_use > 0) || next_use == u32::MAX {
                 let last_use = path.metadata().and_then(|found| found.modified()).ok();
                 candidates.push((u32::MAX - next_use, last_use, name));
             }

@@ -58,7 +58,7 @@ impl RemoteFile {
     /// Its bytes, which it waits for if need be.
     pub fn get(self: &Arc<Self>) -> Result<Arc<Mmap>> {
         loop {
-            if let Some(contents) = self.mapped().map_or_else(|| self.fetch(0, true), |own| Ok(Some(own)))? {
+            if let Some(contents) = self.mapped().map_or_else(|| self.fetch(None), |own| Ok(Some(own)))? {
                 return Ok(contents);
             }
         }
@@ -66,11 +66,12 @@ impl RemoteFile {
 
     /// Fetches it, unless there is no room or another is at it.
     pub(super) fn prefetch(self: &Arc<Self>, distance: u32) -> Result<()> {
-        self.mapped().map_or_else(|| self.fetch(distance, false).map(drop), |_| Ok(()))
+        self.mapped().map_or_else(|| self.fetch(Some(distance)).map(drop), |_| Ok(()))
     }
 
-    /// Maps it from the cache, or downloads it. None means that it is worth asking again.
-    fn fetch(self: &Arc<Self>, distance: u32, waits: bool) -> Result<Option<Arc<Mmap>>> {
+    /// Maps it from the cache, or downloads it. It waits for another's download unless it is given a
+    /// `distance`. None means that it is worth asking again.
+    fn fetch(self: &Arc<Self>, distance: Option<u32>) -> Result<Option<Arc<Mmap>>> {
         let contents = match self.folder.reserve(&self.name, distance)? {
             Place::Filled => self.map_cached()?,
             Place::Reserved(file, partial) => {
@@ -81,7 +82,7 @@ impl RemoteFile {
                 let _ = fs::rename(&partial, self.path());
                 Some(contents)
             }
-            Place::Busy(file) if waits => {
+            Place::Busy(file) if distance.is_none() => {
                 file.lock_shared().and_then(|()| file.unlock()).on("lock", &self.path())?;
                 None
             }
