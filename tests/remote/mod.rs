@@ -1,5 +1,6 @@
 //! Buckets, HTTP and the hub through the real program, against servers on loopback that the tests start.
 
+mod cache;
 mod datasets;
 mod formats;
 mod globs;
