@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pyarrow
 
-from benches import bucket, chat, curate, scale, speed, steering, tokenizers, train, vocabulary, wheel
+from benches import arrow, bucket, chat, curate, scale, speed, steering, tokenizers, train, vocabulary, wheel
 from benches.chart import chart
 from benches.measure import BenchError
 from benches.report import Figure, table
@@ -35,6 +35,7 @@ JOBS: dict[str, Callable[[Workbench], Iterator[Figure]]] = {
     **steering.JOBS,
     **curate.JOBS,
     **wheel.JOBS,
+    **arrow.JOBS,
     "bucket": bucket.bucket,
     "cores": scale.cores,
     "hello": scale.hello,

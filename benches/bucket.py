@@ -131,7 +131,9 @@ def bucket(bench: Workbench) -> Iterator[Figure]:
         yield speedup("an epoch from a bucket", 2, *results)
         yield Figure("bytes downloaded, over the store's", ours["downloaded"], "x", "≤", 1.25, beside("downloaded"), [])
         most = max(peer["shards"] for peer in peers)
-        yield Figure(f"shards among a step's {MACHINES * BATCH} rows", ours["shards"], "", "≥", most, beside("shards"), [])
+        yield Figure(
+            f"shards among a step's {MACHINES * BATCH} rows", ours["shards"], "", "≥", most, beside("shards"), []
+        )
         yield Figure("the first batch, cold", ours["first"], " s", "<", 3, beside("first"), [])
 
         state, job = bench.scratch / "bucket.json", [f"--max-length={ROW - 1}", f"--stride={ROW}", "--order=chunked"]
@@ -149,6 +151,8 @@ def bucket(bench: Workbench) -> Iterator[Figure]:
         mixed = partial(_read, bench, server, mixture, rows // BATCH // MACHINES, weights=[3, 1], shuffle_window=3)
         (series,) = race({"a mixture": mixed}, bench.rounds)
         detail = f"{duration(series['seconds'])}, the first batch in {duration(series['first'])}"
-        yield Figure("bytes downloaded for one pass over a mixture", series["downloaded"], "x", "≤", None, detail, [series])
+        yield Figure(
+            "bytes downloaded for one pass over a mixture", series["downloaded"], "x", "≤", None, detail, [series]
+        )
     for file in (ids, *files):
         file.unlink()

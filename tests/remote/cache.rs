@@ -42,7 +42,8 @@ fn size_bytes(bucket: &Bucket, folder: &str, is_counted: impl Fn(&str) -> bool) 
 /// The names of the shards' files that were fetched since the last call, in order.
 fn fetched(bucket: &Bucket) -> Vec<String> {
     let paths = bucket.proxy.take_requests().into_iter().filter(|request| request.method == "GET");
-    let mut names: Vec<_> = paths.map(|request| request.path().rsplit('/').next().unwrap().to_owned()).collect();
+    let mut names: Vec<_> =
+        paths.map(|request| request.path().rsplit('/').next().unwrap().to_owned()).collect();
     names.retain(|name| name.starts_with('0'));
     names.sort();
     names
@@ -73,7 +74,8 @@ fn every_order_and_command_gives_what_a_local_copy_does() {
 #[test]
 fn conversations_come_with_their_tokenizer_and_fetch_no_ids_to_be_planned() {
     let chats = fs::read_to_string(format!("{ROOT}/configs/chat.jsonl")).unwrap().repeat(100);
-    let flags = format!("--chat --chat-template {ROOT}/configs/chat.jinja --special-token <x> --shard-size 16K");
+    let flags =
+        format!("--chat --chat-template {ROOT}/configs/chat.jinja --special-token <x> --shard-size 16K");
     let bucket = with_store(chats, &flags);
     assert!(bucket.names("s").iter().any(|name| name.starts_with("token")));
     assert_alike(&bucket, "batches # --order chunked --plan");
@@ -87,13 +89,19 @@ fn machines_with_small_caches_fetch_little_twice_and_ranks_on_one_share() {
     let store_bytes = size_bytes(&bucket, "s", |name| name.ends_with(".bin"));
     let shards = bucket.names("s").iter().filter(|name| name.ends_with(".bin")).count();
     let epoch = |cache: &dyn Fn(usize) -> String, cache_bytes: u64| {
-        let job = format!("batches @/s {CHUNKED} --layout blocks --batch-size 64 --workers 0 --stats --world-size 4");
+        let job = format!(
+            "batches @/s {CHUNKED} --layout blocks --batch-size 64 --workers 0 --stats --world-size 4"
+        );
         let start = |rank| {
             let line = format!("{job} --rank {rank} --cache-dir {} --cache-size {cache_bytes}", cache(rank));
             bucket.command(&format!("{line} --tail drop")).stdout(Stdio::null()).spawn().unwrap()
         };
         assert!([0, 1, 2, 3].map(start).iter_mut().all(|rank| rank.wait().unwrap().success()));
-        assert!((0..4).all(|rank| size_bytes(&bucket, &cache(rank), |name| name.starts_with(char::is_alphanumeric)) <= cache_bytes));
+        assert!(
+            (0..4).all(|rank| size_bytes(&bucket, &cache(rank), |name| name
+                .starts_with(char::is_alphanumeric))
+                <= cache_bytes)
+        );
         fetched(&bucket)
     };
     let apart = epoch(&|rank| format!("cache{rank}"), store_bytes / 10);
@@ -107,7 +115,9 @@ fn machines_with_small_caches_fetch_little_twice_and_ranks_on_one_share() {
 fn a_cache_that_is_too_small_gives_the_least_size_and_that_does() {
     let bucket = small();
     bucket.home.write("cache/notes.txt", "not the cache's");
-    for (flags, advice) in [("--order chunked --lanes 1", "--shuffle-window"), ("--order torch", "--order chunked")] {
+    for (flags, advice) in
+        [("--order chunked --lanes 1", "--shuffle-window"), ("--order torch", "--order chunked")]
+    {
         let job = format!("batches # {flags} --workers 0 --cache-dir cache --cache-size");
         let refusal = run(&bucket, &format!("{job} 20K").replace('#', "@/s")).exits(2).stderr;
         let least = refusal.split("at least --cache-size ").nth(1).unwrap().split('K').next().unwrap();
@@ -116,7 +126,8 @@ fn a_cache_that_is_too_small_gives_the_least_size_and_that_does() {
         assert_alike(&bucket, &format!("{job} {least}K"));
         fetched(&bucket);
     }
-    run(&bucket, "batches @/s --layout packed --cache-dir new --cache-size 100").refuses(&["raise --cache-size"]);
+    run(&bucket, "batches @/s --layout packed --cache-dir new --cache-size 100")
+        .refuses(&["raise --cache-size"]);
     assert_eq!(fs::read_to_string(bucket.home.path("cache/notes.txt")).unwrap(), "not the cache's");
 }
 
@@ -149,7 +160,8 @@ fn a_shard_that_is_altered_missing_or_withheld_is_an_error_that_names_it() {
     assert!(run(&bucket, "verify @/s").exits(1).stderr.contains(&url));
     bucket.remove("s/00003.bin");
     run(&bucket, job).refuses(&[&url]);
-    let busy = |path: String| if path.ends_with("3.bin") { Fault::Answer(Reply::new(503, "")) } else { Fault::None };
+    let busy =
+        |path: String| if path.ends_with("3.bin") { Fault::Answer(Reply::new(503, "")) } else { Fault::None };
     bucket.proxy.fail(move |request| busy(request.path()));
     bucket.command(job).env("TOKENLOOM_RETRIES", "1").finish().refuses(&[&url, "503"]);
     bucket.remove("s/manifest.json");

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use serde_json::json;
 use tokenloom_base::{ErrorKind, Result, error};
 use tokenloom_data::{Config, Store, StoreFormat};
+use tokenloom_location::Location;
 
 use crate::flags::{self, InputFlags};
 use crate::output::{self, grouped};
@@ -21,7 +22,7 @@ pub struct Args {
 
 /// Opens inputs that have to be tokens already.
 pub fn open_tokenized(config: &Config) -> Result<Store> {
-    let names: Vec<_> = config.inputs.iter().map(|path| path.display().to_string()).collect();
+    let names: Vec<_> = config.inputs.iter().map(|path| Location::shown(path)).collect();
     match config.is_tokenized()? {
         true => config.store().inspect(|store| notes::unread(config, store)),
         false => Err(error!(

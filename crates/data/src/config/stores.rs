@@ -59,7 +59,7 @@ impl Config {
 
     /// The same for a URL. A store is known by its manifest, so the place need not be one that can be listed.
     fn find_remote_stores(&self, input: &Path, stores: &mut Vec<Store>) -> Result<Option<String>> {
-        let (cache, is_glob) = (self.cache_options(), input.to_string_lossy().contains(['*', '?', '[']));
+        let (cache, is_glob) = (self.cache_options(), Location::shown(input).contains(['*', '?', '[']));
         if !is_glob && let Some(store) = Store::open_remote(&Location::parse(input)?, &cache)? {
             stores.push(store);
             return Ok(None);

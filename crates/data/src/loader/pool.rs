@@ -4,7 +4,7 @@
 //! in again, which costs several times what filling them does.
 
 use std::mem::MaybeUninit;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::thread::ThreadId;
 
 use tokenloom_base::{Result, error};
@@ -15,9 +15,10 @@ const MAX_IDLE_BYTES: usize = 128 << 20;
 pub(super) const LINE_SLOTS: usize = 8;
 
 /// Idle memory, each part with the thread that last wrote it, and the most recently returned last.
-/// Nobody waits for its lock, whose holder a fork may have left behind.
 #[derive(Default)]
-pub struct Pool(Mutex<Vec<(ThreadId, Vec<i64>)>>);
+pub struct Pool(Mutex<Idle>);
+
+type Idle = Vec<(ThreadId, Vec<i64>)>;
 
 /// Slots that stay where they are until it is dropped.
 pub struct Block {
@@ -40,9 +41,15 @@ impl Pool {
         Ok(Block { memory, slots, writer, pool: Arc::downgrade(self) })
     }
 
+    /// It waits only for a moment, since a fork may have left the lock's holder behind.
+    fn idle(&self) -> Option<MutexGuard<'_, Idle>> {
+        const TRIES: usize = 200;
+        (0..TRIES).find_map(|_| self.0.try_lock().inspect_err(|_| std::hint::spin_loop()).ok())
+    }
+
     /// What `writer` wrote last is likeliest to be in its core's cache, and the oldest block in no other's.
     fn warmest_for(&self, writer: ThreadId) -> Option<Vec<i64>> {
-        let mut idle = self.0.try_lock().ok().filter(|idle| !idle.is_empty())?;
+        let mut idle = self.idle().filter(|idle| !idle.is_empty())?;
         let chosen = idle.iter().rposition(|(thread, _)| *thread == writer).unwrap_or(0);
         Some(idle.remove(chosen).1)
     }
@@ -60,7 +67,7 @@ impl Block {
 impl Drop for Block {
     fn drop(&mut self) {
         if let Some(pool) = self.pool.upgrade()
-            && let Ok(mut idle) = pool.0.try_lock()
+            && let Some(mut idle) = pool.idle()
             && idle.len() * self.memory.capacity() * size_of::<i64>() < MAX_IDLE_BYTES
         {
             idle.push((self.writer, std::mem::take(&mut self.memory)));
