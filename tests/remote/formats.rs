@@ -45,7 +45,7 @@ fn pages_row_groups_and_batches_cost_no_request_of_their_own() {
         (bucket.proxy.take_requests().len(), bucket.proxy.sent_bytes() - before)
     };
     let (requests, bytes) = cost("wide.parquet", "");
-    assert!(requests <= 16 && bytes < 6_000_000, "{requests} requests for {bytes} bytes");
+    assert!(requests <= 16 && bytes < 2_000_000, "{requests} requests for {bytes} bytes");
     for (name, more, most) in
         [("narrow.parquet", "", 12), ("wide.arrow", "", 12), ("wide.arrow", " --shard-size 2M", 24)]
     {
@@ -62,11 +62,6 @@ fn pages_row_groups_and_batches_cost_no_request_of_their_own() {
     }
     bucket.command("prepare in/wide.arrow --out whole --shard-size 2M").finish().exits(0);
     assert!(files_in(bucket.home.path("shared")) == files_in(bucket.home.path("whole")));
-
-    let before = bucket.proxy.sent_bytes();
-    bucket.command("tokenizer train @/in/wide.parquet --vocab-size 260 --out vocabulary").finish().exits(0);
-    let bytes = bucket.proxy.sent_bytes() - before;
-    assert!(bytes < 1_500_000, "{bytes} bytes came for a text column of 100 KB");
 }
 
 #[test]

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import json
 import sys
+from pathlib import Path
 
 import pyarrow as pa
 from pyarrow import feather, parquet
@@ -12,7 +13,7 @@ folder = sys.argv[2]
 
 
 def twin(name, records):
-    with open(f"{folder}/{name}.jsonl", "w") as file:
+    with Path(folder, f"{name}.jsonl").open("w") as file:
         file.writelines(json.dumps(record) + "\n" for record in records)
 
 

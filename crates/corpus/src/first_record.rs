@@ -13,6 +13,7 @@ use super::format::Bytes;
 use super::input::Opened;
 use super::{Batch, Corpus, Input, InputFormat, InputRange, OnError, ReadOptions, parse_record};
 
+const IDS_FIELD: &str = "input_ids";
 /// A pipe may give a line at a time, and its first lines may be bad.
 const CHUNKS_TRIED: usize = 8;
 /// Parquet is read from its end, so a look at it takes all of a pipe. More than this goes to a temporary file.
@@ -20,12 +21,13 @@ const HELD_BYTES: usize = 4 << 20;
 
 impl Corpus {
     /// The first good record of the first input that has any, with all its fields and before any filter. Plain text has
-    /// none. What is taken from a pipe or from batches is kept for the next reading.
+    /// none, and neither does a columnar file whose field holds text, since its other columns may be large. What is
+    /// taken from a pipe or from batches is kept for the next reading.
     #[doc(hidden)]
     pub fn first_record(&self) -> Result<Option<Value>> {
         let options = ReadOptions { filters: Vec::new(), on_error: OnError::Skip, ..self.options().clone() };
-        let corpus = Self { rules: Arc::new(options.compile()?), ..self.clone() };
-        let corpus = corpus.whole_records(&[options.field_name(), "input_ids"])?;
+        let texts = Self { rules: Arc::new(options.compile()?), ..self.clone() };
+        let corpus = texts.whole_records(&[options.field_name(), IDS_FIELD])?;
         for input in self.inputs() {
             let peeked = self.peek(input)?;
             let (record, has_any) = match input.as_batches() {
@@ -35,6 +37,7 @@ impl Corpus {
                 },
                 None if peeked.head.is_empty() => continue,
                 None if peeked.format == InputFormat::Text => return Ok(None),
+                None if peeked.format.is_columnar() && texts.has_text_column(input)? => return Ok(None),
                 None if input.location().is_some() => corpus.first_in(input)?,
                 None => self.replaying(input, || corpus.first_in(input))?,
             };
@@ -43,6 +46,14 @@ impl Corpus {
             }
         }
         Ok(None)
+    }
+
+    fn has_text_column(&self, input: &Arc<Input>) -> Result<bool> {
+        if input.location().is_none() || self.options().field_name().ends_with(IDS_FIELD) {
+            return Ok(false);
+        }
+        let first = self.record_chunks(vec![InputRange { input: Arc::clone(input), range: None }]).next();
+        first.map_or(Ok(false), |chunk| Ok(self.visitor().visit(&chunk?, |_, _| ())?.documents > 0))
     }
 
     /// The first good record, and whether there is any, good or bad.
