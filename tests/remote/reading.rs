@@ -43,7 +43,7 @@ fn reads_every_format_as_from_a_disk(bucket: &Bucket) {
     python(MAKE).arg(home.path("in")).finish().exits(0);
     bucket.put_folder("in", home.path("in"));
     let result = |job: &str, input: &str| {
-        bucket.command(&format!("{job} {input} --out {job} --overwrite --shard-size 200K")).finish().exits(0);
+        bucket.command(&format!("{job} {input} --out {job} --overwrite --shard-size 100K")).finish().exits(0);
         files_in(home.path(job))
     };
     let (store, curated) = (result("prepare", "in"), result("curate", "in"));
