@@ -68,6 +68,12 @@ def test_a_loss_mask_reaches_the_batch_as_labels_do(name, kind):
     assert targets(records) == ANSWER_TARGETS
 
 
+def test_labelled_ids_are_packed_whole_by_default(tmp_path):
+    for inputs in (iter(ANSWERS), write_records(tmp_path / "a.jsonl", ANSWERS)):
+        [batch] = Loader(inputs, max_length=7, overlong="error")
+        assert (batch.segment_ids.tolist(), batch.loss_tokens) == ([[1, 1, 1, 1, 2, 2, 2]], 3)
+
+
 def test_padding_is_left_out_on_either_side():
     records = [
         {"input_ids": [0, 0, 1, 2], "attention_mask": [0, 0, 1, 1], "labels": [0, 9, 1, 2]},

@@ -130,6 +130,9 @@ def test_strings_are_paths_unless_they_are_documents(corpus):
 def test_a_field_that_is_not_read_may_hold_anything():
     odd = [datetime.date.min, object(), b"\xff", {1}, {(1, 2): 3}, float("nan"), np.ones(2), 10**30]
     assert texts([{"text": "a", "odd": value} for value in odd]) == ["a"] * len(odd)
+    assert texts(pd.DataFrame({"text": "a", "odd": odd, "time": pd.NaT})) == ["a"] * len(odd)
+    frame = pl.DataFrame({"text": ["a"], "null": [None], "lists": [{"empty": []}], "object": [object()]})
+    assert texts(frame.with_columns(wide=pl.lit(1, pl.Int128))) == ["a"]
     with pytest.raises(ValueError, match=r"<list>, row 2: the field `text` should be a string"):
         Store([{"text": "a"}, {"text": object()}])
 

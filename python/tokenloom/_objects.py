@@ -179,9 +179,14 @@ def _batches(value: Any) -> Iterable[bytes | ArrowStream]:
     if _is_a(value, "datasets", "Dataset") and value.format["type"] != "custom":
         return _tables_of_dataset(value)
     if _is_a(value, "pandas", "DataFrame"):
-        return (value.iloc[start : start + COPIED_ROWS] for start in range(0, len(value), COPIED_ROWS))
+        parts = (value.iloc[start : start + COPIED_ROWS] for start in range(0, len(value), COPIED_ROWS))
+        # A column of Python's objects may mix types, which Arrow cannot.
+        has_objects = any(dtype.name == "object" for dtype in value.dtypes)
+        return _lines_and_tables(row for part in parts for row in part.to_dict("records")) if has_objects else parts
     if _is_a(value, "polars", "LazyFrame"):
-        return iter(value.collect_batches())
+        return chain.from_iterable(map(_batches, value.collect_batches()))
+    if _is_a(value, "polars", "DataFrame"):
+        return [value.cast({name: _standard_type(dtype) for name, dtype in value.schema.items()})]
     # Through the C interface, the exception of a generator behind a reader would become a string.
     if _is_table(value) and not _is_a(value, "pyarrow", "RecordBatchReader"):
         return [value]
@@ -194,6 +199,16 @@ def _tables_of_dataset(dataset: Any) -> Iterable[ArrowStream]:
         return [dataset.data.table.select(columns)]
     # Rows that `select`, `shuffle` or `filter` chose come as a chunk each.
     return (table.combine_chunks() for table in dataset.with_format("arrow", columns=columns).iter(COPIED_ROWS))
+
+
+def _standard_type(dtype: Any) -> Any:
+    """A type of Polars, with those in it replaced that it exports in a form which Arrow's C interface does not have."""
+    polars = sys.modules["polars"]
+    if isinstance(dtype, polars.List):
+        return polars.List(_standard_type(dtype.inner))
+    if isinstance(dtype, polars.Struct):
+        return polars.Struct({field.name: _standard_type(field.dtype) for field in dtype.fields})
+    return polars.String if str(dtype) in ("Null", "Int128", "UInt128") else dtype
 
 
 def _lines_and_tables(items: Iterable[Any]) -> Iterator[bytes | ArrowStream]:

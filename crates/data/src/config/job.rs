@@ -94,12 +94,27 @@ impl Config {
     /// Finds the faults of the loader's settings that show before any text is read.
     #[doc(hidden)]
     pub fn check_loader(&self) -> Result<()> {
-        // A store may turn out to hold conversations, which have other defaults.
+        self.check_loader_with(&|_, _| None)
+    }
+
+    fn check_loader_with(&self, lookup: Lookup) -> Result<()> {
+        // A store may turn out to hold conversations, and records to hold labelled ids. Both have other defaults.
         let is_store =
             |input: &PathBuf| Self { inputs: vec![input.clone()], ..Self::default() }.is_tokenized();
+        // A look at a pipe or an object would take from the reading that follows.
+        let may_be_labelled = |input: &PathBuf| -> Result<bool> {
+            self.builder_of(self.layout_of(true, false)).check()?;
+            if lookup(input, &self.read_options()).is_some() {
+                return Ok(true);
+            }
+            let corpus = Corpus::open([input], &self.read_options())?;
+            Ok(corpus.size_bytes().is_some()
+                && self.tokenize_options()?.settle(&corpus)?.chat_settings().is_some())
+        };
         let mut inputs = self.inputs.iter().chain(self.sources.iter().flat_map(|source| &source.inputs));
         self.loader_builder().check().or_else(|fault| {
-            let may_be_chat = self.layout.is_none() && inputs.any(|input| is_store(input) == Ok(true));
+            let may_be_chat = self.layout.is_none()
+                && inputs.any(|input| is_store(input) == Ok(true) || may_be_labelled(input) == Ok(true));
             if may_be_chat { Ok(()) } else { Err(fault) }
         })
     }
@@ -142,7 +157,7 @@ impl Config {
 
     fn training_loader(&self, lookup: Lookup, watch: Watch) -> Result<Loader> {
         let (sources, exclusions) = (self.mixture()?, self.exclusions()?);
-        self.check_loader()?;
+        self.check_loader_with(lookup)?;
         ensure!(
             self.fim_rate.is_some() || self.fim_spm_rate.is_none() && self.fim_tokens.is_empty(),
             Settings,
