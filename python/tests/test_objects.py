@@ -183,18 +183,18 @@ def test_a_generators_exception_comes_through_as_itself(exception, count, worker
         )
 
     settings = {"workers": workers, "on_error": "skip"}
-    for inputs in (lambda: Documents(failing("warp and weft")), reader):
+    for name, inputs in [("texts", lambda: Documents(failing("warp and weft"))), ("reader", reader)]:
         for call in [
-            lambda own: prepare(own, tmp_path / "store", **settings),
-            lambda own: curate(own, tmp_path / "clean", stages=["length"], **settings),
-            lambda own: train_tokenizer(own, tmp_path / "own.json", vocab_size=300, **settings),
-            lambda own: Store(own, **settings),
-            lambda own: list(Loader(own, stream=True, batch_size=64, **settings)),
+            lambda own, out: prepare(own, out / "store", **settings),
+            lambda own, out: curate(own, out / "clean", stages=["length"], **settings),
+            lambda own, out: train_tokenizer(own, out / "own.json", vocab_size=300, **settings),
+            lambda own, _: Store(own, **settings),
+            lambda own, _: list(Loader(own, stream=True, batch_size=64, **settings)),
         ]:
             with pytest.raises(type(exception)) as raised:
-                call(inputs())
+                call(inputs(), tmp_path / name)
             assert raised.value is exception
-    assert not any(name.endswith(".json") for name in files(tmp_path))
+    assert not any(tmp_path.glob("*/*.json")) and not any(tmp_path.glob("*/*/*.json"))
 
 
 def test_a_generator_runs_once_and_on_the_callers_thread(tmp_path):
@@ -220,14 +220,15 @@ def test_a_stream_reads_only_so_far_ahead_of_an_endless_generator():
     assert next(counter) < 10_000
 
 
-def test_another_object_of_the_same_kind_is_never_finished_work(tmp_path):
+@pytest.mark.parametrize("exception", [Refusal, KeyboardInterrupt])
+def test_another_object_of_the_same_kind_is_never_finished_work(exception, tmp_path):
     def interrupted():
         yield from ["first"] * 50_000
-        raise Refusal
+        raise exception
 
     for job, settings in [(prepare, {}), (curate, {"stages": ["exact-dedup"]})]:
         out, fresh = tmp_path / job.__name__, tmp_path / f"{job.__name__}-fresh"
-        with pytest.raises(Refusal):
+        with pytest.raises(exception):
             job(Documents(interrupted()), out, **settings)
         job(Documents(["second"]), out, **settings)
         with pytest.raises(ValueError, match="already holds"):

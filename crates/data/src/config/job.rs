@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use tokenloom_base::files::PendingFile;
 use tokenloom_base::{Result, ensure, error};
 use tokenloom_corpus::{Corpus, ReadOptions};
+use tokenloom_location::Location;
 use tokenloom_tokenizer::Tokenizer;
 
 use super::inputs::{Lookup, Opened, Watch};
@@ -258,7 +259,7 @@ impl Config {
                 "there are {inputs} inputs and {weights} weights; give one weight for each input"
             );
             let source = |input: &PathBuf| SourceConfig {
-                name: input.display().to_string(),
+                name: Location::shown(input),
                 inputs: vec![input.clone()],
                 ..Default::default()
             };
