@@ -197,7 +197,9 @@ impl Request {
         let (mut reader, mut body) = (BufReader::new(stream), Vec::new());
         let ([_, status], mut headers) = read_head(&mut reader)?;
         headers.remove("connection");
-        reader.read_to_end(&mut body)?;
+        // SeaweedFS does not always close the connection.
+        let length = headers.get("content-length").map_or(u64::MAX, |length| length.parse().unwrap());
+        reader.take(if self.method == "HEAD" { 0 } else { length }).read_to_end(&mut body)?;
         Ok(Reply { status: status.parse().unwrap(), headers, body })
     }
 }
