@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -30,6 +31,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
     "litdata": {"max_pre_download": 16},
     "streaming": {"shuffle_block_size": 16 * SHARD_ROWS},
 }
+PATIENCE_SECONDS = 600
 SIDES = ("-P", "-m", "benches.bucket_sides")
 
 
@@ -92,6 +94,9 @@ def _read(bench: Workbench, server: s3.Server, contender: Contender, steps: int 
             )
             machines.append(stack.enter_context(machine))
             stack.callback(machine.kill)
+            # If one fails, the others may wait for it for ever.
+            (timer := threading.Timer(PATIENCE_SECONDS, machine.kill)).start()
+            stack.callback(timer.cancel)
 
         def hear(start: str) -> list[str]:
             lines = [next((line for line in own.stdout or [] if line.startswith(start)), "") for own in machines]

@@ -8,7 +8,7 @@ import os
 import sys
 import time
 from collections.abc import Callable, Iterable
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +57,9 @@ def tokenloom(urls: list[str], cache: Path, cache_bytes: int, settings: dict[str
 
 def litdata(urls: list[str], cache: Path, cache_bytes: int, settings: dict[str, Any]) -> Open:
     from litdata import StreamingDataLoader, StreamingDataset, TokensLoader
+    from litdata.streaming import downloader
+
+    downloader._OBSTORE_CLIENT_OPTIONS["allow_http"] = True
 
     def open_loader() -> Any:
         options = {"item_loader": TokensLoader(block_size=ROW), "max_cache_size": cache_bytes, "shuffle": True}
@@ -68,7 +71,10 @@ def litdata(urls: list[str], cache: Path, cache_bytes: int, settings: dict[str, 
 
 def streaming(urls: list[str], cache: Path, cache_bytes: int, settings: dict[str, Any]) -> Open:
     from streaming import StreamingDataset
+    from streaming.base.shared import prefix
 
+    # Machines would each have shared memory of their own, and here must not race for its names.
+    prefix._each_prefix_int = lambda: count(os.getpid() * 10)
     rank = int(os.environ["RANK"])
     torch.distributed.init_process_group("gloo", f"file://{cache.parent}/group", world_size=MACHINES, rank=rank)
 
