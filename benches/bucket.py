@@ -80,7 +80,12 @@ def _read(bench: Workbench, server: s3.Server, contender: Contender, steps: int 
         folder, machines = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=bench.scratch))), []
         log = stack.enter_context((folder / "log").open("w"))
         for rank in map(str, range(MACHINES)):
-            job = {"who": contender.who, "urls": contender.urls, "cache": str(folder / rank), "steps": steps}
+            job: dict[str, Any] = {
+                "who": contender.who,
+                "urls": contender.urls,
+                "cache": str(folder / rank),
+                "steps": steps,
+            }
             job |= {"cache_bytes": contender.store_bytes // 10, "settings": SETTINGS[contender.who] | more}
             place = {"RANK": rank, "GLOBAL_RANK": rank, "WORLD_SIZE": str(MACHINES), "NNODES": str(MACHINES)}
             place |= {"LOCAL_RANK": "0", "LOCAL_WORLD_SIZE": "1", "GLOO_SOCKET_IFNAME": "lo"}
@@ -145,7 +150,7 @@ def bucket(bench: Workbench) -> Iterator[Figure]:
         job += [f"--shuffle-window={SETTINGS['tokenloom']['shuffle_window']}", f"--batch-size={BATCH}"]
         job += [f"--skip-steps=0-{rows // BATCH // 2}", "--steps=1", f"--save-state={state}"]
         command = [bench.tokenloom, "batches", *contenders["tokenloom"].urls, *job, f"--cache-dir={bench.scratch}/once"]
-        subprocess.run(command, env=server.environment(), stdout=subprocess.DEVNULL, check=True)
+        subprocess.run([str(word) for word in command], env=server.environment(), stdout=subprocess.DEVNULL, check=True)
         resumed = partial(_read, bench, server, contenders["tokenloom"], 1, resume=os.fspath(state))
         (series,) = race({"resumed": resumed}, bench.rounds)
         yield Figure("the first batch, resumed with an empty cache", series["first"], " s", "<", 3, "", [series])

@@ -63,7 +63,7 @@ class Server:
             while count := source.recv_into(block):
                 if not is_request:
                     self.replies.append(count)
-                elif block[:4] in (b"GET ", b"HEAD"):
+                elif bytes(block[:4]) in (b"GET ", b"HEAD"):
                     time.sleep(DELAY_SECONDS)
                 sink.sendall(block[:count])
         with suppress(OSError):

@@ -69,8 +69,8 @@ pub fn uploads_what_a_disk_gets(bucket: &Bucket) {
         run(bucket, job, key).refuses(&[&bucket.url(key), "already holds", "--overwrite"]);
         bucket.proxy.take_requests();
         run(bucket, job, &format!("{key}/ --overwrite")).exits(0);
-        let puts = bucket.proxy.take_requests().into_iter().filter(|request| request.method == "PUT");
-        assert!(is_manifest(&puts.last().unwrap().target), "{job}");
+        let mut puts = bucket.proxy.take_requests().into_iter().filter(|request| request.method == "PUT");
+        assert!(is_manifest(&puts.next_back().unwrap().target), "{job}");
         let mut expected = local(bucket, job);
         expected.insert("notes.txt".into(), "mine".into());
         assert_holds(bucket, key, &expected);

@@ -157,7 +157,8 @@ impl Table {
             let Some((place, _)) = cells().take(self.named).enumerate().find(is_it) else { return false };
             places.push(place);
         }
-        for (name, &place) in names.to_vec().into_iter().zip(&places) {
+        let names = names.to_vec();
+        for (name, &place) in names.into_iter().zip(&places) {
             self.header[place] = name;
         }
         for column in self.filter_columns.iter_mut().chain([&mut self.text_column]) {

@@ -23,7 +23,7 @@ pub struct ChatFlags {
     #[arg(long = "chat-variable", visible_alias = "chat-var", value_name = "NAME=VALUE", value_parser = variable)]
     #[serde(serialize_with = "as_table")]
     chat_variables: Vec<(String, Value)>,
-    /// Which tokens of a conversation count in the loss [default: assistant]
+    /// Which tokens count in the loss [default: assistant; labels for records of ids that have them]
     #[arg(long, value_name = "TOKENS", value_parser = OneOf::new(Loss::NAMES))]
     loss: Option<String>,
     /// Write tools, calls and results as text, for a template that ignores them

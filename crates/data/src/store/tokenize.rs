@@ -204,7 +204,8 @@ impl TokenizeOptions {
 
 impl Default for TokenizeOptions {
     fn default() -> Self {
-        Self { is_tokenizer_named: false, ..Self::new(&Tokenizer::gpt2()) }
+        let named = Self::new(&Tokenizer::gpt2());
+        Self { is_tokenizer_named: false, ..named }
     }
 }
 
