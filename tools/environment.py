@@ -19,10 +19,13 @@ def set_up(*groups: str, builds: bool = False) -> None:
     With `builds`, a first build starts while PyTorch is still on its way.
     """
     toolchain.check()
+    # Many containers set this. Packages are installed uncompiled, so every process would compile PyTorch anew.
+    if os.environ.pop("PYTHONDONTWRITEBYTECODE", None):
+        os.environ.setdefault("PYTHONPYCACHEPREFIX", str(cache() / "bytecode"))
     folder = _chosen_libtorch()
     is_first = builds and not any(RELEASE.glob("deps/libtorch_sys-*.rlib"))
     if is_first:
-        say("the first run sets up PyTorch and compiles about 340 crates, which takes 5 to 15 minutes on two cores")
+        say("the first run sets up PyTorch and compiles about 390 crates, which takes 7 to 20 minutes on two cores")
     if groups or folder is None:
         with toolchain.compiling_ahead() if is_first else nullcontext():
             packages.install("run", *groups)

@@ -6,6 +6,8 @@ ln -s "$ROOT"/{crates,examples,python} .
 cp "$ROOT/crates/corpus/src/sample.txt" book.txt
 cp book.txt notes.txt
 cp configs/chat.jsonl chats.jsonl
+mkdir -p reviews/{train,test}
+echo '{"splits": ["train", "test"]}' >reviews/dataset_dict.json
 
 python - <<'PYTHON'
 import base64, json, pathlib, pyarrow
