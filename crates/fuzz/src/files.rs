@@ -5,8 +5,8 @@ use std::path::Path;
 
 use tempfile::TempDir;
 use tokenloom_data::{
-    Boundary, Chat, Corpus, Export, ExportFormat, Import, Layout, Loader, Packing, ReadOptions, Split, Store,
-    TokenizeOptions, Tokenizer,
+    Boundary, Chat, Corpus, Dtype, Export, ExportFormat, Import, Layout, Loader, Packing, ReadOptions, Split,
+    Store, TokenizeOptions, Tokenizer,
 };
 
 use crate::{Target, accepted};
@@ -28,9 +28,8 @@ fn open_store(input: &[u8]) -> bool {
 
 fn import_shards(input: &[u8]) -> bool {
     let folder = unpack(input, &SHARD_FILES);
-    let Some(source) = accepted(Store::open_foreign(folder.path().join(SHARD_FILES[0]), None)) else {
-        return false;
-    };
+    let open = |dtype| accepted(Store::open_foreign(folder.path().join(SHARD_FILES[0]), dtype));
+    let Some(source) = open(None).or_else(|| open(Some(Dtype::U32))) else { return false };
     let sound = read_all(&source);
     let import = Import::new(folder.path().join("store"));
     let import = if source.document_count() == 0 { import.boundary(Boundary::After(3)) } else { import };
