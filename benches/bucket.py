@@ -25,7 +25,7 @@ from benches.workbench import Workbench
 from tools import packages
 
 SHARDS, MARK = 200, 50_256
-#: Each contender mixes as many shards as a machine's cache of 20 lets it.
+#: Each contender may hold 16 of the 20 shards that fit a machine's cache.
 SETTINGS: dict[str, dict[str, Any]] = {
     "tokenloom": {"shuffle_window": 8},
     "litdata": {"max_pre_download": 16},
