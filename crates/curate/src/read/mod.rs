@@ -13,7 +13,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use tokenloom_base::{Error, Result, ensure};
+use tokenloom_base::{Error, Result, choice, ensure};
 use tokenloom_corpus::{Chunk, Corpus, Documents, Found, Input, InputFormat, InputRange, Peeked, Visitor};
 use tokenloom_location::{Location, is_read_failure};
 
@@ -25,6 +25,18 @@ use crate::{CurateConfig, Document, Rejection, Stage};
 
 /// How much of a bad record is written beside its reason.
 const BAD_RECORD_CHARS: usize = 1 << 16;
+
+choice! {
+    /// What finds a page's main text.
+    #[derive(Default)]
+    pub enum Extractor {
+        /// The port of Trafilatura, which FineWeb used. It tries several methods on each page.
+        #[default]
+        Trafilatura = "trafilatura",
+        /// One pass that leaves out menus and the like, as Resiliparse does for DCLM.
+        Fast = "fast",
+    }
+}
 
 /// What reports call an input.
 pub struct Label {
