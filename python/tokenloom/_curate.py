@@ -108,6 +108,8 @@ class CurateSettings(ReadSettings, StageSettings, total=False):
     stages: Sequence[Stage]
     #: Records are conversations or preference pairs, which keep their shape.
     chat: bool
+    #: What finds a page's main text.
+    extractor: Literal["trafilatura", "fast"]
     shard_size: Size
     memory_limit: Size
 

@@ -10,8 +10,8 @@ use tokenloom_base::{ByteSize, Result, ensure, error};
 use tokenloom_corpus::{Documents, InputFormat, OnError, ReadOptions};
 
 use crate::{
-    DecontaminateConfig, FuzzyDedupConfig, LanguageConfig, LengthConfig, LicenceConfig, NormalizeConfig,
-    ParagraphDedupConfig, PiiConfig, QualityConfig, SafetyConfig, Stage,
+    DecontaminateConfig, Extractor, FuzzyDedupConfig, LanguageConfig, LengthConfig, LicenceConfig,
+    NormalizeConfig, ParagraphDedupConfig, PiiConfig, QualityConfig, SafetyConfig, Stage,
 };
 
 /// Every setting of curation. A stage's settings count only if it is among `stages`.
@@ -42,6 +42,8 @@ pub struct CurateConfig {
     pub literal_quotes: Option<bool>,
     /// What a bad record does to the job. A broken page or WARC record is always skipped.
     pub on_error: Option<OnError>,
+    /// What finds a page's main text. The default is [`Extractor::Trafilatura`].
+    pub extractor: Extractor,
 
     /// How much input, as stored, goes into one task. The default is 256 MiB.
     pub shard_size: Option<ByteSize>,

@@ -29,6 +29,7 @@ pub use config::CurateConfig;
 pub use dedup::{FuzzyDedupConfig, ParagraphDedupConfig};
 pub use document::Document;
 pub use job::{Curate, Phase};
+pub use read::Extractor;
 pub use report::{Cluster, GroupReport, LengthCounts, Report, Sample, StageReport};
 pub use stage::{Rejection, Stage};
 pub use stages::{

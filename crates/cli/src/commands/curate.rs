@@ -8,7 +8,7 @@ use indicatif::ProgressBar;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use tokenloom_base::{Result, error};
-use tokenloom_curate::{Curate, CurateConfig, Report, Stage};
+use tokenloom_curate::{Curate, CurateConfig, Extractor, Report, Stage};
 use tokenloom_data::ByteSize;
 
 use crate::flags::ReadFlags;
@@ -72,6 +72,9 @@ struct KeyFlags {
     chat: bool,
     #[arg(long, hide = true)]
     no_chat: bool,
+    /// What finds a page's main text: trafilatura, or fast [default: trafilatura]
+    #[arg(long, value_name = "NAME")]
+    extractor: Option<Extractor>,
     /// Threads; with 0 the main thread does the work [default: the cores]
     #[arg(long, value_name = "N")]
     workers: Option<usize>,

@@ -23,7 +23,7 @@ use super::Phase;
 use crate::dedup::sort::Sorter;
 use crate::report::{Scrubber, Stats};
 use crate::stages::Step;
-use crate::{CurateConfig, Report, Stage, chat};
+use crate::{CurateConfig, Extractor, Report, Stage, chat};
 
 const DEFAULT_SHARD_BYTES: u64 = 256 << 20;
 const DEFAULT_MEMORY_BYTES: u64 = 1_000_000_000;
@@ -240,6 +240,7 @@ fn identity(config: &CurateConfig, corpus: &Corpus, inputs: &mut Stamps) -> Resu
     let hash_of = |text: String| format!("{:032x}", xxh3_128(text.as_bytes()));
     let mut settings = keys_of(&settings)?;
     settings.retain(|key, _| key != "chat" || config.chat);
+    settings.retain(|key, _| key != "extractor" || config.extractor != Extractor::default());
     let hash = hash_of(json!([settings, sizes]).to_string());
     let claim = hash_of(format!("{} {hash} {times:?}", env!("CARGO_PKG_VERSION")));
     Ok((hash, claim))
