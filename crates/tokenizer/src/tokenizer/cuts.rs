@@ -1,6 +1,6 @@
 //! Where a long document can be cut, so that several workers encode it and no id changes.
 
-use super::model::{ByteLevel, Core, Words};
+use super::model::Core;
 use super::{Special, Tokenizer};
 
 /// The most text that an engine which holds all of it, many times over, is given at once.
@@ -12,14 +12,8 @@ impl Tokenizer {
     pub fn last_cut(&self, text: &str, special: Special) -> Option<usize> {
         let clear = |at| !self.model.added.touches(text, at, special == Special::Parse);
         match &self.model.core {
-            Core::Bytes(ByteLevel { words: Words::Known(pattern), composes, .. }) => {
-                let keeps_form = |character: char| !composes || character.is_ascii() || is_han(character);
-                last(text, |at, before, after| {
-                    pattern.always_splits(before, after)
-                        && keeps_form(before)
-                        && keeps_form(after)
-                        && clear(at)
-                })
+            Core::Bytes(core) => {
+                last(text, |at, before, after| core.always_splits(before, after) && clear(at))
             }
             Core::Pieces(pieces) if pieces.can_cut() => {
                 last(text, |at, before, after| pieces.always_splits(before, after, &text[at..]) && clear(at))
@@ -39,7 +33,7 @@ pub(super) fn last(text: &str, allows: impl Fn(usize, char, char) -> bool) -> Op
 }
 
 /// The common Han characters and their full stop, which no normalization changes or joins.
-fn is_han(character: char) -> bool {
+pub(super) fn is_han(character: char) -> bool {
     matches!(character, '\u{4E00}'..='\u{9FFF}' | '。')
 }
 

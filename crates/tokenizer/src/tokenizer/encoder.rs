@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use tokenizers::NormalizedString;
 use tokenizers::normalizer::Range::Normalized;
-use tokenloom_base::{Result, error};
-use unicode_normalization_alignments::{IsNormalized, is_nfc_quick};
+use tokenloom_base::Result;
 
-use super::bpe::{Bpe, LongWords};
-use super::model::{ByteLevel, Core, Model, Words};
+use super::bpe::Bpe;
+use super::model::{Core, Model};
+use super::word_cache::LongWords;
 use super::{Special, TokenId, Tokenizer};
 
 /// A width that ids are stored in.
@@ -168,48 +168,19 @@ impl<T: Id> Encoder<T> {
 impl<T: Id> Caches<T> {
     /// Encodes text that holds no added token.
     fn encode(&mut self, model: &Model, text: &str, continues: bool, out: &mut Output<T>) -> Result<()> {
-        let (tables, words) = match &model.core {
-            Core::Bytes(ByteLevel { tables, words, .. }) => (tables, words),
-            Core::Pieces(pieces) => return pieces.encode(text, continues, &mut self.pieces, out),
-            Core::General(general) => return general.encode(text, Special::Text, out),
-        };
-        let (bpe, first) = (self.bytes.get_or_insert_with(|| Bpe::new(Arc::clone(tables))), out.ids.len());
-        match words {
-            Words::Known(pattern) => bpe.encode(*pattern, text, out.ids),
-            Words::Regex(regex) => {
-                for word in regex.find_iter(text) {
-                    let word =
-                        word.map_err(|cause| error!(Limit, "the split pattern fails on this text: {cause}"))?;
-                    bpe.encode_word(word.as_str(), out.ids);
-                }
+        match &model.core {
+            Core::Bytes(core) => {
+                core.encode(text, &model.spellings, self.bytes.get_or_insert_with(|| core.new_caches()), out)
             }
+            Core::Pieces(pieces) => pieces.encode(text, continues, &mut self.pieces, out),
+            Core::General(general) => general.encode(text, Special::Text, out),
         }
-        if let Some(ends) = &mut out.ends {
-            let mut kept = (1..).zip(text.bytes()).filter(|&(_, byte)| !tables.lacks(byte));
-            let mut end = 0;
-            ends.extend(out.ids[first..].iter().map(|&id| {
-                let length = model.spellings.get(id.into()).map_or(1, <[u8]>::len);
-                end = if tables.lacks_bytes {
-                    kept.nth(length - 1).map_or(end, |(end, _)| end)
-                } else {
-                    end + length
-                };
-                end
-            }));
-        }
-        Ok(())
     }
 }
 
-/// `text` in Unicode's form C, if the model wants that and the text may not be in it. The tables are
-/// those of `tokenizers`, which are older than Unicode's current ones.
+/// `text` as a byte-level model normalizes it, if that may differ.
 fn composed(model: &Model, text: &str) -> Option<NormalizedString> {
-    let composes = matches!(model.core, Core::Bytes(ByteLevel { composes: true, .. }));
-    (composes && !text.is_ascii() && is_nfc_quick(text.chars()) != IsNormalized::Yes).then(|| {
-        let mut composed = NormalizedString::from(text);
-        composed.nfc();
-        composed
-    })
+    if let Core::Bytes(core) = &model.core { core.composed(text) } else { None }
 }
 
 #[test]

@@ -18,6 +18,7 @@ mod model;
 mod sentencepiece;
 mod split;
 mod token_bytes;
+mod word_cache;
 
 use std::fmt;
 use std::path::Path;
@@ -157,6 +158,11 @@ impl Tokenizer {
             Core::Pieces(_) => Engine::SentencePiece,
             Core::General(_) => Engine::Tokenizers,
         }
+    }
+
+    /// Why it encodes several times more slowly than most tokenizers, if it does.
+    pub fn fallback_cause(&self) -> Option<&str> {
+        self.model.fallback.as_deref()
     }
 
     /// The largest id plus one, added tokens included: the rows that an embedding table needs.

@@ -1,15 +1,15 @@
 //! Everything that is known of a tokenizer once it has loaded.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::OnceLock;
 
 use serde_json::{Map, Value};
 
 use super::added::AddedTokens;
-use super::bpe::Tables;
+use super::bpe::ByteLevel;
 use super::general::General;
 use super::sentencepiece::SentencePiece;
 use super::token_bytes::TokenBytes;
-use super::{ChatTemplates, Files, Pattern, TokenId};
+use super::{ChatTemplates, Files, TokenId};
 
 pub struct Model {
     pub name: String,
@@ -26,6 +26,8 @@ pub struct Model {
     pub named_in_settings: Map<String, Value>,
     /// Whether SentencePiece's blank goes only before the whole text, and not after each added token.
     pub adds_blank_once: bool,
+    /// Why it is on no tuned path, as a clause such as "its normalizer is NFKC".
+    pub fallback: Option<String>,
     pub hash: OnceLock<String>,
 }
 
@@ -34,18 +36,6 @@ pub enum Core {
     Bytes(ByteLevel),
     Pieces(Box<SentencePiece>),
     General(Box<General>),
-}
-
-pub struct ByteLevel {
-    pub tables: Arc<Tables>,
-    pub words: Words,
-    /// Whether text is first put in Unicode's form C.
-    pub composes: bool,
-}
-
-pub enum Words {
-    Known(Pattern),
-    Regex(fancy_regex::Regex),
 }
 
 #[derive(Clone, Copy, Default)]
@@ -84,6 +74,7 @@ impl Model {
             chat_templates: ChatTemplates::default(),
             named_in_settings: Map::new(),
             adds_blank_once: false,
+            fallback: None,
             hash: OnceLock::new(),
         }
     }

@@ -1,79 +1,119 @@
 //! The tuned byte-level BPE encoder. Its plain twin is tiktoken-rs.
 //!
-//! Why it is fast:
+//! Why it is fast, besides the [word cache](super::word_cache):
 //!
-//! - Words are found from bit masks of 64 bytes, with no regex.
+//! - Words are found as bit masks of 64 bytes, with no regex engine.
 //! - A word is also cut between characters that no token spans. Chinese then reaches the cache a few
 //!   characters at a time, where whole clauses would all be misses.
 //! - So is an indent, if each blank is a token as in GPT-2. Whole, its ids would not fit the cache.
-//! - A word's cache line is prefetched some words before its turn ([`lookup`]). Its ids are copied out as 16 bytes,
-//!   so that no branch depends on how many there are.
-//! - Words go in runs. The misses of a run are merged side by side ([`merge`]), so that their look-ups
-//!   overlap, and their ids are put in afterwards.
-#![allow(unsafe_code)]
+//! - Words that the cache lacks are merged side by side ([`merge`]), so that their look-ups overlap.
 
-mod cache;
-mod lookup;
 mod merge;
+mod merger;
 mod tables;
 #[cfg(test)]
 mod tests;
 
-use std::ops::Range;
 use std::sync::Arc;
 
-pub(super) use cache::LongWords;
-use cache::{KEY_BYTES, Key, Lines, Packed, ShortWords};
-use lookup::{AHEAD, Keys};
-use merge::{LANE_BYTES, LANES, Lanes};
+use merger::Merger;
 pub(super) use tables::{MAX_RANKS, Tables};
+use tokenizers::NormalizedString;
+use tokenloom_base::{Result, error};
+use unicode_normalization_alignments::{IsNormalized, is_nfc_quick};
 
-use super::split::{BLOCK_BYTES, Block, BlockWork, Splitter};
-use super::{Id, Pattern};
+use super::encoder::Output;
+use super::split::{Block, BlockWork, Splitter, Words};
+use super::token_bytes::TokenBytes;
+use super::word_cache::WordCache;
+use super::{Id, cuts};
 
 // SAFETY: a bucket is eight `u64`s with no padding, and any bits are a valid one.
+#[allow(unsafe_code)]
 unsafe impl bytemuck::Zeroable for tables::Bucket {}
 // SAFETY: the same.
+#[allow(unsafe_code)]
 unsafe impl bytemuck::Pod for tables::Bucket {}
 
-/// A run ends with the first block that takes it to this many words.
-const RUN_WORDS: usize = 1024;
-const RUN_CAPACITY: usize = RUN_WORDS + BLOCK_BYTES + AHEAD + 1;
 /// Every sixth place of a block.
 const INDENT_CUTS: u64 = 0x2082_0820_8208_2082;
 
-/// An encoder with its caches, which writes ids of type `T`.
+/// A byte-level vocabulary with its rules.
+pub struct ByteLevel {
+    pub tables: Arc<Tables>,
+    pub words: Words,
+    /// Whether text is first put in Unicode's form C.
+    pub composes: bool,
+}
+
+/// One worker's caches, for ids of type `T`.
 pub(super) struct Bpe<T> {
-    short: ShortWords,
-    misses: Misses<T>,
-    starts: [usize; RUN_CAPACITY],
-    passed_over: [(usize, usize); RUN_CAPACITY],
-    absent: Vec<Absent>,
+    cache: Box<WordCache<T>>,
+    merger: Merger,
 }
 
-/// A word that is in no line.
-struct Absent {
-    key: Key,
-    /// Its bytes in the text.
-    word: Range<usize>,
-    /// Where in the output its ids belong.
-    place: usize,
-    /// Its ids in [`Misses::learnt`].
-    ids: Range<usize>,
+impl ByteLevel {
+    pub(super) fn new_caches<T: Id>(&self) -> Box<Bpe<T>> {
+        Box::new(Bpe { cache: WordCache::new(), merger: Merger::new(Arc::clone(&self.tables)) })
+    }
+
+    /// Encodes text that is composed, and holds no added token.
+    pub(super) fn encode<T: Id>(
+        &self,
+        text: &str,
+        spellings: &TokenBytes,
+        bpe: &mut Bpe<T>,
+        out: &mut Output<T>,
+    ) -> Result<()> {
+        let (tables, first) = (&*self.tables, out.ids.len());
+        match &self.words {
+            Words::Known(pattern) => pattern.split(text, Encoding { bpe, tables, text, ids: out.ids }),
+            Words::Regex(regex) => {
+                for word in regex.find_iter(text) {
+                    let word =
+                        word.map_err(|cause| error!(Limit, "the split pattern fails on this text: {cause}"))?;
+                    let whole = (word.end() > word.start()).then_some((0, 1)).into_iter();
+                    bpe.cache.encode(word.as_str().as_bytes(), whole, &mut bpe.merger, out.ids);
+                }
+            }
+        }
+        if let Some(ends) = &mut out.ends {
+            let mut kept = (1..).zip(text.bytes()).filter(|&(_, byte)| !tables.lacks(byte));
+            let mut end = 0;
+            ends.extend(out.ids[first..].iter().map(|&id| {
+                let length = spellings.get(id.into()).map_or(1, <[u8]>::len);
+                end = if tables.lacks_bytes {
+                    kept.nth(length - 1).map_or(end, |(end, _)| end)
+                } else {
+                    end + length
+                };
+                end
+            }));
+        }
+        Ok(())
+    }
+
+    /// `text` in Unicode's form C, if the model wants that and the text may not be in it. The tables are
+    /// those of `tokenizers`, which are older than Unicode's current ones.
+    pub(super) fn composed(&self, text: &str) -> Option<NormalizedString> {
+        (self.composes && !text.is_ascii() && is_nfc_quick(text.chars()) != IsNormalized::Yes).then(|| {
+            let mut composed = NormalizedString::from(text);
+            composed.nfc();
+            composed
+        })
+    }
+
+    /// Whether text may be cut between these two characters, and each side encoded alone.
+    pub(super) fn always_splits(&self, before: char, after: char) -> bool {
+        let keeps_form = |character: char| !self.composes || character.is_ascii() || cuts::is_han(character);
+        self.words.always_splits(before, after) && keeps_form(before) && keeps_form(after)
+    }
 }
 
-/// What is needed for the words that are in no line.
-struct Misses<T> {
-    tables: Arc<Tables>,
-    long: LongWords<T>,
-    learnt: Vec<T>,
-    merged: Vec<u32>,
-    lanes: Lanes,
-}
-
-/// One call of [`Bpe::encode`].
+/// One text on its way through the cache.
 struct Encoding<'a, T> {
     bpe: &'a mut Bpe<T>,
+    tables: &'a Tables,
     text: &'a str,
     ids: &'a mut Vec<T>,
 }
@@ -81,202 +121,36 @@ struct Encoding<'a, T> {
 impl<T: Id> BlockWork for Encoding<'_, T> {
     #[inline(always)]
     fn run(self, splitter: impl Splitter) {
-        self.bpe.encode_blocks(splitter, self.text.as_bytes(), self.ids);
-    }
-}
-
-impl<T: Id> Bpe<T> {
-    pub fn new(tables: Arc<Tables>) -> Box<Self> {
-        let (long, learnt, merged, lanes) = Default::default();
-        let misses = Misses { tables, long, learnt, merged, lanes };
-        Box::new(Self {
-            short: ShortWords::new(),
-            misses,
-            starts: [0; _],
-            passed_over: [(0, 0); _],
-            absent: Vec::new(),
-        })
-    }
-
-    /// Appends the tokens of `text` to `ids`.
-    pub fn encode(&mut self, pattern: Pattern, text: &str, ids: &mut Vec<T>) {
-        pattern.split(text, Encoding { bpe: self, text, ids });
-    }
-
-    /// Appends the tokens of a word that was split by other means.
-    pub fn encode_word(&mut self, word: &str, ids: &mut Vec<T>) {
-        (self.starts[0], self.starts[1]) = (0, word.len());
-        self.encode_run(word.as_bytes(), usize::from(!word.is_empty()), ids);
-    }
-
-    #[inline(always)]
-    fn encode_blocks(&mut self, mut splitter: impl Splitter, text: &[u8], ids: &mut Vec<T>) {
-        let (tables, mut count) = (&self.misses.tables, 0);
+        let Self { bpe, tables, text, ids } = self;
         let indent_cuts =
             if tables.joinable(b' ', b' ') || !tables.whole_words.is_empty() { 0 } else { INDENT_CUTS };
-        loop {
-            let ended = loop {
-                let Some(block) = splitter.next_block() else { break true };
-                let starts = block.starts | block.blanks & indent_cuts | self.free_cuts(text, &block);
-                count += unpack(starts, block.offset, &mut self.starts[count..]);
-                if count >= RUN_WORDS {
-                    break false;
-                }
-            };
-            if ended {
-                self.starts[count] = text.len();
-                count += 1;
-            }
-            self.encode_run(text, count - 1, ids);
-            if ended {
-                return;
-            }
-            // The last start ended the run's last word, and begins the next run's first.
-            self.starts[0] = self.starts[count - 1];
-            count = 1;
-        }
+        let text = text.as_bytes();
+        bpe.cache.encode(text, Cuts { splitter, tables, text, indent_cuts }, &mut bpe.merger, ids);
     }
+}
 
-    /// The places inside words, before characters outside ASCII, that no token spans.
+/// The starts of words, and the places inside them that no token spans.
+struct Cuts<'a, S> {
+    splitter: S,
+    tables: &'a Tables,
+    text: &'a [u8],
+    indent_cuts: u64,
+}
+
+impl<S: Splitter> Iterator for Cuts<'_, S> {
+    type Item = (usize, u64);
+
     #[inline(always)]
-    fn free_cuts(&self, text: &[u8], block: &Block) -> u64 {
-        let (tables, mut candidates, mut cuts) = (&*self.misses.tables, block.leads & !block.starts, 0);
+    fn next(&mut self) -> Option<Self::Item> {
+        let Block { offset, starts, leads, blanks } = self.splitter.next_block()?;
+        let mut cuts = starts | blanks & self.indent_cuts;
         // Part of a word would be taken for a whole one.
-        if candidates == 0 || !tables.whole_words.is_empty() {
-            return 0;
-        }
+        let mut candidates = if self.tables.whole_words.is_empty() { leads & !starts } else { 0 };
         while candidates != 0 {
             let bit = candidates.trailing_zeros();
-            cuts |= u64::from(!tables.spanned(text, block.offset + bit as usize)) << bit;
+            cuts |= u64::from(!self.tables.spanned(self.text, offset + bit as usize)) << bit;
             candidates &= candidates - 1;
         }
-        cuts
+        Some((offset, cuts))
     }
-
-    /// Encodes the `words` words between the first `words + 1` starts.
-    #[inline(always)]
-    fn encode_run(&mut self, text: &[u8], words: usize, ids: &mut Vec<T>) {
-        self.copy_cached(text, words, ids);
-        self.misses.learn(text, &mut self.absent, self.short.lines());
-        let (learnt, mut end) = (&self.misses.learnt, ids.len());
-        let mut shift = learnt.len();
-        ids.resize(end + shift, T::default());
-        for Absent { place, ids: range, .. } in self.absent.drain(..).rev() {
-            ids.copy_within(place..end, place + shift);
-            shift -= range.len();
-            ids[place + shift..][..range.len()].copy_from_slice(&learnt[range]);
-            end = place;
-        }
-    }
-
-    /// Appends the ids of the words that are in a line, and lists the others.
-    #[inline(always)]
-    fn copy_cached(&mut self, text: &[u8], words: usize, ids: &mut Vec<T>) {
-        // Empty words follow the last, so that looking ahead needs no test.
-        let end = self.starts[words];
-        self.starts[words + 1..][..AHEAD].fill(end);
-        let (keys, starts) = (Keys::new(text), &self.starts[..=words + AHEAD]);
-        // SAFETY: the starts are the splitter's, in order, and an entry holds the ids that its word was merged into.
-        #[allow(unsafe_code)]
-        let count =
-            unsafe { lookup::copy_cached(&keys, starts, self.short.lines(), ids, &mut self.passed_over) };
-        self.absent.extend(self.passed_over[..count].iter().map(|&(index, place)| {
-            let word = starts[index]..starts[index + 1];
-            Absent { key: keys.of(word.start, word.end), word, place, ids: 0..0 }
-        }));
-    }
-}
-
-impl<T: Id> Misses<T> {
-    /// Finds or merges the ids of each word, and remembers them.
-    #[inline(always)]
-    fn learn(&mut self, text: &[u8], absent: &mut [Absent], lines: &mut Lines) {
-        self.learnt.clear();
-        let (mut group, mut count) = ([0; LANES], 0);
-        for index in 0..absent.len() {
-            let (key, word, start) =
-                (absent[index].key, &text[absent[index].word.clone()], self.learnt.len());
-            // Shorter words have too few bytes to overflow a line, so they are never among the long ones.
-            let may_be_long = word.len() * size_of::<T>() >= size_of::<Packed>();
-            if let [first, packed, ..] = &lines[cache::line_of(key)]
-                && *first == key
-            {
-                self.learnt.extend_from_slice(cache::unpack(packed));
-            } else if may_be_long && let Some(known) = self.long.get(word) {
-                self.learnt.extend_from_slice(known);
-            } else if word.len() <= LANE_BYTES && self.tables.merges_plainly(word) {
-                group[count] = index;
-                count += 1;
-            } else {
-                self.merge(word);
-                self.learnt.extend(self.merged.iter().map(|&id| T::narrow(id)));
-                remember(lines, &mut self.long, key, word, &self.learnt[start..]);
-            }
-            absent[index].ids = start..self.learnt.len();
-            if count == LANES || index + 1 == absent.len() {
-                self.merge_group(text, absent, &group[..std::mem::take(&mut count)], lines);
-            }
-        }
-    }
-
-    /// Merges the words at these indices of `absent` side by side.
-    #[inline(always)]
-    fn merge_group(&mut self, text: &[u8], absent: &mut [Absent], group: &[usize], lines: &mut Lines) {
-        let Self { tables, long, learnt, lanes, .. } = self;
-        lanes.merge(tables, group.iter().map(|&index| &text[absent[index].word.clone()]));
-        for (lane, &index) in group.iter().enumerate() {
-            let (Absent { key, word, ids, .. }, start) = (&mut absent[index], learnt.len());
-            learnt.extend(lanes.symbols(lane).map(|symbol| T::narrow(tables.id(symbol))));
-            remember(lines, long, *key, &text[word.clone()], &learnt[start..]);
-            *ids = start..learnt.len();
-        }
-    }
-
-    /// Leaves the ids of `word` in `merged`.
-    #[inline(always)]
-    fn merge(&mut self, word: &[u8]) {
-        let tables = &*self.tables;
-        self.merged.clear();
-        if let Some(&id) = tables.whole_words.get(word) {
-            return self.merged.push(id);
-        }
-        if tables.lacks_bytes {
-            let kept: Vec<u8> = word.iter().copied().filter(|&byte| !tables.lacks(byte)).collect();
-            merge::merge(tables, &kept, &mut self.merged);
-        } else {
-            merge::merge(tables, word, &mut self.merged);
-        }
-        self.merged.iter_mut().for_each(|symbol| *symbol = tables.id(*symbol));
-    }
-}
-
-#[inline(always)]
-fn remember<T: Id>(lines: &mut Lines, long: &mut LongWords<T>, key: Key, word: &[u8], ids: &[T]) {
-    let line = &mut lines[cache::line_of(key)];
-    match cache::pack(ids).filter(|_| word.len() < KEY_BYTES) {
-        Some(packed) => *line = [key, packed, line[0], line[1]],
-        None => long.insert(word, ids.iter().copied()),
-    }
-}
-
-/// Writes `offset` plus the place of each set bit, and returns how many there are. It writes in
-/// fixed strides, past the count, because a loop over the bits would mispredict once a block.
-#[inline(always)]
-fn unpack(mut bits: u64, offset: usize, places: &mut [usize]) -> usize {
-    let count = bits.count_ones() as usize;
-    let mut write = |places: &mut [usize]| {
-        for place in places {
-            *place = offset + bits.trailing_zeros() as usize;
-            bits &= bits.wrapping_sub(1);
-        }
-    };
-    let places = &mut places[..BLOCK_BYTES];
-    write(&mut places[..20]);
-    if count > 20 {
-        write(&mut places[20..32]);
-        if count > 32 {
-            write(&mut places[32..]);
-        }
-    }
-    count
 }

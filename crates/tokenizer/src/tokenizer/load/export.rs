@@ -16,7 +16,8 @@ use super::Declared;
 use super::files::{CONFIG, DECLARED, Files, JSON, MODEL_CONFIG, SPECIAL_MAP};
 use crate::tokenizer::added::AddedToken;
 use crate::tokenizer::byte_level::char_of;
-use crate::tokenizer::model::{Core, Model, Words};
+use crate::tokenizer::model::{Core, Model};
+use crate::tokenizer::split::Words;
 use crate::tokenizer::{TokenId, Tokenizer};
 
 type Settings = Map<String, Value>;

@@ -5,7 +5,7 @@ use serde_json::Value;
 use tokenizers::{Encoding, Model as _, ModelWrapper, PostProcessor, PostProcessorWrapper, Token};
 use tokenloom_base::{Result, ensure, error};
 
-use super::{MAX_ID, tuned_json};
+use super::{MAX_ID, byte_level_json};
 use crate::tokenizer::TokenId;
 use crate::tokenizer::added::AddedToken;
 use crate::tokenizer::byte_level::{byte_of, fallback_byte};
@@ -15,7 +15,13 @@ use crate::tokenizer::token_bytes::TokenBytes;
 
 pub fn load(bytes: &[u8]) -> Result<Model> {
     let json = simdutf8::basic::from_utf8(bytes).map_err(|_| error!(Input, "it is not UTF-8"))?;
-    let (mut model, template) = tuned_json::load(json).map_or_else(|| general(json), Ok)?;
+    let tuned = match byte_level_json::is_byte_level(json) {
+        true => byte_level_json::load(json),
+        false => Err("its model is not byte-level BPE".into()),
+    };
+    let (mut model, template) = tuned.or_else(|cause| {
+        general(json).map(|(model, template)| (Model { fallback: Some(cause), ..model }, template))
+    })?;
     if let Some(template) = template {
         (model.prefix, model.suffix) = surroundings(&template)?;
     }

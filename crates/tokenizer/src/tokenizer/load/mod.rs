@@ -3,12 +3,12 @@
 //! A model is a function of its files alone. What a user declares becomes one more file, so a store
 //! that keeps them all gives the same tokenizer back.
 
+mod byte_level_json;
 mod companions;
 pub(crate) mod export;
 pub(crate) mod files;
 mod json;
 mod tiktoken;
-mod tuned_json;
 
 use std::path::{Path, PathBuf};
 

@@ -9,8 +9,9 @@ use base64::engine::general_purpose::STANDARD;
 use tokenloom_base::{Result, ensure, error};
 
 use crate::tokenizer::added::AddedToken;
-use crate::tokenizer::bpe::{MAX_RANKS, Tables};
-use crate::tokenizer::model::{ByteLevel, Core, Model, Words};
+use crate::tokenizer::bpe::{ByteLevel, MAX_RANKS, Tables};
+use crate::tokenizer::model::{Core, Model};
+use crate::tokenizer::split::Words;
 use crate::tokenizer::token_bytes::TokenBytes;
 use crate::tokenizer::{Pattern, built};
 

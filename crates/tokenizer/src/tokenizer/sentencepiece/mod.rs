@@ -17,11 +17,11 @@ use tokenloom_base::{Result, ensure, error};
 use unigram::Unigram;
 
 use super::added::{AddedToken, longest_matcher};
-use super::bpe::LongWords;
 use super::byte_level::fallback_byte;
 use super::encoder::Output;
 use super::model::{Core, Model, Roles};
 use super::token_bytes::TokenBytes;
+use super::word_cache::LongWords;
 use super::{Id, TokenId, cuts};
 
 pub struct SentencePiece {

@@ -43,6 +43,19 @@ tokenloom_base::choice! {
     }
 }
 
+/// How a vocabulary splits text.
+pub enum Words {
+    Known(Pattern),
+    Regex(fancy_regex::Regex),
+}
+
+impl Words {
+    /// Whether text may be cut between these two characters, and each side split alone.
+    pub fn always_splits(&self, before: char, after: char) -> bool {
+        matches!(self, Self::Known(pattern) if pattern.always_splits(before, after))
+    }
+}
+
 /// What one block of text holds. Bit i stands for the byte at `offset + i`.
 pub(super) struct Block {
     pub offset: usize,

@@ -11,9 +11,10 @@ use serde_json::{Value, json};
 use tokenizers::PostProcessorWrapper;
 
 use crate::tokenizer::added::{AddedToken, AddedTokens};
-use crate::tokenizer::bpe::{MAX_RANKS, Tables};
+use crate::tokenizer::bpe::{ByteLevel, MAX_RANKS, Tables};
 use crate::tokenizer::byte_level::byte_of;
-use crate::tokenizer::model::{ByteLevel, Core, Model, Words};
+use crate::tokenizer::model::{Core, Model};
+use crate::tokenizer::split::Words;
 use crate::tokenizer::token_bytes::TokenBytes;
 use crate::tokenizer::{Pattern, TokenId};
 
@@ -55,7 +56,17 @@ struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 /// Two tokens, which older files write as one string with a blank between.
 struct Merge<'a>(Text<'a>, Text<'a>);
 
-pub fn load(json: &str) -> Option<(Model, Option<PostProcessorWrapper>)> {
+/// Whether the file has a byte-level stage, without parsing it.
+pub fn is_byte_level(json: &str) -> bool {
+    memchr::memmem::find(json.as_bytes(), br#""ByteLevel""#).is_some()
+}
+
+/// The error is the cause of the fallback.
+pub fn load(json: &str) -> Result<(Model, Option<PostProcessorWrapper>), String> {
+    tuned(json).ok_or_else(|| "it has a stage that our byte-level encoder lacks".into())
+}
+
+fn tuned(json: &str) -> Option<(Model, Option<PostProcessorWrapper>)> {
     let File { version, added_tokens, normalizer, pre_tokenizer, post_processor, decoder, model: bpe } =
         serde_json::from_str(json).ok()?;
     let decodes_to_bytes = match steps(&decoder, "decoders") {

@@ -1,4 +1,4 @@
-//! Remembers the tokens of words, so that nearly all words skip merging. One for each worker.
+//! Where the cache keeps its words.
 //!
 //! A word of up to 15 bytes and its length are one 128-bit key, and its ids and their count are 16
 //! more bytes. Two such entries fill a cache line, the more recently used first. Longer words, and
@@ -108,7 +108,7 @@ impl<T: Id> LongWords<T> {
     }
 
     pub fn insert(&mut self, word: &[u8], ids: impl ExactSizeIterator<Item = T>) {
-        if word.len() > LONGEST_CACHED_BYTES {
+        if word.len().max(ids.len() / 4) > LONGEST_CACHED_BYTES {
             return;
         }
         let Self { entries, arena, hasher } = self;

@@ -1,4 +1,4 @@
-//! The encoder's inner loop: a run of words against the cache.
+//! The inner loop: a run of words against the cache.
 //!
 //! It stands apart and calls nothing, so that its values stay in registers.
 #![allow(unsafe_code)]
@@ -8,7 +8,7 @@ use std::hint::{cold_path, select_unpredictable};
 use crate::prefetch::prefetch;
 
 use super::Id;
-use super::cache::{self, KEY_BYTES, Key, Lines, Packed};
+use super::lines::{self, KEY_BYTES, Key, Lines, Packed};
 
 /// How many words before its turn a line is asked for.
 pub const AHEAD: usize = 32;
@@ -35,17 +35,14 @@ impl<'a> Keys<'a> {
         let (at, tail) = (start.min(self.text.len()), self.tail.as_ptr().wrapping_sub(self.limit));
         let source = select_unpredictable(at < self.limit, self.text.as_ptr(), tail);
         // SAFETY: before `limit`, the text has 16 more bytes. From there to its end is at most 16 into `tail`.
-        cache::key_of(unsafe { source.wrapping_add(at).cast::<[u8; KEY_BYTES]>().read() }, end - start)
+        lines::key_of(unsafe { source.wrapping_add(at).cast::<[u8; KEY_BYTES]>().read() }, end - start)
     }
 }
 
 /// Appends the ids of the words that are in a line. Each of the others goes in `absent`, as its index and
 /// the place of its ids, and their number is returned. `starts` ends with [`AHEAD`] empty words.
-///
-/// # Safety
-/// `starts` must never fall, and each entry of `lines` must hold no more ids than its word has bytes.
 #[inline(never)]
-pub unsafe fn copy_cached<T: Id>(
+pub fn copy_cached<T: Id>(
     keys: &Keys,
     starts: &[usize],
     lines: &mut Lines,
@@ -53,11 +50,10 @@ pub unsafe fn copy_cached<T: Id>(
     absent: &mut [(usize, usize)],
 ) -> usize {
     let words = starts.len() - AHEAD - 1;
-    // A token takes at least one byte of text, and the last word's store may reach past its ids.
-    ids.reserve(starts[words] - starts[0] + size_of::<Packed>());
+    ids.reserve((words + 1) * size_of::<Packed>() / size_of::<T>());
     let ask = |word: &[usize], lines: &Lines| {
         let key = keys.of(word[0], word[1]);
-        let line = cache::line_of(key);
+        let line = lines::line_of(key);
         prefetch(&lines[line]);
         (key, line)
     };
@@ -81,8 +77,7 @@ pub unsafe fn copy_cached<T: Id>(
                 *line = [line[2], line[3], line[0], line[1]];
             }
             let packed: &Packed = bytemuck::cast_ref(&line[1]);
-            // SAFETY: `length` has grown by at most the bytes of the words so far, so the reservation
-            // leaves room for all of `packed`.
+            // SAFETY: an entry's count is of the ids inside it, so each word has taken less than was reserved for it.
             unsafe { base.add(length).cast::<Packed>().write_unaligned(*packed) };
             length += usize::from(packed[15]);
         }
