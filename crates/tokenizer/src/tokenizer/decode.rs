@@ -51,4 +51,13 @@ impl Tokenizer {
     pub fn decode_lossy(&self, ids: &[TokenId]) -> Result<String> {
         Ok(String::from_utf8_lossy(&self.decode_bytes(ids)?).into_owned())
     }
+
+    /// The text that `ids` stand for, to show to a reader: part of a character is written as its bytes, such as
+    /// `\xe7\xbb`. The result never has U+FFFD, since one that the text itself holds is written as bytes too.
+    pub fn decode_escaped(&self, ids: &[TokenId]) -> Result<String> {
+        let bytes = self.decode_bytes(ids)?;
+        let parts =
+            bytes.utf8_chunks().map(|part| format!("{}{}", part.valid(), part.invalid().escape_ascii()));
+        Ok(parts.collect::<String>().replace(char::REPLACEMENT_CHARACTER, r"\xef\xbf\xbd"))
+    }
 }
