@@ -1,0 +1,1 @@
+../tokenloom_recorder.py
