@@ -14,6 +14,7 @@ from tokenloom._loader import Loader
 from tokenloom._objects import Documents
 from tokenloom._pieces import Piece
 from tokenloom._prepare import prepare
+from tokenloom._recorder import Recorder
 from tokenloom._store import Store
 from tokenloom._tokenizer import Tokenizer
 from tokenloom._transform import Row
@@ -27,6 +28,7 @@ __all__ = [
     "Loader",
     "PairLoader",
     "Piece",
+    "Recorder",
     "Row",
     "Store",
     "Tokenizer",
