@@ -6,12 +6,14 @@ from typing import Any, Literal, TypedDict, Unpack
 
 from tokenloom import _native, _notes, _objects, _settings
 from tokenloom._settings import Data, Job, ReadSettings, Size, StrPath
+from tokenloom._stages import CustomStage, NativeStage, StageFunction
 
 Stage = Literal[
     "licence",
     "normalize",
     "language",
     "length",
+    "classify",
     "quality",
     "exact-dedup",
     "paragraph-dedup",
@@ -51,10 +53,22 @@ class Length(TypedDict, total=False):
 
 
 class Quality(TypedDict, total=False):
-    presets: Sequence[str]
+    presets: Sequence[StrPath]
     language: str
     rules: Sequence[str]
     skip: Sequence[str]
+    #: By a rule's name, such as `few-words`, or `zh.few-words` for one preset.
+    limits: Mapping[str, float]
+    stop_words: Sequence[str]
+
+
+class Classify(TypedDict, total=False):
+    name: str
+    model: StrPath
+    labels: Sequence[str]
+    min_score: float
+    max_score: float
+    language: bool
 
 
 class ParagraphDedup(TypedDict, total=False):
@@ -105,7 +119,9 @@ class StageSettings(TypedDict, total=False):
 class CurateSettings(ReadSettings, StageSettings, total=False):
     """The keys of a config file's `[curate]` table."""
 
-    stages: Sequence[Stage]
+    stages: Sequence[Stage | CustomStage | StageFunction]
+    #: One classifier, or several by their names.
+    classify: Classify | Mapping[str, Classify] | Sequence[Classify]
     #: Records are conversations or preference pairs, which keep their shape.
     chat: bool
     #: What finds a page's main text.
@@ -124,19 +140,33 @@ def curate(
 ) -> dict[str, Any]:
     """Runs `stages` over `inputs` into the folder `out`, as `tokenloom curate` does, and returns its report.json.
 
-    Interrupted and run again, it keeps the tasks that it had finished. A dataset, a table or another Python
-    object is read anew each time.
+    A stage is the name of one of ours, or a function on batches of records, as `CustomStage` describes.
+
+    Interrupted and run again, it keeps the tasks that it had finished. With a dataset, a table or another Python
+    object, or with a function that has no version, it starts anew each time.
     """
     job = job_of(inputs, out, config, settings)
-    return report_of(_native.Curate(json.dumps(job), overwrite, _objects.for_native(job)).run())
+    return report_of(_native.Curate(json.dumps(job), overwrite, _objects.for_native(job), functions_of(settings)).run())
+
+
+def functions_of(settings: Mapping[str, Any]) -> list[NativeStage]:
+    """The stages that are no names. A job has `custom` in the place of each."""
+    return [NativeStage(stage) for stage in _stages_of(settings) if not isinstance(stage, str)]
+
+
+def _stages_of(settings: Mapping[str, Any]) -> Sequence[Any]:
+    stages = settings.get("stages") or []
+    return stages if isinstance(stages, list | tuple) else [stages]
 
 
 def job_of(inputs: Data | None, out: StrPath | None, config: StrPath | None, settings: Mapping[str, Any]) -> Job:
     _settings.check_keywords(settings, CurateSettings, "curate()")
     given = {**settings, "inputs": None if inputs is None else _settings.listed(inputs), "out": out}
     given = {key: value for key, value in given.items() if value is not None}
+    if "stages" in given:
+        given["stages"] = [stage if isinstance(stage, str) else "custom" for stage in _stages_of(given)]
     job: Job = json.loads(_native.resolve_curation(_settings.to_json(given), config))
-    for key in StageSettings.__annotations__:
+    for key in [*StageSettings.__annotations__, "classify"]:
         if key in given and key.replace("_", "-") not in job["stages"]:
             raise ValueError(f"`{key}` sets up a stage that does not run; add it to `stages`")
     if not job["stages"]:
@@ -150,6 +180,10 @@ def job_of(inputs: Data | None, out: StrPath | None, config: StrPath | None, set
     safety, decontaminate = job["safety"], job["decontaminate"]
     for paths in (safety["word_files"], safety["domain_files"], decontaminate["benchmarks"]):
         paths[:] = map(_settings.absolute, paths)
+    for classifier in job["classify"]:
+        classifier["model"] = classifier["model"] and _settings.absolute(classifier["model"])
+    presets = job["quality"]["presets"]
+    presets[:] = [_settings.absolute(preset) if {".", "/"} & set(preset) else preset for preset in presets]
     return job
 
 

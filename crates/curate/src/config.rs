@@ -8,10 +8,14 @@ use tokenloom_base::choice::unknown_name;
 use tokenloom_base::settings::{self, Keys, Settings, from_keys, keys_of, nested};
 use tokenloom_base::{ByteSize, Result, ensure, error};
 use tokenloom_corpus::{Documents, InputFormat, OnError, ReadOptions};
+use tokenloom_location::Location;
 
+use crate::custom::Custom;
+use crate::stages::{lay_classifiers, preset_files};
 use crate::{
-    DecontaminateConfig, Extractor, FuzzyDedupConfig, LanguageConfig, LengthConfig, LicenceConfig,
-    NormalizeConfig, ParagraphDedupConfig, PiiConfig, QualityConfig, SafetyConfig, Stage,
+    ClassifyConfig, CustomStage, DecontaminateConfig, Extractor, FuzzyDedupConfig, LanguageConfig,
+    LengthConfig, LicenceConfig, NormalizeConfig, ParagraphDedupConfig, PiiConfig, QualityConfig,
+    SafetyConfig, Stage,
 };
 
 /// Every setting of curation. A stage's settings count only if it is among `stages`.
@@ -72,6 +76,12 @@ pub struct CurateConfig {
     pub safety: SafetyConfig,
     /// The settings of [`Stage::Decontaminate`].
     pub decontaminate: DecontaminateConfig,
+    /// The classifiers. Each [`Stage::Classify`] runs the next, and the last runs all that are left.
+    pub classify: Vec<ClassifyConfig>,
+
+    /// One for each [`Stage::Custom`].
+    #[serde(skip)]
+    pub(crate) custom: Vec<Custom>,
 }
 
 impl CurateConfig {
@@ -80,9 +90,23 @@ impl CurateConfig {
         Self { stages: stages.into_iter().collect(), ..Self::default() }
     }
 
+    /// Adds a stage of your own, at the first [`Stage::Custom`] in `stages` that has none yet, or else at the end.
+    pub fn add_stage(&mut self, stage: impl CustomStage) -> &mut Self {
+        self.custom.push(Custom::new(stage));
+        if self.places_of(Stage::Custom) < self.custom.len() {
+            self.stages.push(Stage::Custom);
+        }
+        self
+    }
+
     /// Reads a TOML file's `[curate]` table, or the whole file if it has none. Paths are relative to it.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        settings::load(path.as_ref(), Self::from_toml)
+        let mut config = settings::load(path.as_ref(), Self::from_toml)?;
+        let folder = path.as_ref().parent().unwrap_or(Path::new(""));
+        for file in preset_files(&mut config.quality).filter(|file| !Location::is_url(file.as_ref())) {
+            *file = folder.join(&file).display().to_string();
+        }
+        Ok(config)
     }
 
     /// Parses TOML as [`load`](Self::load) does. Without `stages`, the stages that have a table run.
@@ -93,8 +117,8 @@ impl CurateConfig {
         }
         if !keys.contains_key("stages") {
             let has_table =
-                |name: &&&str| keys.keys().any(|key| Self::field_name(key) == Self::field_name(name));
-            keys.insert("stages".into(), Stage::NAMES.iter().filter(has_table).copied().collect());
+                |name: &&str| keys.keys().any(|key| Self::field_name(key) == Self::field_name(name));
+            keys.insert("stages".into(), Stage::built_in().map(Stage::name).filter(has_table).collect());
         }
         Self::default().overlaid(&keys)
     }
@@ -112,8 +136,12 @@ impl CurateConfig {
         let (mut keys, mut later) = (keys_of(self)?, keys_of(later)?);
         // That stage has no settings, but its table can name it.
         later.retain(|key, table| Self::field_name(key) != "exact_dedup" || *table != json!({}));
+        let classify = match later.shift_remove("classify") {
+            Some(later) => lay_classifiers(self.classify.clone(), later)?,
+            None => self.classify.clone(),
+        };
         settings::overlay::<Self>(&mut keys, later)?;
-        from_keys(keys.into())
+        Ok(Self { classify, custom: self.custom.clone(), ..from_keys(keys.into())? })
     }
 
     /// These settings with one changed, which is written as `length.min_chars=200`. The value is TOML, or
@@ -123,9 +151,11 @@ impl CurateConfig {
             error!(Settings, "`{setting}` should be KEY=VALUE, such as length.min_chars=200")
         })?;
         let (path, text) = (Self::field_name(path.trim()), text.trim());
-        let is_list = json!(Self::default())
-            .pointer(&format!("/{}", path.replace('.', "/")))
-            .is_some_and(Value::is_array);
+        let (defaults, key) = match path.strip_prefix("classify.") {
+            Some(rest) => (json!(ClassifyConfig::default()), rest.rsplit('.').next().unwrap_or_default()),
+            None => (json!(Self::default()), &path[..]),
+        };
+        let is_list = defaults.pointer(&format!("/{}", key.replace('.', "/"))).is_some_and(Value::is_array);
         let value = match toml::from_str::<Value>(&format!("value = {text}")) {
             Ok(mut table) if !is_list || table["value"].is_array() => table["value"].take(),
             _ if is_list => text.split(',').map(str::trim).collect(),
@@ -156,10 +186,28 @@ impl CurateConfig {
         if self.chat {
             stages.iter().try_for_each(|&stage| self.check_takes_chat(stage))?;
         }
-        match (0..stages.len()).find(|&index| stages[..index].contains(&stages[index])) {
-            Some(index) => Err(error!(Settings, "the stage `{}` is named twice", stages[index])),
+        let (places, given) = (self.places_of(Stage::Custom), self.custom.len());
+        ensure!(
+            places == given,
+            Settings,
+            "`stages` has `custom` {places} times, for {given} stages of your own; add one for each, from Rust or Python"
+        );
+        let (places, given) = (self.places_of(Stage::Classify), self.classify.len());
+        ensure!(
+            places == 0 || given > 0,
+            Settings,
+            "`classify` needs a fastText model; set `classify.model`"
+        );
+        ensure!(places <= given, Settings, "`classify` is named {places} times, and has only {given} models");
+        let may_repeat = |stage| matches!(stage, Stage::Classify | Stage::Custom);
+        match stages.iter().find(|&&stage| !may_repeat(stage) && self.places_of(stage) > 1) {
+            Some(stage) => Err(error!(Settings, "the stage `{stage}` is named twice")),
             None => Ok(stages),
         }
+    }
+
+    pub(crate) fn places_of(&self, stage: Stage) -> usize {
+        self.stages.iter().filter(|&&other| other == stage).count()
     }
 
     /// Refuses what would drop good conversations, or leave holes in them.
@@ -183,9 +231,15 @@ impl Settings for CurateConfig {
     }
 
     fn paths(&mut self, _: &Path) -> Vec<&mut PathBuf> {
-        let Self { inputs, out, safety, decontaminate, .. } = self;
+        let Self { inputs, out, safety, decontaminate, classify, .. } = self;
         let lists = [inputs, &mut safety.word_files, &mut safety.domain_files, &mut decontaminate.benchmarks];
-        lists.into_iter().flatten().chain(out).collect()
+        let models = classify.iter_mut().map(|classifier| &mut classifier.model);
+        lists
+            .into_iter()
+            .flatten()
+            .chain(out)
+            .chain(models.filter(|model| !model.as_os_str().is_empty()))
+            .collect()
     }
 }
 

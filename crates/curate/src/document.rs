@@ -1,9 +1,10 @@
 //! A text or a conversation, and the rest of the record that it came in.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
 use serde_json::{Value, json};
-use tokenloom_base::{Result, error};
+use tokenloom_base::{Result, ensure, error};
 use tokenloom_corpus::{mended_json, parse_record};
 
 use crate::chat::Conversation;
@@ -60,7 +61,7 @@ impl Document {
         &self.text
     }
 
-    /// The language's code, once the `language` or `quality` stage has identified it.
+    /// The language's code, once the `language` or `quality` stage or a classifier has identified it.
     pub fn language(&self) -> Option<&str> {
         self.language.as_deref()
     }
@@ -68,6 +69,67 @@ impl Document {
     /// Another field of the record, unless it is missing or null. Dots go down a level.
     pub fn field(&self, path: &str) -> Option<Value> {
         parse_record(&self.record[json::find(&self.record, path)?]).ok().filter(|value| !value.is_null())
+    }
+
+    /// Replaces the text. A conversation has several, and takes [`edit_texts`](Self::edit_texts) instead.
+    pub fn set_text(&mut self, text: impl Into<String>) -> Result<()> {
+        ensure!(
+            self.conversation().is_none(),
+            Input,
+            "a conversation has no one text to set; use `edit_texts`"
+        );
+        self.text = text.into();
+        Ok(())
+    }
+
+    /// Replaces the text, or each text of a conversation, with what `change` returns for it, if anything.
+    pub fn edit_texts(&mut self, change: impl Fn(&str) -> Option<String>) -> Result<()> {
+        let edited = self.edit_each(Stage::Custom, &mut Notes::default(), |text, _| change(text));
+        edited.map_err(|rejection| error!(Input, "{}", rejection.detail))
+    }
+
+    /// Gives a top-level field this value. The field that holds the text is refused.
+    pub fn set_field(&mut self, name: &str, value: impl Into<Value>) -> Result<()> {
+        let (old, value) = (self.place_of(name), value.into());
+        match &self.shape {
+            Shape::Text(slot) => {
+                let is_text = old.is_some_and(|old| old.contains(slot));
+                ensure!(!is_text, Input, "the field `{name}` holds the text; use `set_text`");
+                self.set(name, &value);
+                Ok(())
+            }
+            Shape::Chat(_) => {
+                let mut changed = self.clone();
+                changed.set(name, &value);
+                self.set_record(&changed.record, "")
+            }
+        }
+    }
+
+    /// Takes a record of these members. One without a value keeps its own, as it was written.
+    #[doc(hidden)]
+    pub fn set_members(&mut self, members: &[(String, Option<String>)], field: &str) -> Result<()> {
+        let old = self.to_json();
+        let places: HashMap<_, _> = json::members(&old, 0).into_iter().flatten().collect();
+        let member = |(name, value): &(String, Option<String>)| {
+            let value = value.as_deref().or_else(|| Some(&old[places.get(name)?.clone()]));
+            format!("{}:{}", json!(name), value.unwrap_or(HOLE))
+        };
+        self.set_record(&format!("{{{}}}", Vec::from_iter(members.iter().map(member)).join(",")), field)
+    }
+
+    /// `field` is where a plain text lies. A conversation knows its own.
+    fn set_record(&mut self, record: &str, field: &str) -> Result<()> {
+        let new = match &self.shape {
+            Shape::Chat(old) => {
+                Self::chat(record, old.field.as_deref()).map_err(|reason| error!(Input, "{reason}"))?
+            }
+            // Reading puts a record that is a list under a key.
+            Shape::Text(_) => Self::from_json(record, field)
+                .or_else(|error| Self::from_json(record, &format!("record.{field}")).or(Err(error)))?,
+        };
+        *self = Self { language: self.language.take(), ..new };
+        Ok(())
     }
 
     /// The whole record, as one line of JSON.
@@ -113,10 +175,14 @@ impl Document {
         }
     }
 
+    /// Where a top-level field's value lies in the record.
+    fn place_of(&self, name: &str) -> Option<json::Span> {
+        Some(json::members(&self.record, 0)?.into_iter().rfind(|member| member.0 == name)?.1)
+    }
+
     /// Gives a top-level field this value, in the old one's place or else at the end.
     pub(crate) fn set(&mut self, name: &str, value: &Value) {
-        let members = json::members(&self.record, 0).unwrap_or_default();
-        let Some((_, old)) = members.into_iter().rfind(|member| member.0 == name) else {
+        let Some(old) = self.place_of(name) else {
             return self.record.insert_str(self.record.len() - 1, &format!(",{}:{value}", json!(name)));
         };
         let written = value.to_string();

@@ -2,7 +2,7 @@
 //!
 //! A [`CurateConfig`] names the stages and their settings. [`Curate`] runs them over files, across all
 //! inputs and on any number of machines. A [`Curator`] runs those that need no other document, on one
-//! [`Document`] at a time:
+//! [`Document`] at a time. A [`CustomStage`] is a stage of your own, for either.
 //!
 //! ```
 //! # use tokenloom_curate::*;
@@ -15,8 +15,10 @@
 
 mod chat;
 mod config;
+mod custom;
 mod dedup;
 mod document;
+mod fasttext;
 mod job;
 mod json;
 mod read;
@@ -26,6 +28,7 @@ mod stages;
 mod text;
 
 pub use config::CurateConfig;
+pub use custom::{CustomStage, Decision};
 pub use dedup::{FuzzyDedupConfig, ParagraphDedupConfig};
 pub use document::Document;
 pub use job::{Curate, Phase};
@@ -33,6 +36,6 @@ pub use read::Extractor;
 pub use report::{Cluster, GroupReport, LengthCounts, Report, Sample, StageReport};
 pub use stage::{Rejection, Stage};
 pub use stages::{
-    Curator, DecontaminateConfig, LanguageConfig, LengthConfig, LicenceConfig, NormalizeConfig, PiiConfig,
-    QualityConfig, SafetyConfig,
+    ClassifyConfig, Curator, DecontaminateConfig, LanguageConfig, LengthConfig, LicenceConfig,
+    NormalizeConfig, PiiConfig, QualityConfig, SafetyConfig,
 };

@@ -1,5 +1,7 @@
 //! The names of the stages, and what one says when it drops a document.
 
+use std::borrow::Cow;
+
 use serde::{Deserialize, Serialize};
 use tokenloom_base::Error;
 use tokenloom_base::choice::unknown_name;
@@ -33,10 +35,14 @@ pub enum Stage {
     Safety,
     /// Drops documents that hold an item of a benchmark.
     Decontaminate,
+    /// Scores with a fastText model, and filters by the score.
+    Classify,
+    /// The place of a [`CustomStage`](crate::CustomStage).
+    Custom,
 }
 
 impl Stage {
-    /// Every stage, in the order that suits most jobs.
+    /// Every stage that needs no model or code of yours, in the order that suits most jobs.
     pub const ALL: &[Self] = &[
         Self::Reading,
         Self::Licence,
@@ -70,7 +76,24 @@ impl Stage {
 
     /// This stage's name.
     pub fn name(self) -> &'static str {
-        Self::NAMES[self as usize]
+        match self {
+            Self::Classify => "classify",
+            Self::Custom => "custom",
+            _ => Self::NAMES[self as usize],
+        }
+    }
+
+    /// [`ALL`](Self::ALL), with [`Classify`](Self::Classify) in its usual place.
+    #[doc(hidden)]
+    pub fn built_in() -> impl Iterator<Item = Self> {
+        let (before, after) = Self::ALL.split_at(Self::Quality as usize);
+        before.iter().chain(&[Self::Classify]).chain(after).copied()
+    }
+
+    /// The kind of stage that a report calls `name`.
+    pub(crate) fn of_name(name: &str) -> Self {
+        let kind = name.split(':').next().unwrap_or_default();
+        Self::built_in().find(|stage| stage.name() == kind).unwrap_or(Self::Custom)
     }
 
     /// Whether the stage compares documents across all inputs.
@@ -84,11 +107,8 @@ impl TryFrom<String> for Stage {
 
     fn try_from(name: String) -> Result<Self, Error> {
         let spelt = name.trim().to_lowercase().replace('_', "-").replace("license", "licence");
-        Self::ALL
-            .iter()
-            .copied()
-            .find(|stage| stage.name() == spelt)
-            .ok_or_else(|| unknown_name(&name, Self::NAMES))
+        let found = Self::built_in().chain([Self::Custom]).find(|stage| stage.name() == spelt);
+        found.ok_or_else(|| unknown_name(&name, &Vec::from_iter(Self::built_in().map(Self::name))))
     }
 }
 
@@ -103,7 +123,11 @@ impl std::fmt::Display for Stage {
 #[non_exhaustive]
 pub struct Rejection {
     /// The stage that dropped it.
+    #[serde(skip)]
     pub stage: Stage,
+    /// What reports call that: a custom stage by its own name, and a classifier that has one as `classify:NAME`.
+    #[serde(rename = "stage")]
+    pub stage_name: String,
     /// The rule's name, which reports count by.
     pub reason: &'static str,
     /// What was measured or matched.
@@ -115,21 +139,29 @@ pub struct Rejection {
 
 impl Rejection {
     pub(crate) fn new(stage: Stage, reason: &'static str, detail: impl Into<String>) -> Self {
-        Self { stage, reason, detail: detail.into(), duplicate_of: None }
+        Self { stage, stage_name: stage.name().into(), reason, detail: detail.into(), duplicate_of: None }
     }
 }
 
 /// A stage keeps a document, or says why not.
 pub(crate) type Verdict<T = ()> = Result<T, Rejection>;
 
+/// Of a stage, a rule or a count. Most are known when the program is built.
+pub(crate) type Name = Cow<'static, str>;
+
+/// Whether a name that a user chose can stand in a report's `stage/reason`, and in the name of a field.
+pub(crate) fn is_plain_name(name: &str) -> bool {
+    (1..=64).contains(&name.len()) && name.chars().all(|mark| mark.is_alphanumeric() || "-_".contains(mark))
+}
+
 /// What a stage did to a document besides judging it, as counts by name.
 #[derive(Default)]
-pub(crate) struct Notes(pub Vec<(&'static str, u64)>);
+pub(crate) struct Notes(pub Vec<(Name, u64)>);
 
 impl Notes {
-    pub fn add(&mut self, name: &'static str, count: usize) {
+    pub fn add(&mut self, name: impl Into<Name>, count: usize) {
         if count > 0 {
-            self.0.push((name, count as u64));
+            self.0.push((name.into(), count as u64));
         }
     }
 }

@@ -1,6 +1,9 @@
 //! `curate`, whole or a share at a time.
 
+mod stage;
+
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::PyList;
@@ -8,6 +11,7 @@ use serde_json::Value;
 use tokenloom_base::Result;
 use tokenloom_curate::{self as curate, CurateConfig, Stage};
 
+use self::stage::{Function, PythonStage, Raised};
 use crate::errors::Raise;
 use crate::objects::{Objects, reading};
 use crate::prepare::EMPTY_SHARE;
@@ -41,6 +45,8 @@ pub struct Curate {
     config: CurateConfig,
     overwrite: bool,
     objects: Objects,
+    /// One for each `custom` among the stages.
+    functions: Vec<Arc<Function>>,
 }
 
 impl Curate {
@@ -49,8 +55,15 @@ impl Curate {
         py: Python,
         step: impl FnOnce(curate::Curate) -> Result<T> + Send + 'static,
     ) -> PyResult<T> {
-        let (config, overwrite) = (self.config.clone(), self.overwrite);
+        let (mut config, overwrite, functions) =
+            (self.config.clone(), self.overwrite, self.functions.clone());
+        let (raised, field) = (Raised::default(), config.field.clone().unwrap_or("text".into()));
+        let theirs = raised.clone();
         let done = reading(py, &self.objects, move |stop, objects| {
+            for function in functions {
+                let (field, calls, raised) = (field.clone(), objects.calls.clone(), theirs.clone());
+                config.add_stage(PythonStage { function, field, calls, raised });
+            }
             let job = match config.inputs.first().and_then(|name| objects.open(name, &config.read_options()))
             {
                 Some(corpus) => curate::Curate::of_corpus(&config, corpus?)?,
@@ -59,16 +72,17 @@ impl Curate {
             let advance = stop.progress("curating", None);
             step(job.overwrite(overwrite).progress(move |_, bytes, _| advance(bytes)))
         });
-        Ok(done?.0)
+        done.map(|done| done.0).map_err(|error| raised.exception_of(py, &error).unwrap_or(error))
     }
 }
 
 #[pymethods]
 impl Curate {
     #[new]
-    #[pyo3(signature = (config, overwrite, objects = Objects::new()))]
-    fn new(config: &str, overwrite: bool, objects: Objects) -> PyResult<Self> {
-        Ok(Self { config: from_json(config)?, overwrite, objects })
+    #[pyo3(signature = (config, overwrite, objects = Objects::new(), functions = Vec::new()))]
+    fn new(config: &str, overwrite: bool, objects: Objects, functions: Vec<Function>) -> PyResult<Self> {
+        let functions = functions.into_iter().map(Arc::new).collect();
+        Ok(Self { config: from_json(config)?, overwrite, objects, functions })
     }
 
     fn run(&self, py: Python) -> PyResult<String> {

@@ -23,7 +23,7 @@ pub type Objects = HashMap<PathBuf, Py<PyAny>>;
 /// What the work's own thread has of a job's objects.
 pub struct Lookup {
     objects: HashMap<PathBuf, Arc<Py<PyAny>>>,
-    calls: Calls,
+    pub calls: Calls,
 }
 
 impl Lookup {

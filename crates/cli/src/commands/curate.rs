@@ -25,12 +25,18 @@ pub struct Args {
     /// A TOML file of settings, which flags override
     #[arg(long, short, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Any setting of a stage, such as length.min_chars=200 or licence.allow=MIT,CC0-1.0; may be repeated
+    /// Any setting of a stage, such as length.min_chars=200 or quality.limits.few-words=20; may be repeated
     #[arg(long, value_name = "KEY=VALUE")]
     set: Vec<String>,
     /// language: keep only these, such as en,zh
     #[arg(long, value_name = "CODE,...", value_delimiter = ',')]
     languages: Vec<String>,
+    /// classify: a fastText model; choose what stays with --set classify.labels=hq --set classify.min_score=0.5
+    #[arg(long, value_name = "FILE")]
+    classifier: Option<PathBuf>,
+    /// quality: en, zh, markdown, or one of FineWeb 2's files, such as fra_Latn.yml [default: en,zh]
+    #[arg(long, value_name = "PRESET,...", value_delimiter = ',')]
+    presets: Vec<String>,
     /// decontaminate: a file of items to look for; may be repeated
     #[arg(long, value_name = "FILE")]
     benchmark: Vec<PathBuf>,
@@ -65,7 +71,7 @@ struct KeyFlags {
     #[arg(long, short, value_name = "DIR")]
     out: Option<PathBuf>,
     #[arg(long, value_name = "STAGE,...", value_delimiter = ',')]
-    #[arg(help = format!("The stages to run, in this order, from: {}", Stage::NAMES[1..].join(", ")))]
+    #[arg(help = format!("The stages to run, in this order, from: {}", Vec::from_iter(Stage::built_in().skip(1).map(Stage::name)).join(", ")))]
     stages: Vec<String>,
     /// Read conversations or preference pairs, edit their messages in place, and keep their shape
     #[arg(long, overrides_with = "no_chat")]
@@ -107,13 +113,20 @@ impl Args {
         if !self.languages.is_empty() {
             config.language.keep.clone_from(&self.languages);
         }
+        if let Some(model) = &self.classifier {
+            let model = model.to_str().ok_or_else(|| error!(Settings, "paths must be UTF-8"))?;
+            config = config.overlaid(&json!({"classify": {"model": model}}))?;
+        }
+        if !self.presets.is_empty() {
+            config.quality.presets.clone_from(&self.presets);
+        }
         if !self.benchmark.is_empty() {
             config.decontaminate.benchmarks.clone_from(&self.benchmark);
         }
         // A flag for a stage that does not run would be passed over in silence.
         let (before, after) = (json!(before), json!(config));
         let is_changed = |key: String| before[&key] != after[&key];
-        let mut idle = Stage::ALL.iter().filter(|stage| !config.stages.contains(stage));
+        let mut idle = Stage::built_in().filter(|stage| !config.stages.contains(stage));
         match idle.find(|stage| is_changed(stage.name().replace('-', "_"))) {
             Some(stage) => {
                 Err(error!(Settings, "a flag sets up `{stage}`, which does not run; add it to --stages"))
@@ -172,15 +185,40 @@ pub fn run(args: &Args) -> Outcome {
     let report = if args.commit { job.commit()? } else { job.run()? };
     drop(job);
     tell(&report);
-    let [input, kept, dropped] = [report.input, report.kept, report.dropped].map(grouped);
-    let mut lines = vec![("documents", format!("{input} in, {kept} kept, {dropped} dropped"))];
-    lines.extend(report.stages.iter().map(|stage| {
-        let counts = stage.counts.iter().map(|(name, count)| format!(", {} {name}", grouped(*count)));
-        ("", format!("{:<16}{} dropped{}", stage.stage, grouped(stage.dropped), counts.collect::<String>()))
-    }));
+    let mut lines = funnel(&report);
     lines.push(("report", config.out.unwrap_or_default().join("report.html").display().to_string()));
     lines.push(("time", format!("{:.3} s", started.elapsed().as_secs_f64())));
     output::summary(args.json, &json!(report), &lines)
+}
+
+/// Documents and bytes, of the job and of each stage.
+fn funnel(report: &Report) -> Vec<(&'static str, String)> {
+    let totals = |input: u64, kept: u64, dropped: u64| {
+        let share = kept as f64 * 100.0 / input.max(1) as f64;
+        format!(
+            "{} in, {} kept, {} dropped ({share:.1}% kept)",
+            grouped(input),
+            grouped(kept),
+            grouped(dropped)
+        )
+    };
+    let mut lines = vec![("documents", totals(report.input, report.kept, report.dropped))];
+    if let (Some(input), Some(kept), Some(dropped)) =
+        (report.input_bytes, report.kept_bytes, report.dropped_bytes)
+    {
+        lines.push(("bytes", totals(input, kept, dropped)));
+    }
+    let width = report.stages.iter().map(|stage| stage.stage_name.chars().count()).fold(15, usize::max);
+    lines.extend(report.stages.iter().map(|stage| {
+        let bytes = stage
+            .dropped_bytes
+            .filter(|_| stage.dropped > 0)
+            .map(|size| format!(" ({} bytes)", grouped(size)));
+        let counts = stage.counts.iter().map(|(name, count)| format!(", {} {name}", grouped(*count)));
+        let rest: String = bytes.into_iter().chain(counts).collect();
+        ("", format!("{:<width$} {} dropped{rest}", stage.stage_name, grouped(stage.dropped)))
+    }));
+    lines
 }
 
 /// Tells which curated folders were taken to mean their kept documents.

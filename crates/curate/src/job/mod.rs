@@ -4,6 +4,7 @@
 //! read only what earlier phases wrote, and leave a receipt. So one thread, many threads and many machines
 //! write the same bytes.
 
+mod identity;
 mod matching;
 mod pass;
 mod plan;
@@ -15,7 +16,7 @@ use std::sync::Arc;
 
 use serde::Serialize;
 use tokenloom_base::job::{Call, Runner};
-use tokenloom_base::{Result, TaskReport};
+use tokenloom_base::{Result, TaskReport, error};
 use tokenloom_corpus::Corpus;
 
 use self::plan::Plan;
@@ -117,6 +118,14 @@ impl Curate {
     }
 
     fn call(&self, call: Call) -> Result<TaskReport> {
+        let unversioned = self.plan.config.custom.iter().find(|custom| custom.version.is_none());
+        if let Some(custom) = unversioned.filter(|_| !matches!(call, Call::Run)) {
+            let advice = "give it a version, which shows that they all run the same code";
+            return Err(error!(
+                Settings,
+                "a job with the stage `{}` cannot run in shares; {advice}", custom.name
+            ));
+        }
         self.plan.destination.run(&Runner { job: run::Run::new(self), overwrite: self.overwrite }, call)
     }
 }

@@ -19,6 +19,8 @@ use crate::read::{self, Raws};
 use crate::report::Stats;
 
 const BATCH_BYTES: u64 = 256 << 10;
+/// A batch grows up to this size, so that it may fill one of a custom stage.
+const CUSTOM_BATCH_BYTES: u64 = 1 << 20;
 
 type Batches = Box<dyn Iterator<Item = Result<Batch>> + Send>;
 
@@ -56,6 +58,8 @@ pub fn run(plan: &Arc<Plan>, task: Task, pass: usize, advance: &dyn Fn(u64)) -> 
 }
 
 fn from_inputs(plan: &Arc<Plan>, task: Task) -> Batches {
+    // Pages and small files come one by one, which would leave a custom stage with batches of one.
+    let wanted = plan.custom_batch_size(0).unwrap_or(1);
     let (plan, input_ranges) = (Arc::clone(plan), plan.input_ranges[task.index].clone());
     let open = move |input_range: InputRange| -> Raws {
         let file = plan.file_names[&input_range.input.name].clone();
@@ -64,7 +68,20 @@ fn from_inputs(plan: &Arc<Plan>, task: Task) -> Batches {
         })
         .unwrap_or_else(|error| Box::new(std::iter::once(Err(error))))
     };
-    Box::new(input_ranges.into_iter().flat_map(open).map(|raw| raw.map(Batch::Raw)))
+    let mut raws = input_ranges.into_iter().flat_map(open).peekable();
+    Box::new(std::iter::from_fn(move || {
+        let mut batch = match raws.next()? {
+            Ok(first) => vec![first],
+            Err(error) => return Some(Err(error)),
+        };
+        let mut bytes = batch[0].raw_bytes;
+        while batch.len() < wanted && bytes < CUSTOM_BATCH_BYTES {
+            let Some(Ok(raw)) = raws.next_if(Result::is_ok) else { break };
+            bytes += raw.raw_bytes;
+            batch.push(raw);
+        }
+        Some(Ok(Batch::Raw(batch)))
+    }))
 }
 
 /// The lines of a divided file that come before a task's first. Each task leaves its count for the next, so
@@ -93,9 +110,10 @@ fn from_spool(plan: &Arc<Plan>, task: Task, earlier: usize) -> Result<Batches> {
     let mut verdicts = gather(plan, task.phase - 1, spool::ids_of(task.index), &|_| {})?.peekable();
     let file = File::open(&path).map_err(|cause| plan.damaged(&path, &cause))?;
     let (plan, mut reader, mut offset) = (Arc::clone(plan), BufReader::with_capacity(64 << 10, file), 0);
+    let wanted = plan.custom_batch_size(earlier + 1).unwrap_or(1);
     let mut next_batch = move || {
         let (mut items, start) = (Vec::new(), offset);
-        while offset < size.min(start + BATCH_BYTES) {
+        while offset < size.min(start + if items.len() < wanted { CUSTOM_BATCH_BYTES } else { BATCH_BYTES }) {
             let id = spool::id_of(task.index, offset);
             let (item, length) = Item::read(&mut reader).map_err(|cause| plan.damaged(&path, &cause))?;
             let its_own = std::iter::from_fn(|| {

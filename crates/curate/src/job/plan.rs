@@ -4,31 +4,30 @@
 //! pass starts with their verdicts.
 
 use std::collections::{HashMap, HashSet};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
-use serde_json::json;
 use tokenloom_base::files::read_text;
 pub use tokenloom_base::job::Task;
 use tokenloom_base::job::{Output, Stamps};
 use tokenloom_base::machine::available_workers;
 use tokenloom_base::pipeline::WorkerOptions;
-use tokenloom_base::settings::keys_of;
 use tokenloom_base::{Result, ensure, error};
-use tokenloom_corpus::{Corpus, Input, InputRange, ReadOptions, curated};
+use tokenloom_corpus::{Corpus, InputRange, curated};
 use tokenloom_location::{Destination, Location};
-use xxhash_rust::xxh3::xxh3_128;
 
 use super::Phase;
+use super::identity::identity;
 use crate::dedup::sort::Sorter;
 use crate::report::{Scrubber, Stats};
 use crate::stages::Step;
-use crate::{CurateConfig, Extractor, Report, Stage, chat};
+use crate::{CurateConfig, Report, Stage, chat};
 
 const DEFAULT_SHARD_BYTES: u64 = 256 << 20;
 const DEFAULT_MEMORY_BYTES: u64 = 1_000_000_000;
-/// Each of these tasks reads a slice of every pass's keys, so more would mostly seek.
-const MAX_MATCH_TASKS: usize = 256;
+/// Each match task reads a slice of every task's keys, and every task a slice of each match task's finds. So
+/// their number goes by the size of the inputs, within these bounds, and not by the number of tasks.
+const MATCH_TASKS: RangeInclusive<usize> = 4..=256;
 
 /// What a phase does, for the pass with this number.
 #[derive(Clone, Copy)]
@@ -69,33 +68,29 @@ impl Plan {
             .out
             .clone()
             .ok_or_else(|| error!(Settings, "there is no folder to write; pass --out DIR"))?;
-        let stages = config.checked_stages()?;
+        config.checked_stages()?;
         config.fuzzy_dedup.check()?;
         let corpus = corpus.map_or_else(|| Corpus::open(&config.inputs, &config.read_options()), Ok)?;
         let corpus = outside(&corpus, config, &out)?;
         let mut inputs = Stamps::default();
-        let (hash, claim) = identity(config, &corpus, &mut inputs)?;
+        let (hash, mut claim) = identity(config, &corpus, &mut inputs)?;
         let input_ranges = corpus.tasks(config.shard_size.map_or(DEFAULT_SHARD_BYTES, |size| size.0))?;
 
         let (mut passes, mut phases, tasks) = (Vec::new(), Vec::new(), input_ranges.len());
-        let ends = stages.iter().copied().filter(|stage| stage.is_global()).map(Some).chain([None]);
-        for (pass, (local, ends_in)) in stages.split(|stage| stage.is_global()).zip(ends).enumerate() {
-            let steps = local.iter().map(|&stage| Step::new(stage, config)).collect::<Result<_>>()?;
+        let match_tasks = match config.stages.iter().any(|stage| stage.is_global()) {
+            true => match_tasks(&corpus, tasks, &out, &mut claim),
+            false => 0,
+        };
+        for (pass, (steps, ends_in)) in Step::all(config)?.into_iter().enumerate() {
+            let first = if pass == 0 { "read" } else { "drop copies" };
+            let names: Vec<_> = [first].into_iter().chain(steps.iter().map(|step| &*step.name)).collect();
+            let name = names.join(", ");
             passes.push(Pass { phase: phases.len(), steps, ends_in });
             let mut add =
                 |name: String, tasks: usize, work| phases.push((Phase { name, tasks: tasks as u64 }, work));
-            let first = if pass == 0 { "read" } else { "drop copies" };
-            add(
-                [first]
-                    .into_iter()
-                    .chain(local.iter().map(|stage| stage.name()))
-                    .collect::<Vec<_>>()
-                    .join(", "),
-                tasks,
-                Work::Pass(pass),
-            );
+            add(name, tasks, Work::Pass(pass));
             if let Some(stage) = ends_in {
-                add(format!("{stage}: match"), tasks.min(MAX_MATCH_TASKS), Work::Match(pass));
+                add(format!("{stage}: match"), match_tasks, Work::Match(pass));
             }
             if ends_in == Some(Stage::FuzzyDedup) {
                 add("fuzzy-dedup: verify".into(), tasks, Work::Verify(pass));
@@ -120,6 +115,19 @@ impl Plan {
             inputs,
             hash,
         })
+    }
+
+    /// What the report calls each stage, in order.
+    pub fn stage_names(&self) -> Vec<&str> {
+        let of_pass = self.passes.iter().flat_map(|pass| {
+            pass.steps.iter().map(|step| &*step.name).chain(pass.ends_in.map(|stage| stage.name()))
+        });
+        [Stage::Reading.name()].into_iter().chain(of_pass).collect()
+    }
+
+    /// The largest batch that a custom stage of the pass takes.
+    pub fn custom_batch_size(&self, pass: usize) -> Option<usize> {
+        self.passes[pass].steps.iter().filter(|step| step.stage == Stage::Custom).map(Step::batch_size).max()
     }
 
     pub fn tasks(&self, phase: usize) -> impl Iterator<Item = Task> + use<> {
@@ -175,6 +183,21 @@ impl Plan {
     }
 }
 
+/// The first release had one for each task, and work that it began in `out` goes on so. Any other number is part of
+/// the `claim`.
+fn match_tasks(corpus: &Corpus, tasks: usize, out: &Path, claim: &mut String) -> usize {
+    let full_shards = corpus.size_bytes().unwrap_or(0).div_ceil(DEFAULT_SHARD_BYTES) as usize;
+    let (first, now) = (
+        tasks.min(*MATCH_TASKS.end()),
+        tasks.min(full_shards.clamp(*MATCH_TASKS.start(), *MATCH_TASKS.end())),
+    );
+    if now == first || read_text(&out.join(".curating/plan")).is_ok_and(|claimant| claimant == *claim) {
+        return first;
+    }
+    *claim += &format!("-{now}");
+    now
+}
+
 /// The inputs, less what an earlier run wrote into one of their folders.
 fn outside(corpus: &Corpus, config: &CurateConfig, out: &Path) -> Result<Corpus> {
     let corpus = corpus.without(out);
@@ -211,37 +234,4 @@ fn file_names(corpus: &Corpus) -> HashMap<String, String> {
         });
     }
     names
-}
-
-/// The plan's hash, and the claim on its work. That also covers when each file was last changed, so that work
-/// on an older version is never resumed.
-fn identity(config: &CurateConfig, corpus: &Corpus, inputs: &mut Stamps) -> Result<(String, String)> {
-    let mut settings =
-        CurateConfig { inputs: Vec::new(), out: None, workers: None, memory_limit: None, ..config.clone() };
-    let CurateConfig { safety, decontaminate, .. } = &mut settings;
-    let lists = [
-        (Stage::Safety, &mut safety.word_files),
-        (Stage::Safety, &mut safety.domain_files),
-        (Stage::Decontaminate, &mut decontaminate.benchmarks),
-    ];
-    let mut corpora = vec![corpus.clone()];
-    for (stage, paths) in lists.map(|(stage, paths)| (stage, std::mem::take(paths))) {
-        if config.stages.contains(&stage) && !paths.is_empty() {
-            corpora.push(Corpus::open(paths, &ReadOptions::default())?);
-        }
-    }
-    corpora.iter().for_each(|corpus| corpus.stamp(inputs));
-    let files = || corpora.iter().flat_map(Corpus::inputs);
-    let sizes: Vec<_> = files().map(|input| (&input.relative_name, input.size_bytes)).collect();
-    // A pipe is never the same twice.
-    let version =
-        |input: &Input| input.location().map_or(Some(SystemTime::now().into()), |file| file.version().ok());
-    let times: Vec<_> = files().map(|input| version(input)).collect();
-    let hash_of = |text: String| format!("{:032x}", xxh3_128(text.as_bytes()));
-    let mut settings = keys_of(&settings)?;
-    settings.retain(|key, _| key != "chat" || config.chat);
-    settings.retain(|key, _| key != "extractor" || config.extractor != Extractor::default());
-    let hash = hash_of(json!([settings, sizes]).to_string());
-    let claim = hash_of(format!("{} {hash} {times:?}", env!("CARGO_PKG_VERSION")));
-    Ok((hash, claim))
 }

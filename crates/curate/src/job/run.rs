@@ -11,8 +11,8 @@ use tokenloom_location::{Existing, Part, Uploadable};
 
 use super::plan::{Plan, Work};
 use super::{Curate, matching, pass};
-use crate::Report;
 use crate::report::Stats;
+use crate::{ClassifyConfig, Report};
 
 pub struct Run<'a> {
     curate: &'a Curate,
@@ -137,8 +137,15 @@ impl Job for Run<'_> {
         }
         let warnings =
             plan.passes.iter().flat_map(|pass| &pass.steps).filter_map(|step| step.warning.clone());
-        let stages = plan.config.checked_stages()?;
-        let report = Report::new(stats, &plan.hash, &stages, &plan.scrubber, warnings.collect());
+        let models = plan.config.classify.iter().filter(|classifier| classifier.language);
+        let by_language: Vec<_> = models.map(ClassifyConfig::stage_name).chain(["language".into()]).collect();
+        let report = Report::new(
+            stats,
+            &plan.hash,
+            (&plan.stage_names(), &by_language),
+            &plan.scrubber,
+            warnings.collect(),
+        );
         ensure!(report.input > 0, Input, "there are no documents in the inputs");
         write_atomically(&plan.output.work().join(PAGE_FILE), report.to_html().as_bytes())?;
         let json = format!("{:#}\n", serde_json::json!(report));

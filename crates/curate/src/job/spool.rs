@@ -1,8 +1,9 @@
 //! The documents that are still alive between two passes, in a form that is quick to read at any offset.
 //!
 //! A record is seven little-endian `u32`s, which are the text's slot and the lengths of six parts, and
-//! then the parts. The signature is the first, so that it can be read without the text. A conversation has no slot,
-//! and its text follows from its record, so the name of its field stands in the text's place.
+//! then the parts. The signature is the first, so that it can be read without the text. That part ends with the size of
+//! the text as it was read, a `u32` that the first release did not write. A conversation has no slot, and its text
+//! follows from its record, so the name of its field stands in the text's place.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -43,6 +44,8 @@ pub struct Item {
     pub source: String,
     /// What reports count it under.
     pub group: String,
+    /// The size of its text before any stage.
+    pub read_bytes: Option<u64>,
 }
 
 impl Item {
@@ -65,8 +68,10 @@ impl Item {
         };
         let signature = signature.map(|bins| bins.map(u16::to_le));
         let signature = signature.as_ref().map_or(&[][..], |bins| bytemuck::cast_slice(bins));
+        let size = self.read_bytes.and_then(|size| u32::try_from(size).ok()).map(u32::to_le_bytes);
+        let first = [signature, size.as_slice().as_flattened()].concat();
         let texts = [&self.source[..], &self.group, language.as_deref().unwrap_or_default(), record, text];
-        let parts = || [signature].into_iter().chain(texts.map(str::as_bytes));
+        let parts = || [&first[..]].into_iter().chain(texts.map(str::as_bytes));
         [slot]
             .into_iter()
             .chain(parts().map(<[u8]>::len))
@@ -79,10 +84,12 @@ impl Item {
         let mut header = [0_u32; HEADER_BYTES / 4];
         reader.read_exact(bytemuck::cast_slice_mut(&mut header))?;
         let [slot, lengths @ ..] = header.map(u32::from_le);
-        let [_, parts @ ..] = lengths.map(|length| {
+        let [first, parts @ ..] = lengths.map(|length| {
             let mut bytes = vec![0; length as usize];
             reader.read_exact(&mut bytes).map(|()| bytes)
         });
+        let size = <[u8; 4]>::try_from(first?.chunks_exact(size_of::<Signature>()).remainder());
+        let read_bytes = size.ok().map(|size| u32::from_le_bytes(size).into());
         let [source, group, language, record, text] =
             parts.map(|bytes| String::from_utf8(bytes?).map_err(io::Error::other));
         let language = Some(language?).filter(|code| !code.is_empty());
@@ -94,7 +101,7 @@ impl Item {
             (_, text) => Document { text, record: record?, shape: Shape::Text(slot as usize), language },
         };
         Ok((
-            Self { document, source: source?, group: group? },
+            Self { document, source: source?, group: group?, read_bytes },
             HEADER_BYTES as u64 + lengths.map(u64::from).iter().sum::<u64>(),
         ))
     }

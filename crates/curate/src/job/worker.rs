@@ -12,10 +12,11 @@ use crate::dedup::{Entry, exact, fuzzy};
 use crate::read::Raw;
 use crate::report::{SAMPLES_A_RULE, Stats};
 use crate::stage::{Notes, Verdict};
+use crate::stages::Step;
 use crate::{Rejection, Stage};
 
 pub enum Batch {
-    Raw(Raw),
+    Raw(Vec<Raw>),
     /// Documents with the verdicts on each, and their size in the spool.
     Spooled(Vec<(Item, Vec<Entry>)>, u64),
 }
@@ -37,7 +38,7 @@ pub struct Worker {
     band_rows: usize,
     earlier: Spools,
     /// A task's first samples are among each worker's first, so no more need be made.
-    sampled: HashMap<(Stage, &'static str), usize>,
+    sampled: HashMap<(String, &'static str), usize>,
 }
 
 impl Worker {
@@ -49,32 +50,44 @@ impl Worker {
 
     pub fn work(&mut self, batch: Batch) -> Result<Done> {
         let (plan, mut done) = (Arc::clone(&self.plan), Done::default());
+        let (mut items, mut notes, stats) = (Vec::new(), Notes::default(), &mut done.stats);
         match batch {
-            Batch::Raw(raw) => {
-                let (label, mut visitor) = (Arc::clone(&raw.label), plan.corpus.visitor());
-                done.progress_bytes = raw.raw_bytes;
-                let (name, count) =
-                    raw.visit_all(&mut visitor, &plan.config, |source, document, verdict| {
-                        done.stats.read(&document.text);
-                        let item = Item { document, source, group: label.group.clone() };
-                        self.go_on(item, Stage::Reading, verdict, Notes::default(), &mut done);
-                    })?;
-                done.stats.note(Stage::Reading, name, count);
+            Batch::Raw(raws) => {
+                let mut visitor = plan.corpus.visitor();
+                for raw in raws {
+                    let label = Arc::clone(&raw.label);
+                    done.progress_bytes += raw.raw_bytes;
+                    let (name, count) =
+                        raw.visit_all(&mut visitor, &plan.config, |source, document, verdict| {
+                            stats.read(&document.text);
+                            let (group, read_bytes) = (label.group.clone(), Some(document.text.len() as u64));
+                            items.push((Item { document, source, group, read_bytes }, verdict));
+                        })?;
+                    notes.add(name, count as usize);
+                }
             }
-            Batch::Spooled(items, bytes) => {
-                let stage =
-                    plan.passes[self.pass - 1].ends_in.expect("a pass that is followed ends in a stage");
+            Batch::Spooled(spooled, bytes) => {
                 done.progress_bytes = bytes;
-                for (mut item, verdicts) in items {
-                    let mut notes = Notes::default();
-                    let verdict = self.apply(stage, &mut item, &verdicts, &mut notes)?;
-                    self.go_on(item, stage, verdict, notes, &mut done);
+                for (mut item, verdicts) in spooled {
+                    let verdict = self.apply(self.first_stage(), &mut item, &verdicts, &mut notes)?;
+                    items.push((item, verdict));
                 }
             }
         }
+        stats.stage(&self.first_stage().name().into(), notes, alive_bytes(&items));
+        for step in &plan.passes[self.pass].steps {
+            let notes = run(step, &mut items)?;
+            stats.stage(&step.name, notes, alive_bytes(&items));
+        }
+        items.into_iter().for_each(|(item, verdict)| self.finish(item, verdict, &mut done));
         (done.stats.alive_bytes, done.stats.rejected_bytes) =
             (done.alive.len() as u64, done.rejected.len() as u64);
         Ok(done)
+    }
+
+    /// Reading, or the stage whose verdicts the pass starts with.
+    fn first_stage(&self) -> Stage {
+        self.pass.checked_sub(1).and_then(|last| self.plan.passes[last].ends_in).unwrap_or(Stage::Reading)
     }
 
     /// Carries out what deduplication found.
@@ -107,35 +120,27 @@ impl Worker {
         Ok(Err(Rejection { duplicate_of, ..Rejection::new(stage, reason, detail) }))
     }
 
-    /// Takes a document on from the `first` stage of the pass, which has given its verdict.
-    fn go_on(&mut self, mut item: Item, first: Stage, verdict: Verdict, mut notes: Notes, done: &mut Done) {
+    /// Writes a document that every stage of the pass has seen, or that one has dropped.
+    fn finish(&mut self, mut item: Item, verdict: Verdict, done: &mut Done) {
         let (plan, stats) = (&*self.plan, &mut done.stats);
         let pass = &plan.passes[self.pass];
-        stats.stage(first, &mut notes, verdict.is_ok().then_some(&item.document));
-        let verdict = verdict.and_then(|()| {
-            pass.steps.iter().try_for_each(|step| {
-                let verdict = (step.judge)(&mut item.document, &mut notes);
-                stats.stage(step.stage, &mut notes, verdict.is_ok().then_some(&item.document));
-                verdict
-            })
-        });
         let (text, offset) = (&item.document.text, done.alive.len() as u64);
         match (verdict, pass.ends_in) {
             (Err(rejection), _) => {
-                let count = self.sampled.entry((rejection.stage, rejection.reason)).or_default();
+                let count = self.sampled.entry((rejection.stage_name.clone(), rejection.reason)).or_default();
                 *count += 1;
                 if *count <= SAMPLES_A_RULE {
                     let text = plan.scrubber.text_of(&item.document);
                     stats.samples.push(plan.scrubber.sample(&rejection, &item.name(), &text));
                 }
-                stats.end(item.group, &item.document, Some(&rejection));
+                stats.end(item.group, item.read_bytes, &item.document, Some(&rejection));
                 let mut account = json!(rejection);
                 account["source"] = item.source.into();
                 item.document.set("curation", &account);
                 item.document.write(&mut done.rejected);
             }
             (Ok(()), None) => {
-                stats.end(item.group, &item.document, None);
+                stats.end(item.group, item.read_bytes, &item.document, None);
                 item.document.write(&mut done.alive);
             }
             (Ok(()), Some(stage)) => {
@@ -152,4 +157,26 @@ impl Worker {
             }
         }
     }
+}
+
+fn alive_bytes(items: &[(Item, Verdict)]) -> u64 {
+    items.iter().filter(|(_, verdict)| verdict.is_ok()).map(|(item, _)| item.document.text.len() as u64).sum()
+}
+
+/// Has `step` judge the documents that are still alive.
+fn run(step: &Step, items: &mut [(Item, Verdict)]) -> Result<Notes> {
+    let mut alive: Vec<_> = items.iter_mut().filter(|(_, verdict)| verdict.is_ok()).collect();
+    let mut notes = Notes::default();
+    for batch in alive.chunks_mut(step.batch_size()) {
+        let mut documents: Vec<_> = batch.iter_mut().map(|(item, _)| &mut item.document).collect();
+        let verdicts = step.judge(&mut documents, &mut notes).map_err(|error| {
+            let place = match &*batch {
+                [first, .., last] => format!("{} to {}", first.0.source, last.0.source),
+                _ => batch[0].0.source.clone(),
+            };
+            error.at(format_args!("in the stage `{}`, at {place}", step.name))
+        })?;
+        batch.iter_mut().zip(verdicts).for_each(|(item, verdict)| item.1 = verdict);
+    }
+    Ok(notes)
 }

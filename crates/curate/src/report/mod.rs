@@ -2,6 +2,7 @@
 
 mod page;
 mod stats;
+mod sum;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -13,11 +14,10 @@ use tokenloom_base::{Result, error};
 
 use crate::Stage;
 
-const FORMAT: u32 = 1;
-/// The language of a document that no stage identified.
-const UNIDENTIFIED: &str = "unidentified";
-
 /// The account of a job: `input` is `kept` plus `dropped`.
+///
+/// Sizes are those of the text in UTF-8, so what `input_bytes` has over the other two is what edits removed. They are
+/// missing where the first release, which counted only `StageReport::kept_bytes`, did any of the work.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
@@ -31,11 +31,20 @@ pub struct Report {
     pub kept: u64,
     /// Those in `rejected/`.
     pub dropped: u64,
+    /// The size of all text as it was read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input_bytes: Option<u64>,
+    /// The size of the text in `kept/`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept_bytes: Option<u64>,
+    /// The size of that in `rejected/`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dropped_bytes: Option<u64>,
     /// What deserves a look, such as a rule that removed over half of a source.
     pub warnings: Vec<String>,
     /// The funnel, from reading on.
     pub stages: Vec<StageReport>,
-    /// By the language that the `language` or `quality` stage found.
+    /// By the language that the `language` or `quality` stage or a classifier found.
     pub languages: BTreeMap<String, GroupReport>,
     /// By input file. Files that are one document each count under their folder.
     pub inputs: BTreeMap<String, GroupReport>,
@@ -52,17 +61,30 @@ pub struct Report {
 #[non_exhaustive]
 pub struct StageReport {
     /// The stage.
+    #[serde(flatten, skip_serializing, deserialize_with = "named::stage")]
     pub stage: Stage,
+    /// What the report calls it: a custom stage by its own name, and a classifier that has one as `classify:NAME`.
+    #[serde(flatten, with = "named")]
+    pub stage_name: String,
     /// The documents that reached it.
     pub input: u64,
     /// Those that it let through.
     pub kept: u64,
     /// Those that it dropped.
     pub dropped: u64,
-    /// The size in UTF-8 of the text that it let through.
+    /// The size of the text that reached it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input_bytes: Option<u64>,
+    /// The size of the text that it let through.
     pub kept_bytes: u64,
+    /// The size of the text that it dropped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dropped_bytes: Option<u64>,
     /// The documents that each of its rules dropped.
     pub reasons: BTreeMap<String, u64>,
+    /// The size of their text.
+    #[serde(default)]
+    pub reason_bytes: BTreeMap<String, u64>,
     /// What else it counted, such as `edited` and `unjudged` documents, or each `email` that it replaced.
     pub counts: BTreeMap<String, u64>,
     /// For a stage that deduplicates, the size of its largest cluster. It is 1 if there are no copies.
@@ -80,6 +102,15 @@ pub struct GroupReport {
     pub kept: u64,
     /// How many were dropped.
     pub dropped: u64,
+    /// The size of their text as it was read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub input_bytes: Option<u64>,
+    /// The size of what was kept.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kept_bytes: Option<u64>,
+    /// The size of what was dropped.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dropped_bytes: Option<u64>,
     /// How many each rule dropped, by `stage/reason`.
     pub reasons: BTreeMap<String, u64>,
 }
@@ -117,7 +148,11 @@ pub struct Cluster {
 #[non_exhaustive]
 pub struct Sample {
     /// The stage that dropped it.
+    #[serde(flatten, skip_serializing, deserialize_with = "named::stage")]
     pub stage: Stage,
+    /// What the report calls it: a custom stage by its own name, and a classifier that has one as `classify:NAME`.
+    #[serde(flatten, with = "named")]
+    pub stage_name: String,
     /// The rule.
     pub reason: String,
     /// What was measured or matched.
@@ -138,128 +173,28 @@ impl Report {
         serde_json::from_str(&read_text(path)?)
             .map_err(|cause| error!(Input, "{} is no curation report: {cause}", path.display()))
     }
-
-    pub(crate) fn new(
-        mut stats: Stats,
-        plan: &str,
-        stages: &[Stage],
-        scrubber: &Scrubber,
-        mut warnings: Vec<String>,
-    ) -> Self {
-        let stages: Vec<_> = [Stage::Reading].iter().chain(stages).copied().collect();
-        let place = |stage| stages.iter().position(|&other| other == stage);
-        stats.samples.sort_by_key(|sample| (place(sample.stage), sample.reason.clone()));
-        stats.clusters.sort_by_key(|(_, cluster)| place(cluster.stage));
-
-        let (mut languages, mut inputs) = <(BTreeMap<_, GroupReport>, BTreeMap<_, GroupReport>)>::default();
-        for (end, &count) in &stats.ends.0 {
-            let language = end.language.as_deref().unwrap_or(UNIDENTIFIED);
-            for group in [
-                languages.entry(language.to_owned()).or_default(),
-                inputs.entry(scrubber.show(&end.group)).or_default(),
-            ] {
-                group.input += count;
-                *if end.dropped_by.is_some() { &mut group.dropped } else { &mut group.kept } += count;
-                if let Some((stage, reason)) = &end.dropped_by {
-                    *group.reasons.entry(format!("{stage}/{reason}")).or_default() += count;
-                }
-            }
-        }
-        for (name, group) in &inputs {
-            warnings.extend(group.heavy_removal(name, |_| true));
-        }
-        for (code, group) in languages.iter().filter(|(code, _)| *code != UNIDENTIFIED) {
-            // Dropping a whole language is what a language filter is for.
-            warnings
-                .extend(group.heavy_removal(&format!("the language {code}"), |stage| stage != "language"));
-        }
-        let is_unreadable = |reason: &str| ["bad-record", "broken-record", "damaged"].contains(&reason);
-        let ends = stats
-            .ends
-            .0
-            .iter()
-            .filter(|(end, _)| end.dropped_by.as_ref().is_some_and(|rule| is_unreadable(&rule.1)));
-        if let count @ 1.. = ends.map(|(_, count)| count).sum::<u64>() {
-            warnings.insert(0, format!("records that could not be read, and were skipped: {count}"));
-        }
-
-        let (input, kept) = (stats.read_lengths.0.values().sum(), stats.kept_lengths.0.values().sum());
-        if kept == 0 {
-            warnings.insert(0, "no document was kept".into());
-        }
-        let mut alive = input;
-        let funnel = stages.iter().map(|&stage| StageReport::new(stage, &mut alive, &stats)).collect();
-        Self {
-            format: FORMAT,
-            plan: plan.into(),
-            input,
-            kept,
-            dropped: inputs.values().map(|group| group.dropped).sum(),
-            warnings,
-            stages: funnel,
-            languages,
-            inputs,
-            lengths: lengths(&stats),
-            clusters: stats.clusters.into_iter().map(|(_, cluster)| cluster).collect(),
-            samples: stats.samples,
-        }
-    }
 }
 
-impl GroupReport {
-    /// A warning, if one rule removed over half, or else the rules of one stage together.
-    fn heavy_removal(&self, name: &str, counts: fn(&str) -> bool) -> Option<String> {
-        let rules = self
-            .reasons
-            .iter()
-            .filter_map(|(rule, &count)| Some((rule.split_once('/')?.0, &rule[..], count)));
-        let rules: Vec<_> = rules.filter(|rule| counts(rule.0)).collect();
-        let stages = rules
-            .chunk_by(|a, b| a.0 == b.0)
-            .map(|rules| (rules[0].0, rules.iter().map(|rule| rule.2).sum()));
-        let mut removals = rules.iter().map(|rule| (rule.1, rule.2)).chain(stages);
-        let (what, count) = removals.find(|(_, count)| count * 2 > self.input)?;
-        Some(format!("{what} removed over half of {name}: {count} of {} documents", self.input))
-    }
-}
+/// JSON has one key, `stage`, for a stage's name, from which its kind follows.
+mod named {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+    use serde_json::{Map, Value};
 
-impl StageReport {
-    fn new(stage: Stage, alive: &mut u64, stats: &Stats) -> Self {
-        let mut reasons = BTreeMap::new();
-        for (end, count) in &stats.ends.0 {
-            if let Some((_, reason)) = end.dropped_by.as_ref().filter(|rule| rule.0 == stage) {
-                *reasons.entry(reason.to_string()).or_default() += count;
-            }
-        }
-        let (input, dropped) = (*alive, reasons.values().sum());
-        *alive -= dropped;
-        let counts = stats.notes.0.iter().filter(|((other, _), _)| *other == stage);
-        let sizes = stats
-            .clusters
-            .iter()
-            .filter(|(_, cluster)| cluster.stage == stage)
-            .map(|(_, cluster)| cluster.size);
-        Self {
-            stage,
-            input,
-            kept: *alive,
-            dropped,
-            kept_bytes: stats.text_bytes.0.get(&stage).copied().unwrap_or(0),
-            reasons,
-            counts: counts.map(|((_, name), count)| (name.to_string(), *count)).collect(),
-            largest_cluster: stage.is_global().then(|| sizes.max().unwrap_or(input.min(1))),
+    use crate::Stage;
+
+    pub fn serialize<S: Serializer>(name: &str, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map([("stage", name)])
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+        match Map::deserialize(deserializer)?.remove("stage") {
+            Some(Value::String(name)) => Ok(name),
+            _ => Err(Error::missing_field("stage")),
         }
     }
-}
 
-fn lengths(stats: &Stats) -> Vec<LengthCounts> {
-    let (read, kept) = (&stats.read_lengths.0, &stats.kept_lengths.0);
-    let all = || read.keys().chain(kept.keys()).copied();
-    let counts = |bits: u32| LengthCounts {
-        min_chars: (1 << bits) / 2,
-        max_chars: (1 << bits) - 1,
-        input: read.get(&bits).copied().unwrap_or(0),
-        kept: kept.get(&bits).copied().unwrap_or(0),
-    };
-    (all().min().unwrap_or(0)..=all().max().unwrap_or(0)).map(counts).collect()
+    pub fn stage<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Stage, D::Error> {
+        deserialize(deserializer).map(|name| Stage::of_name(&name))
+    }
 }

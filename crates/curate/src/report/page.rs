@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use tokenloom_base::html::{bar_chart, element, grouped, page, table};
 
-use super::{GroupReport, LengthCounts, Report, Sample};
+use super::{GroupReport, LengthCounts, Report, Sample, StageReport};
 use crate::text::excerpt;
 
 /// A longer table or list is cut here. `report.json` has all of it.
@@ -17,6 +17,15 @@ const STYLE: &str = ".warnings{border-left:4px solid #e0760b;background:var(--sh
 
 fn percent(part: u64, whole: u64) -> String {
     format!("{:.1}%", part as f64 * 100.0 / whole.max(1) as f64)
+}
+
+/// A size, unless it was not counted.
+fn bytes(size: Option<u64>) -> String {
+    size.map(grouped).unwrap_or_default()
+}
+
+fn percent_of_bytes(part: Option<u64>, whole: Option<u64>) -> String {
+    part.zip(whole).map(|(part, whole)| percent(part, whole)).unwrap_or_default()
 }
 
 fn listed<'a>(counts: impl Iterator<Item = (&'a String, &'a u64)>) -> String {
@@ -39,6 +48,14 @@ impl Report {
         let share = percent(self.kept, self.input);
         let mut body =
             element("p", &format!("Of {input} documents, {kept} were kept ({share}) and {dropped} dropped."));
+        if self.input_bytes.is_some() {
+            let [input, kept, dropped] = [self.input_bytes, self.kept_bytes, self.dropped_bytes].map(bytes);
+            let share = percent_of_bytes(self.kept_bytes, self.input_bytes);
+            body += &element(
+                "p",
+                &format!("Of {input} bytes of text, {kept} were kept ({share}) and {dropped} dropped."),
+            );
+        }
         if !self.warnings.is_empty() {
             let lines = self
                 .warnings
@@ -72,25 +89,33 @@ impl Report {
     }
 
     fn funnel(&self) -> String {
-        let after = self.stages.iter().map(|stage| (format!("after {}", stage.stage), stage.kept));
-        let bars: Vec<_> = [("input".into(), self.input)].into_iter().chain(after).collect();
+        let chart = |title: &str, input: Option<u64>, left: fn(&StageReport) -> u64| {
+            let after = self.stages.iter().map(|stage| (format!("after {}", stage.stage_name), left(stage)));
+            let bars: Vec<_> = input.map(|input| ("input".into(), input)).into_iter().chain(after).collect();
+            format!("<div>{}{}</div>", element("h3", title), bar_chart(title, &bars))
+        };
+        let charts = chart("Documents left after each stage", Some(self.input), |stage| stage.kept)
+            + &chart("Bytes left after each stage", self.input_bytes, |stage| stage.kept_bytes);
         let rows = self.stages.iter().map(|stage| {
-            let [input, dropped, kept, bytes] =
+            let [input, dropped, kept, kept_bytes] =
                 [stage.input, stage.dropped, stage.kept, stage.kept_bytes].map(grouped);
             let largest = stage.largest_cluster.map(|size| ("largest cluster".to_owned(), size));
             let counts = listed(stage.counts.iter().chain(largest.iter().map(|(name, size)| (name, size))));
             vec![
-                stage.stage.to_string(),
+                stage.stage_name.clone(),
                 input,
                 dropped,
                 percent(stage.dropped, stage.input),
                 kept,
-                bytes,
+                bytes(stage.dropped_bytes),
+                percent_of_bytes(stage.dropped_bytes, stage.input_bytes),
+                kept_bytes,
                 counts,
             ]
         });
-        let headings = ["stage", "in", "dropped", "share", "out", "bytes out", "also counted"];
-        bar_chart("Documents left after each stage", &bars) + &table(&headings, &rows.collect::<Vec<_>>())
+        let headings =
+            ["stage", "in", "dropped", "share", "out", "bytes dropped", "share", "bytes out", "also counted"];
+        format!("<div class=\"pair\">{charts}</div>") + &table(&headings, &rows.collect::<Vec<_>>())
     }
 
     fn rules(&self) -> String {
@@ -101,15 +126,19 @@ impl Report {
             .collect();
         rules.sort_by_key(|(_, (_, count))| Reverse(**count));
         let rows = rules.into_iter().map(|(stage, (reason, &count))| {
+            let size = stage.reason_bytes.get(reason).copied();
             vec![
-                stage.stage.to_string(),
+                stage.stage_name.clone(),
                 reason.clone(),
                 grouped(count),
                 percent(count, stage.input),
                 percent(count, self.input),
+                bytes(size),
+                percent_of_bytes(size, self.input_bytes),
             ]
         });
-        table(&["stage", "rule", "dropped", "of the stage's input", "of all"], &rows.collect::<Vec<_>>())
+        let headings = ["stage", "rule", "dropped", "of the stage's input", "of all", "bytes", "of all"];
+        table(&headings, &rows.collect::<Vec<_>>())
     }
 
     fn histogram(&self, title: &str, count: fn(&LengthCounts) -> u64) -> String {
@@ -139,10 +168,12 @@ impl Report {
             element("p", &format!("{source}: {detail}{copy}"))
                 + &if text.is_empty() { String::new() } else { element("pre", text) }
         };
-        let rules = self.samples.chunk_by(|a, b| a.stage == b.stage && a.reason == b.reason).map(|samples| {
-            let summary = element("summary", &format!("{}/{}", samples[0].stage, samples[0].reason));
-            format!("<details>{summary}{}</details>\n", samples.iter().map(one).collect::<String>())
-        });
+        let rules = self.samples.chunk_by(|a, b| a.stage_name == b.stage_name && a.reason == b.reason).map(
+            |samples| {
+                let summary = element("summary", &format!("{}/{}", samples[0].stage_name, samples[0].reason));
+                format!("<details>{summary}{}</details>\n", samples.iter().map(one).collect::<String>())
+            },
+        );
         rules.collect()
     }
 }
@@ -160,9 +191,12 @@ fn groups(kind: &str, groups: &BTreeMap<String, GroupReport>) -> String {
             kept,
             dropped,
             percent(group.dropped, group.input),
+            bytes(group.input_bytes),
+            bytes(group.kept_bytes),
+            percent_of_bytes(group.kept_bytes, group.input_bytes),
             listed(rules.into_iter().take(3)),
         ]
     });
-    table(&[kind, "in", "kept", "dropped", "share", "chief rules"], &rows.collect::<Vec<_>>())
-        + &left_out(groups.len())
+    let headings = [kind, "in", "kept", "dropped", "share", "bytes in", "bytes kept", "share", "chief rules"];
+    table(&headings, &rows.collect::<Vec<_>>()) + &left_out(groups.len())
 }

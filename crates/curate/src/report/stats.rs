@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::ops::AddAssign;
 
 use serde::{Deserialize, Serialize};
 use tokenloom_base::Result;
@@ -9,7 +10,7 @@ use tokenloom_base::Result;
 use super::{Cluster, Sample};
 use crate::chat::Conversation;
 use crate::dedup::{Id, Largest};
-use crate::stage::Notes;
+use crate::stage::{Name, Notes};
 use crate::stages::Pii;
 use crate::text::excerpt;
 use crate::{CurateConfig, Document, PiiConfig, Rejection, Stage};
@@ -17,15 +18,13 @@ use crate::{CurateConfig, Document, PiiConfig, Rejection, Stage};
 pub const SAMPLES_A_RULE: usize = 3;
 const EXCERPT_CHARS: usize = 300;
 
-type Name = Cow<'static, str>;
-
 /// JSON has only strings for keys, so these are stored as pairs.
 #[derive(Clone, Serialize, Deserialize)]
-#[serde(from = "Vec<(K, u64)>", into = "Vec<(K, u64)>")]
-pub struct Counts<K: Ord + Clone>(pub BTreeMap<K, u64>);
+#[serde(from = "Vec<(K, V)>", into = "Vec<(K, V)>")]
+pub struct Counts<K: Ord + Clone, V: Clone = u64>(pub BTreeMap<K, V>);
 
-impl<K: Ord + Clone> Counts<K> {
-    fn add(&mut self, key: K, count: u64) {
+impl<K: Ord + Clone, V: Clone + Default + AddAssign> Counts<K, V> {
+    fn add(&mut self, key: K, count: V) {
         *self.0.entry(key).or_default() += count;
     }
 
@@ -34,21 +33,61 @@ impl<K: Ord + Clone> Counts<K> {
     }
 }
 
-impl<K: Ord + Clone> Default for Counts<K> {
+impl<K: Ord + Clone, V: Clone> Default for Counts<K, V> {
     fn default() -> Self {
         Self(BTreeMap::new())
     }
 }
 
-impl<K: Ord + Clone> From<Vec<(K, u64)>> for Counts<K> {
-    fn from(pairs: Vec<(K, u64)>) -> Self {
+impl<K: Ord + Clone, V: Clone> From<Vec<(K, V)>> for Counts<K, V> {
+    fn from(pairs: Vec<(K, V)>) -> Self {
         Self(pairs.into_iter().collect())
     }
 }
 
-impl<K: Ord + Clone> From<Counts<K>> for Vec<(K, u64)> {
-    fn from(counts: Counts<K>) -> Self {
+impl<K: Ord + Clone, V: Clone> From<Counts<K, V>> for Vec<(K, V)> {
+    fn from(counts: Counts<K, V>) -> Self {
         counts.0.into_iter().collect()
+    }
+}
+
+/// Some documents, and the size of their text.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(from = "StoredTally")]
+pub struct Tally {
+    pub documents: u64,
+    /// Before any stage.
+    pub read_bytes: u64,
+    /// As they were kept or dropped.
+    pub end_bytes: u64,
+    /// Whether the sizes leave some out. The first release counted only documents, and its work can be resumed.
+    pub is_partial: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum StoredTally {
+    Documents(u64),
+    Whole { documents: u64, read_bytes: u64, end_bytes: u64, is_partial: bool },
+}
+
+impl From<StoredTally> for Tally {
+    fn from(stored: StoredTally) -> Self {
+        match stored {
+            StoredTally::Documents(documents) => Self { documents, is_partial: true, ..Self::default() },
+            StoredTally::Whole { documents, read_bytes, end_bytes, is_partial } => {
+                Self { documents, read_bytes, end_bytes, is_partial }
+            }
+        }
+    }
+}
+
+impl AddAssign for Tally {
+    fn add_assign(&mut self, other: Self) {
+        self.documents += other.documents;
+        self.read_bytes += other.read_bytes;
+        self.end_bytes += other.end_bytes;
+        self.is_partial |= other.is_partial;
     }
 }
 
@@ -57,15 +96,16 @@ impl<K: Ord + Clone> From<Counts<K>> for Vec<(K, u64)> {
 pub struct End {
     pub group: String,
     pub language: Option<String>,
-    pub dropped_by: Option<(Stage, Name)>,
+    /// The stage's name, and the rule's.
+    pub dropped_by: Option<(Name, Name)>,
 }
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Stats {
-    pub ends: Counts<End>,
-    pub notes: Counts<(Stage, Name)>,
+    pub ends: Counts<End, Tally>,
+    pub notes: Counts<(Name, Name)>,
     /// The text that each stage let through.
-    pub text_bytes: Counts<Stage>,
+    pub text_bytes: Counts<Name>,
     /// By the number of bits in a text's length.
     pub read_lengths: Counts<u32>,
     pub kept_lengths: Counts<u32>,
@@ -86,21 +126,28 @@ impl Stats {
         self.read_lengths.add(length_bits(text), 1);
     }
 
-    pub fn note(&mut self, stage: Stage, name: &'static str, count: u64) {
-        if count > 0 {
-            self.notes.add((stage, name.into()), count);
-        }
+    /// Takes a stage's notes on some documents, and the size of the text that it let through.
+    pub fn stage(&mut self, stage: &Name, notes: Notes, passed_bytes: u64) {
+        notes.0.into_iter().for_each(|(name, count)| self.notes.add((stage.clone(), name), count));
+        self.text_bytes.add(stage.clone(), passed_bytes);
     }
 
-    /// Takes a stage's notes, and the document if the stage let it through.
-    pub fn stage(&mut self, stage: Stage, notes: &mut Notes, passed: Option<&Document>) {
-        notes.0.drain(..).for_each(|(name, count)| self.note(stage, name, count));
-        self.text_bytes.add(stage, passed.map_or(0, |document| document.text.len() as u64));
-    }
-
-    pub fn end(&mut self, group: String, document: &Document, rejection: Option<&Rejection>) {
-        let dropped_by = rejection.map(|rejection| (rejection.stage, rejection.reason.into()));
-        self.ends.add(End { group, language: document.language.clone(), dropped_by }, 1);
+    pub fn end(
+        &mut self,
+        group: String,
+        read_bytes: Option<u64>,
+        document: &Document,
+        rejection: Option<&Rejection>,
+    ) {
+        let dropped_by =
+            rejection.map(|rejection| (rejection.stage_name.clone().into(), rejection.reason.into()));
+        let tally = Tally {
+            documents: 1,
+            read_bytes: read_bytes.unwrap_or(0),
+            end_bytes: document.text.len() as u64,
+            is_partial: read_bytes.is_none(),
+        };
+        self.ends.add(End { group, language: document.language.clone(), dropped_by }, tally);
         if rejection.is_none() {
             self.kept_lengths.add(length_bits(&document.text), 1);
         }
@@ -118,7 +165,7 @@ impl Stats {
             let alike = self
                 .samples
                 .iter()
-                .filter(|other| other.stage == sample.stage && other.reason == sample.reason);
+                .filter(|other| other.stage_name == sample.stage_name && other.reason == sample.reason);
             if alike.count() < SAMPLES_A_RULE {
                 self.samples.push(sample);
             }
@@ -170,6 +217,7 @@ impl Scrubber {
     pub fn sample(&self, rejection: &Rejection, source: &str, text: &str) -> Sample {
         Sample {
             stage: rejection.stage,
+            stage_name: rejection.stage_name.clone(),
             reason: rejection.reason.into(),
             detail: self.show(&rejection.detail),
             duplicate_of: rejection.duplicate_of.as_deref().map(|name| self.show(name)),

@@ -1,5 +1,6 @@
 //! The stages that judge each document alone.
 
+mod classify;
 mod decontaminate;
 mod language;
 mod length;
@@ -10,7 +11,10 @@ mod pii;
 mod quality;
 mod safety;
 mod secrets;
+mod width;
 
+pub use classify::ClassifyConfig;
+pub(crate) use classify::lay_classifiers;
 pub use decontaminate::DecontaminateConfig;
 pub use language::LanguageConfig;
 pub use length::LengthConfig;
@@ -20,30 +24,68 @@ pub use normalize::NormalizeConfig;
 pub(crate) use pii::Pii;
 pub use pii::PiiConfig;
 pub use quality::QualityConfig;
+pub(crate) use quality::preset_files;
 pub use safety::SafetyConfig;
-use tokenloom_base::{Result, error};
+use tokenloom_base::{Error, Result, ensure, error};
 
-use crate::stage::{Notes, Verdict};
+use crate::custom::Custom;
+use crate::stage::{Name, Notes, Verdict};
 use crate::{CurateConfig, Document, Rejection, Stage};
 
-type Judge = Box<dyn Fn(&mut Document, &mut Notes) -> Verdict + Send + Sync>;
+pub(crate) enum Judge {
+    BuiltIn(Box<dyn Fn(&mut Document, &mut Notes) -> Verdict + Send + Sync>),
+    Custom(Custom),
+}
 
 /// One stage, ready to run.
 pub(crate) struct Step {
     pub stage: Stage,
+    /// What reports call it.
+    pub name: Name,
     pub judge: Judge,
     /// What the user should know about its settings.
     pub warning: Option<String>,
 }
 
+fn bound<T: Send + Sync + 'static>(rules: T, judge: fn(&T, &mut Document, &mut Notes) -> Verdict) -> Judge {
+    Judge::BuiltIn(Box::new(move |document, notes| judge(&rules, document, notes)))
+}
+
 impl Step {
-    pub fn new(stage: Stage, config: &CurateConfig) -> Result<Self> {
-        fn bound<T: Send + Sync + 'static>(
-            rules: T,
-            judge: fn(&T, &mut Document, &mut Notes) -> Verdict,
-        ) -> Judge {
-            Box::new(move |document, notes| judge(&rules, document, notes))
+    /// The steps of `config`: those before each stage that deduplicates, with that stage, and then the rest.
+    pub fn all(config: &CurateConfig) -> Result<Vec<(Vec<Self>, Option<Stage>)>> {
+        let (mut passes, mut steps) = (Vec::new(), Vec::new());
+        let (mut custom, mut classifiers) = (config.custom.iter(), config.classify.iter());
+        let mut classify_places = config.places_of(Stage::Classify);
+        for stage in config.checked_stages()? {
+            let named = |name: String, judge| Self { stage, name: name.into(), judge, warning: None };
+            match stage {
+                Stage::Custom => {
+                    let custom = custom.next().expect("each place has a stage").checked()?;
+                    steps.push(named(custom.name.clone(), Judge::Custom(custom)));
+                }
+                Stage::Classify => {
+                    classify_places -= 1;
+                    for config in classifiers.by_ref().take(if classify_places == 0 { usize::MAX } else { 1 })
+                    {
+                        let judge = bound(classify::Classifier::new(config)?, classify::Classifier::judge);
+                        steps.push(named(config.stage_name(), judge));
+                    }
+                }
+                _ if stage.is_global() => passes.push((std::mem::take(&mut steps), Some(stage))),
+                _ => steps.push(Self::new(stage, config)?),
+            }
         }
+        passes.push((steps, None));
+        let mut names = std::collections::HashSet::new();
+        for Self { name, .. } in passes.iter().flat_map(|pass| &pass.0) {
+            let is_new = names.insert(name.replace('-', "_"));
+            ensure!(is_new, Settings, "two stages are called `{name}`; give each a name of its own");
+        }
+        Ok(passes)
+    }
+
+    fn new(stage: Stage, config: &CurateConfig) -> Result<Self> {
         let mut warning = None;
         let judge = match stage {
             Stage::Licence => bound(config.licence.checked()?, LicenceConfig::judge),
@@ -52,7 +94,14 @@ impl Step {
             }
             Stage::Language => bound(config.language.checked()?, LanguageConfig::judge),
             Stage::Length => bound(config.length.checked()?, LengthConfig::judge),
-            Stage::Quality => bound(quality::Quality::new(&config.quality)?, quality::Quality::judge),
+            Stage::Quality => {
+                let mut earlier = config.stages.iter().take_while(|&&other| other != stage);
+                let has_language_model = earlier.any(|&other| other == Stage::Classify)
+                    && config.classify.iter().any(|classifier| classifier.language);
+                let quality = quality::Quality::new(&config.quality, has_language_model)?;
+                warning = quality.warning();
+                bound(quality, quality::Quality::judge)
+            }
             Stage::Pii => bound(Pii::new(&config.pii)?, Pii::judge),
             Stage::Safety => bound(safety::Safety::new(&config.safety)?, safety::Safety::judge),
             Stage::Decontaminate => {
@@ -60,14 +109,29 @@ impl Step {
                 warning = benchmarks.warning();
                 bound(benchmarks, decontaminate::Benchmarks::judge)
             }
-            _ => {
-                return Err(error!(
-                    Settings,
-                    "`{stage}` compares documents across inputs; run it with `Curate`"
-                ));
-            }
+            _ => unreachable!("`all` makes the other steps"),
         };
-        Ok(Self { stage, judge, warning })
+        Ok(Self { stage, name: stage.name().into(), judge, warning })
+    }
+
+    /// The most documents that it takes at once.
+    pub fn batch_size(&self) -> usize {
+        match &self.judge {
+            Judge::BuiltIn(_) => usize::MAX,
+            Judge::Custom(custom) => custom.batch_size,
+        }
+    }
+
+    /// A verdict on each document. Only a custom stage can fail.
+    pub fn judge(&self, documents: &mut [&mut Document], notes: &mut Notes) -> Result<Vec<Verdict>> {
+        let mut verdicts = match &self.judge {
+            Judge::BuiltIn(judge) => documents.iter_mut().map(|document| judge(document, notes)).collect(),
+            Judge::Custom(custom) => custom.judge(documents, notes)?,
+        };
+        for rejection in verdicts.iter_mut().filter_map(|verdict| verdict.as_mut().err()) {
+            (*self.name).clone_into(&mut rejection.stage_name);
+        }
+        Ok(verdicts)
     }
 }
 
@@ -78,15 +142,38 @@ pub struct Curator {
 }
 
 impl Curator {
-    /// Checks the settings of `config`'s stages, and reads the lists and benchmarks that they name.
+    /// Checks the settings of `config`'s stages, and reads the lists, benchmarks, presets and models that they name.
     pub fn new(config: &CurateConfig) -> Result<Self> {
-        let steps = config.checked_stages()?.into_iter().map(|stage| Step::new(stage, config));
-        Ok(Self { steps: steps.collect::<Result<_>>()? })
+        match Step::all(config)?.swap_remove(0) {
+            (steps, None) => Ok(Self { steps }),
+            (_, Some(stage)) => {
+                Err(error!(Settings, "`{stage}` compares documents across inputs; run it with `Curate`"))
+            }
+        }
     }
 
-    /// Edits `document` as the stages do, and says why it is to be dropped, if it is.
+    /// Edits `document` as the stages do, and says why it is to be dropped, if it is. Where a custom stage fails, the
+    /// reason is `failed`.
     pub fn judge(&self, document: &mut Document) -> Option<Rejection> {
-        self.steps.iter().find_map(|step| (step.judge)(document, &mut Notes::default()).err())
+        self.run(document).unwrap_or_else(|(step, error)| {
+            let rejection = Rejection::new(step.stage, "failed", error.to_string());
+            Some(Rejection { stage_name: step.name.to_string(), ..rejection })
+        })
+    }
+
+    /// The same, with a custom stage's error or panic as an error.
+    pub fn try_judge(&self, document: &mut Document) -> Result<Option<Rejection>> {
+        self.run(document).map_err(|(step, error)| error.at(format_args!("in the stage `{}`", step.name)))
+    }
+
+    fn run(&self, document: &mut Document) -> Result<Option<Rejection>, (&Step, Error)> {
+        for step in &self.steps {
+            let verdicts = step.judge(&mut [&mut *document], &mut Notes::default());
+            if let Some(Err(rejection)) = verdicts.map_err(|error| (step, error))?.pop() {
+                return Ok(Some(rejection));
+            }
+        }
+        Ok(None)
     }
 }
 

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use tokenloom_base::Result;
 
 use super::secrets::{Check, Found, RULES};
+use super::width::Narrowed;
 use crate::config::{check_names, owned};
 use crate::stage::{Notes, Verdict};
 use crate::{Document, Stage};
@@ -47,9 +48,9 @@ impl Pii {
         document.edit_each(Stage::Pii, notes, |text, notes| self.replace(text, notes))
     }
 
-    /// `text` with placeholders, if it holds anything to replace.
-    pub fn replace(&self, text: &str, notes: &mut Notes) -> Option<String> {
-        let mut spans: Vec<(Range<usize>, &'static str)> = Vec::new();
+    /// Where each rule finds something, with its kind.
+    fn find(&self, text: &str) -> Vec<(Range<usize>, &'static str)> {
+        let mut spans = Vec::new();
         for (kind, pattern, check) in &self.rules {
             let mut at = 0;
             while let Some(whole) = pattern.find_at(text, at) {
@@ -63,7 +64,7 @@ impl Pii {
                 };
                 if check(&found) {
                     at = span.end;
-                    spans.push((span, kind));
+                    spans.push((span, *kind));
                 } else if span.len() > MAX_RETRIED_BYTES {
                     at = span.end;
                 } else {
@@ -73,13 +74,24 @@ impl Pii {
                 }
             }
         }
+        spans
+    }
+
+    /// `text` with placeholders, if it holds anything to replace.
+    pub fn replace(&self, text: &str, notes: &mut Notes) -> Option<String> {
+        let mut spans = self.find(text);
+        if let Some(narrowed) = Narrowed::of(text) {
+            spans.extend(
+                self.find(&narrowed.text).into_iter().map(|(span, kind)| (narrowed.in_original(span), kind)),
+            );
+        }
         // The sort is stable, so of two that are the same the earlier rule's comes first.
         spans.sort_by_key(|(span, _)| (span.start, std::cmp::Reverse(span.end)));
         let (mut replaced, mut done) = (String::new(), 0);
         for (span, kind) in &spans {
             if span.start >= done {
                 replaced.extend([&text[done..span.start], "<", &kind.to_uppercase().replace('-', "_"), ">"]);
-                notes.add(kind, 1);
+                notes.add(*kind, 1);
             }
             done = done.max(span.end);
         }

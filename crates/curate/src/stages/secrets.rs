@@ -1,7 +1,8 @@
 //! What personal data and keys look like.
 //!
 //! A pattern finds candidates, and a check looks at their digits and neighbours. No pattern uses a word
-//! boundary, since Han counts as a word character and `邮箱abc@example.com` has none.
+//! boundary, since Han counts as a word character and `邮箱abc@example.com` has none. Patterns are for ASCII, and meet
+//! full-width text once it is narrowed.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
@@ -40,7 +41,7 @@ pub const RULES: [(&str, &str, Check); 12] = [
                 && !found.after.starts_with('(')
         },
     ),
-    ("email", r"[A-Za-z0-9][A-Za-z0-9._%+-]{0,63}[@＠](?:[A-Za-z0-9-]{1,63}\.){1,8}[A-Za-z]{2,24}", is_email),
+    ("email", r"[A-Za-z0-9][A-Za-z0-9._%+-]{0,63}@(?:[A-Za-z0-9-]{1,63}\.){1,8}[A-Za-z]{2,24}", is_email),
     ("chinese-id", r"[1-8][0-9]{5} ?(?:19|20)[0-9]{2}[01][0-9][0-3][0-9] ?[0-9]{3}[0-9Xx]", is_chinese_id),
     ("card", r"[2-6][0-9]{12,18}|[2-6][0-9]{3}(?:(?:[ -][0-9]{4}){3}|[ -][0-9]{6}[ -][0-9]{4,5})", is_card),
     ("card", r"[2-6][0-9]{3}(?:[ -][0-9]{4}){3}[ -][0-9]{3}", is_card),
@@ -53,7 +54,6 @@ pub const RULES: [(&str, &str, Check); 12] = [
             r"(?:(?:00)?86[ -]?)?1[3-9][0-9][ -]?[0-9]{4}[ -]?[0-9]{4}",
             r"|(?:0[1-9][0-9]{1,2}[ -]|[(（]0[1-9][0-9]{1,2}[)）] ?)[2-9][0-9]{2,3}[ -]?[0-9]{4}|0[1-9][0-9]{3} [0-9]{6}",
             r"|(?:1[ .-])?(?:\([2-9][0-9]{2}\) ?|[2-9][0-9]{2}[.-])[0-9]{3}[.-][0-9]{4}|[48]00-[0-9]{3,4}-[0-9]{3,4}",
-            r"|１[３-９][０-９]{9}",
         ),
         |found| found.is_whole_number() && !found.is_amount(),
     ),

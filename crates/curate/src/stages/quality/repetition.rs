@@ -2,8 +2,9 @@
 
 use foldhash::{HashMap, HashMapExt, HashSet};
 
+use super::preset::Preset;
+use super::ratio;
 use super::words::Words;
-use super::{Limits, ratio};
 use crate::stage::Verdict;
 
 /// The rules for n from 2 to 10.
@@ -28,26 +29,26 @@ pub fn repeats<'a>(parts: impl Iterator<Item = &'a str>) -> (f64, usize) {
     (ratio(count, count + seen.len()), chars)
 }
 
-pub fn judge_lines(text: &str, limits: &Limits) -> Verdict {
+pub fn judge_lines(text: &str, preset: &Preset) -> Verdict {
     let length = text.chars().count();
     let paragraphs = text.trim().split("\n\n").map(|part| part.trim_start_matches('\n'));
     let (share, chars) = repeats(paragraphs.filter(|part| !part.is_empty()));
-    limits.at_most("repeated-paragraphs", share)?;
-    limits.at_most("repeated-paragraph-chars", ratio(chars, length))?;
+    preset.at_most("repeated-paragraphs", share)?;
+    preset.at_most("repeated-paragraph-chars", ratio(chars, length))?;
     // A line break at either end makes an empty line there.
     let ends =
         [text.starts_with('\n'), text.ends_with('\n')].into_iter().filter(|&breaks| breaks).map(|_| "");
     let (share, chars) = repeats(text.split('\n').filter(|line| !line.is_empty()).chain(ends));
-    limits.at_most("repeated-lines", share)?;
-    limits.at_most("repeated-line-chars", ratio(chars, length))
+    preset.at_most("repeated-lines", share)?;
+    preset.at_most("repeated-line-chars", ratio(chars, length))
 }
 
-pub fn judge_ngrams(text: &str, words: &Words, limits: &Limits) -> Verdict {
+pub fn judge_ngrams(text: &str, words: &Words, preset: &Preset) -> Verdict {
     let length = text.chars().count();
     NGRAM_RULES
         .iter()
         .zip(ngram_chars(words))
-        .try_for_each(|(rule, chars)| limits.at_most(rule, ratio(chars, length)))
+        .try_for_each(|(rule, chars)| preset.at_most(rule, ratio(chars, length)))
 }
 
 /// For n from 2 to 4, the characters in all copies of the commonest n-gram. From 5 on, those in repeats.

@@ -79,6 +79,40 @@ pub fn english<'a>(text: &'a str, emit: &mut dyn FnMut(&'a str)) {
     }
 }
 
+/// The same for other languages that put spaces between words, with the punctuation of their scripts.
+pub fn spaced<'a>(text: &'a str, emit: &mut dyn FnMut(&'a str)) {
+    const MARKS: [char; 12] = ['،', '؛', '؟', '۔', '।', '॥', '։', '፡', '።', '፣', '፤', '፧'];
+    for part in text.split_inclusive(MARKS) {
+        let (words, mark) = part.split_at(part.strip_suffix(MARKS).map_or(part.len(), str::len));
+        english(words, emit);
+        if !mark.is_empty() {
+            emit(mark);
+        }
+    }
+}
+
+/// The same for those such as French, in which `l'eau` is two words.
+pub fn elided<'a>(text: &'a str, emit: &mut dyn FnMut(&'a str)) {
+    spaced(text, &mut |word| match word.split_once(['\'', '’']) {
+        Some((before, after))
+            if before.ends_with(char::is_alphabetic) && after.starts_with(char::is_alphabetic) =>
+        {
+            emit(&word[..word.len() - after.len()]);
+            emit(after);
+        }
+        _ => emit(word),
+    });
+}
+
+/// What `split` finds, less the punctuation.
+pub fn only_words<'a>(split: Split, text: &'a str, emit: &mut dyn FnMut(&'a str)) {
+    split(text, &mut |word| {
+        if word.contains(char::is_alphanumeric) {
+            emit(word);
+        }
+    });
+}
+
 fn is_abbreviation(word: &str) -> bool {
     let Some(stem) = word.strip_suffix('.') else { return false };
     matches!(stem.as_bytes(), [b'a'..=b'z'])
