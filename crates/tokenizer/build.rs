@@ -8,6 +8,7 @@ use std::{env, error::Error, fs, path::PathBuf};
 
 use regex_syntax::hir::{Class, HirKind};
 use tiktoken_rs::CoreBPE;
+use token_bytes::TokenBytes;
 
 #[path = "src/tokenizer/split/class.rs"]
 mod class;
@@ -15,6 +16,8 @@ mod class;
 mod merge;
 #[path = "src/prefetch.rs"]
 mod prefetch;
+#[path = "src/tokenizer/bpe/spans.rs"]
+mod spans;
 #[path = "src/tokenizer/bpe/tables.rs"]
 mod tables;
 #[path = "src/tokenizer/token_bytes.rs"]
@@ -68,9 +71,9 @@ fn write_vocabulary(name: &str, source: &CoreBPE, count: u32) -> Outcome<()> {
             tokens.push((id, token));
         }
     }
-    let spellings = token_bytes::TokenBytes::new(&tokens);
-    let tables = tables::Tables::ranked(spellings.iter().collect());
-    if tables.lacks_bytes || !tables.whole_words.is_empty() {
+    let spellings = TokenBytes::new(&tokens);
+    let ((tables, unmade), spans) = (tables::Tables::of_ranks(&spellings), spans::Spans::new(&spellings));
+    if tables.lacks_bytes || !unmade.is_empty() {
         return Err(format!("{name} has tokens that merging does not make").into());
     }
     macro_rules! write_fields {
@@ -80,7 +83,7 @@ fn write_vocabulary(name: &str, source: &CoreBPE, count: u32) -> Outcome<()> {
         )+};
     }
     write_fields!(spellings.bytes, spellings.offsets);
-    write_fields!(tables.byte_pairs, tables.shapes, tables.spans);
+    write_fields!(tables.byte_pairs, spans.shapes, spans.hashed);
     let entries = tables.pairs.iter().flat_map(|bucket| bucket.0);
     write(&format!("{name}.pairs"), &entries.flat_map(u64::to_le_bytes).collect::<Vec<_>>())?;
     write(

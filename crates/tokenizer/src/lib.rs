@@ -19,5 +19,5 @@ pub use vocabulary::{
 pub use {
     chat::{Marked, Preference},
     prefetch::prefetch,
-    tokenizer::{Encoder, Files, Id, SplitterTwin},
+    tokenizer::{CompiledTwin, Encoder, Files, Id, SplitterTwin},
 };

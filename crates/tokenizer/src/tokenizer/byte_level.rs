@@ -11,8 +11,8 @@ pub fn char_of(byte: u8) -> char {
     char::from_u32(0x100 + u32::from(moved)).unwrap_or_default()
 }
 
-pub fn byte_of(character: char) -> Option<u8> {
-    match u32::from(character) {
+pub const fn byte_of(character: char) -> Option<u8> {
+    match character as u32 {
         code @ (0x21..=0x7E | 0xA1..=0xAC | 0xAE..=0xFF | 0x100..=0x120) => Some(code as u8),
         code @ 0x121..=0x142 => Some(code as u8 + 0x5E),
         0x143 => Some(0xAD),

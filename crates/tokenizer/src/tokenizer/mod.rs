@@ -32,7 +32,7 @@ pub use load::TokenizerBuilder;
 pub(crate) use load::{export, files};
 use model::{Core, Model};
 use serde_json::{Map, Value};
-pub use split::{Pattern, SplitterTwin};
+pub use split::{CompiledTwin, Pattern, SplitterTwin};
 use tokenloom_base::pipeline::lock;
 use tokenloom_base::{Result, choice};
 use xxhash_rust::xxh3::Xxh3;

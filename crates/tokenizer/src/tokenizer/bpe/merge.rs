@@ -11,21 +11,18 @@ pub const LANE_BYTES: usize = 32;
 const PLACE_BITS: u32 = 6;
 const SPENT: u32 = NO_MERGE << PLACE_BITS;
 
-/// Appends the symbols of `word` to `symbols`.
+/// Appends the symbols of `word`, which is not empty, to `symbols`.
 #[inline(always)]
 pub fn merge(tables: &Tables, word: &[u8], symbols: &mut Vec<u32>) {
-    for part in word.chunk_by(|&first, &second| tables.joinable(first, second)) {
-        if part.len() > 64 {
-            by_heap(tables, part, symbols);
-            continue;
-        }
-        let mut scan = Scan::<64>::EMPTY;
-        scan.start(tables, part);
-        while scan.merge_best(tables) {
-            scan.look_up(tables);
-        }
-        symbols.extend(scan.symbols());
+    if word.len() > 64 {
+        return by_heap(tables, word, symbols);
     }
+    let mut scan = Scan::<64>::EMPTY;
+    scan.start(tables, word);
+    while scan.merge_best(tables) {
+        scan.look_up(tables);
+    }
+    symbols.extend(scan.symbols());
 }
 
 /// Short words, merged side by side.

@@ -10,20 +10,22 @@
 
 mod merge;
 mod merger;
+mod spans;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod token_index;
 
-use std::sync::Arc;
-
-use merger::Merger;
+use merger::{Merger, Scratch};
+pub(super) use spans::Spans;
 pub(super) use tables::{MAX_RANKS, Tables};
+pub(super) use token_index::TokenIndex;
 use tokenizers::NormalizedString;
 use tokenloom_base::{Result, error};
 use unicode_normalization_alignments::{IsNormalized, is_nfc_quick};
 
 use super::encoder::Output;
-use super::split::{Block, BlockWork, Splitter, Words};
+use super::split::{Block, BlockWork, MarkedSplitter, Splitter, Words, with_widest};
 use super::token_bytes::TokenBytes;
 use super::word_cache::WordCache;
 use super::{Id, cuts};
@@ -40,7 +42,10 @@ const INDENT_CUTS: u64 = 0x2082_0820_8208_2082;
 
 /// A byte-level vocabulary with its rules.
 pub struct ByteLevel {
-    pub tables: Arc<Tables>,
+    pub tables: Tables,
+    pub spans: Spans,
+    /// Tokens that a word becomes when it is the whole of one, whatever merging would make of it.
+    pub whole_words: Option<TokenIndex>,
     pub words: Words,
     /// Whether text is first put in Unicode's form C.
     pub composes: bool,
@@ -49,12 +54,14 @@ pub struct ByteLevel {
 /// One worker's caches, for ids of type `T`.
 pub(super) struct Bpe<T> {
     cache: Box<WordCache<T>>,
-    merger: Merger,
+    scratch: Scratch,
+    /// For a compiled splitter.
+    cells: Vec<u8>,
 }
 
 impl ByteLevel {
     pub(super) fn new_caches<T: Id>(&self) -> Box<Bpe<T>> {
-        Box::new(Bpe { cache: WordCache::new(), merger: Merger::new(Arc::clone(&self.tables)) })
+        Box::new(Bpe { cache: WordCache::new(), scratch: Scratch::default(), cells: Vec::new() })
     }
 
     /// Encodes text that is composed, and holds no added token.
@@ -65,17 +72,30 @@ impl ByteLevel {
         bpe: &mut Bpe<T>,
         out: &mut Output<T>,
     ) -> Result<()> {
-        let (tables, first) = (&*self.tables, out.ids.len());
+        let (tables, first, cuts_words) = (&self.tables, out.ids.len(), !bpe.scratch.has_met_whole_word);
+        let (cache, merger) =
+            (&mut *bpe.cache, &mut Merger { core: self, spellings, scratch: &mut bpe.scratch });
         match &self.words {
-            Words::Known(pattern) => pattern.split(text, Encoding { bpe, tables, text, ids: out.ids }),
+            Words::Known(pattern) => {
+                pattern.split(text, Encoding { cache, merger, cuts_words, text, ids: out.ids })
+            }
+            Words::Compiled(compiled) => compiled.split(text, &mut bpe.cells, &mut |marked| {
+                let encoding = Encoding { cache, merger, cuts_words, text: marked.text, ids: out.ids };
+                with_widest!(|classifier| encoding.run(MarkedSplitter::new(marked, classifier)));
+            }),
             Words::Regex(regex) => {
                 for word in regex.find_iter(text) {
                     let word =
                         word.map_err(|cause| error!(Limit, "the split pattern fails on this text: {cause}"))?;
                     let whole = (word.end() > word.start()).then_some((0, 1)).into_iter();
-                    bpe.cache.encode(word.as_str().as_bytes(), whole, &mut bpe.merger, out.ids);
+                    cache.encode(word.as_str().as_bytes(), whole, merger, out.ids);
                 }
             }
+        }
+        // That may have been only part of a word. Few vocabularies have such tokens, and this worker cuts no more words.
+        if cuts_words && bpe.scratch.has_met_whole_word {
+            out.ids.truncate(first);
+            return self.encode(text, spellings, bpe, out);
         }
         if let Some(ends) = &mut out.ends {
             let mut kept = (1..).zip(text.bytes()).filter(|&(_, byte)| !tables.lacks(byte));
@@ -96,7 +116,7 @@ impl ByteLevel {
     /// `text` in Unicode's form C, if the model wants that and the text may not be in it. The tables are
     /// those of `tokenizers`, which are older than Unicode's current ones.
     pub(super) fn composed(&self, text: &str) -> Option<NormalizedString> {
-        (self.composes && !text.is_ascii() && is_nfc_quick(text.chars()) != IsNormalized::Yes).then(|| {
+        (self.composes && !is_surely_composed(text)).then(|| {
             let mut composed = NormalizedString::from(text);
             composed.nfc();
             composed
@@ -110,30 +130,61 @@ impl ByteLevel {
     }
 }
 
+/// Unicode's quick check, on only the characters that can fail it. Each of the others starts a new
+/// combining sequence, so the runs between them are checked alone.
+fn is_surely_composed(text: &str) -> bool {
+    const STRIDE: usize = 32;
+    let is_plain =
+        |character| matches!(character, ..'\u{300}' | '\u{3400}'..='\u{9FFF}' | '\u{FF00}'..='\u{FFEF}');
+    let mut rest = text;
+    loop {
+        let strides = rest.as_bytes().as_chunks::<STRIDE>().0;
+        let low =
+            strides.iter().take_while(|bytes| bytes.iter().fold(0, |most, &byte| most.max(byte)) < 0xCC);
+        rest = &rest[rest.floor_char_boundary(low.count() * STRIDE)..];
+        let mut characters = rest.chars();
+        if rest.is_empty() {
+            return true;
+        }
+        while characters.as_str().len() + STRIDE > rest.len()
+            && let Some(first) = characters.next()
+        {
+            let others = characters.by_ref().take_while(|&character| !is_plain(character));
+            if !is_plain(first) && is_nfc_quick([first].into_iter().chain(others)) != IsNormalized::Yes {
+                return false;
+            }
+        }
+        rest = characters.as_str();
+    }
+}
+
 /// One text on its way through the cache.
-struct Encoding<'a, T> {
-    bpe: &'a mut Bpe<T>,
-    tables: &'a Tables,
+struct Encoding<'a, 'b, T> {
+    cache: &'a mut WordCache<T>,
+    merger: &'a mut Merger<'b>,
+    cuts_words: bool,
     text: &'a str,
     ids: &'a mut Vec<T>,
 }
 
-impl<T: Id> BlockWork for Encoding<'_, T> {
+impl<T: Id> BlockWork for Encoding<'_, '_, T> {
     #[inline(always)]
     fn run(self, splitter: impl Splitter) {
-        let Self { bpe, tables, text, ids } = self;
-        let indent_cuts =
-            if tables.joinable(b' ', b' ') || !tables.whole_words.is_empty() { 0 } else { INDENT_CUTS };
-        let text = text.as_bytes();
-        bpe.cache.encode(text, Cuts { splitter, tables, text, indent_cuts }, &mut bpe.merger, ids);
+        let Self { cache, merger, cuts_words, text, ids } = self;
+        let (spans, text, wide_cuts) =
+            (&merger.core.spans, text.as_bytes(), if cuts_words { u64::MAX } else { 0 });
+        let indent_cuts = if spans.joinable(b' ', b' ') { 0 } else { INDENT_CUTS & wide_cuts };
+        cache.encode(text, Cuts { splitter, spans, text, wide_cuts, indent_cuts }, merger, ids);
     }
 }
 
 /// The starts of words, and the places inside them that no token spans.
 struct Cuts<'a, S> {
     splitter: S,
-    tables: &'a Tables,
+    spans: &'a Spans,
     text: &'a [u8],
+    /// Where in a block a word may be cut before a character outside ASCII, and between blanks.
+    wide_cuts: u64,
     indent_cuts: u64,
 }
 
@@ -143,12 +194,11 @@ impl<S: Splitter> Iterator for Cuts<'_, S> {
     #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         let Block { offset, starts, leads, blanks } = self.splitter.next_block()?;
-        let mut cuts = starts | blanks & self.indent_cuts;
-        // Part of a word would be taken for a whole one.
-        let mut candidates = if self.tables.whole_words.is_empty() { leads & !starts } else { 0 };
+        let (mut cuts, mut candidates) =
+            (starts | blanks & self.indent_cuts, leads & !starts & self.wide_cuts);
         while candidates != 0 {
             let bit = candidates.trailing_zeros();
-            cuts |= u64::from(!self.tables.spanned(self.text, offset + bit as usize)) << bit;
+            cuts |= u64::from(!self.spans.spanned(self.text, offset + bit as usize)) << bit;
             candidates &= candidates - 1;
         }
         Some((offset, cuts))

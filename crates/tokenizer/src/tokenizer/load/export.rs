@@ -56,7 +56,10 @@ pub fn completed(tokenizer: &Tokenizer) -> Result<Files> {
     let declared: Declared = files.parse(DECLARED)?;
     let is_converted = declared.built_in.is_some() || declared.pattern.is_some();
     if let (true, Core::Bytes(core)) = (is_converted, &model.core) {
-        files.insert(JSON, format!("{}\n", json_of_ranks(model, &core.words)).into_bytes());
+        files.insert(
+            JSON,
+            format!("{}\n", json_of_ranks(model, &core.words, declared.pattern.as_deref())).into_bytes(),
+        );
     }
 
     let stated_eos = tokenizer.named_tokens().find(|(role, _)| *role == "eos_token");
@@ -101,7 +104,7 @@ fn described(token: &AddedToken) -> Value {
 }
 
 /// tiktoken joins the neighbours whose union has the lowest rank. As merges, that is every way to cut each token in two.
-fn json_of_ranks(model: &Model, words: &Words) -> Value {
+fn json_of_ranks(model: &Model, words: &Words, regex: Option<&str>) -> Value {
     let spelt = |bytes: &[u8]| bytes.iter().copied().map(char_of).collect::<String>();
     let ids: HashMap<&[u8], TokenId> = model.spellings.iter().map(|(id, token)| (token, id)).collect();
     let merges = model.spellings.iter().flat_map(|(_, token)| {
@@ -123,8 +126,9 @@ fn json_of_ranks(model: &Model, words: &Words) -> Value {
         json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": false});
     let pre_tokenizer = match words {
         Words::Known(pattern) => pattern.pre_tokenizer_json(),
-        Words::Regex(regex) => {
-            let split = json!({"type": "Split", "pattern": {"Regex": regex.as_str()}, "behavior": "Removed", "invert": true});
+        Words::Compiled(_) | Words::Regex(_) => {
+            let split =
+                json!({"type": "Split", "pattern": {"Regex": regex}, "behavior": "Removed", "invert": true});
             json!({"type": "Sequence", "pretokenizers": [split, bytes]})
         }
     };

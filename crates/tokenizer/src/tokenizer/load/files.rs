@@ -12,6 +12,8 @@ use tokenloom_base::files::read_text;
 use tokenloom_base::{Result, ensure, error};
 use tokenloom_location::Repository;
 
+use super::{Declared, tekken, vocab_json};
+
 pub const JSON: &str = "tokenizer.json";
 /// SentencePiece, or tiktoken's ranks, which Llama 3 keeps under this name.
 pub const MODEL: &str = "tokenizer.model";
@@ -27,7 +29,12 @@ const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
 pub const DECLARED: &str = "tokenloom.json";
 
 /// What a model calls its vocabulary, the preferred first.
-const VOCABULARIES: [&str; 5] = [JSON, MODEL, "spiece.model", "sentencepiece.bpe.model", "spm.model"];
+const VOCABULARIES: [&str; 7] =
+    [JSON, MODEL, "spiece.model", "sentencepiece.bpe.model", "spm.model", "tekken.json", VOCAB_JSON];
+/// How many of them are kept as they are.
+const MODEL_FORMATS: usize = 5;
+const VOCAB_JSON: &str = "vocab.json";
+const MERGES: &str = "merges.txt";
 const COMPANIONS: [&str; 6] = [CONFIG, SPECIAL_MAP, ADDED, MODEL_CONFIG, TEMPLATE, DECLARED];
 const MAX_FILE_BYTES: u64 = 256 << 20;
 
@@ -49,7 +56,7 @@ impl Files {
             let declared =
                 Self::gather(None, |name| if name == DECLARED { in_folder(path, name) } else { Ok(None) })?;
             let has_ranks =
-                declared.parse(DECLARED).is_ok_and(|declared: super::Declared| declared.pattern.is_some());
+                declared.parse(DECLARED).is_ok_and(|declared: Declared| declared.pattern.is_some());
             let names = VOCABULARIES.iter().filter(|&&name| !(has_ranks && name == JSON));
             let vocabulary = match names.map(|name| path.join(name)).find(|path| path.is_file()) {
                 Some(standard) => Some(standard),
@@ -57,6 +64,7 @@ impl Files {
             };
             return Self::gather(vocabulary, |name| in_folder(path, name));
         }
+        let path = if path.ends_with(MERGES) { &path.with_file_name(VOCAB_JSON) } else { path };
         let is_standard = VOCABULARIES.iter().any(|name| path.ends_with(name));
         Self::gather(Some(path.into()), |name| {
             if is_standard { in_folder(&path.with_file_name(""), name) } else { Ok(None) }
@@ -67,8 +75,8 @@ impl Files {
         let repository = Repository::new(id)?;
         let mut found = VOCABULARIES.iter().filter_map(|name| repository.file_if_there(name).transpose());
         let vocabulary = found.next().transpose()?;
-        let vocabulary =
-            vocabulary.ok_or_else(|| repository.not_found("tokenizer.json or SentencePiece model"))?;
+        let vocabulary = vocabulary
+            .ok_or_else(|| repository.not_found("tokenizer.json, SentencePiece model or other vocabulary"))?;
         Self::gather(Some(vocabulary), |name| match name {
             DECLARED => Ok(None),
             // Few models have these, and a cache that other programs filled must serve without a network.
@@ -94,19 +102,45 @@ impl Files {
 
     fn gather(vocabulary: Option<PathBuf>, find: impl Fn(&str) -> Result<Option<PathBuf>>) -> Result<Self> {
         let mut files = Self::default();
-        if let Some(path) = vocabulary {
-            let bytes = as_utf8(read(&path)?);
-            let is_json = bytes.trim_ascii_start().starts_with(b"{")
-                || path.extension().is_some_and(|end| end.eq_ignore_ascii_case("json"));
-            files.insert(if is_json { JSON } else { MODEL }, bytes);
-        }
         for name in COMPANIONS {
             if let Some(path) = find(name)? {
                 files.insert(name, as_utf8(read(&path)?));
             }
         }
+        if let Some(path) = vocabulary {
+            files
+                .take_in_vocabulary(&path, as_utf8(read(&path)?), &find)
+                .map_err(|error| error.at(path.display()))?;
+        }
         files.take_in_templates(find)?;
         Ok(files)
+    }
+
+    /// Other formats become a `tokenizer.json` or ranks, so that a store has one of few.
+    fn take_in_vocabulary(
+        &mut self,
+        path: &Path,
+        bytes: Vec<u8>,
+        find: impl Fn(&str) -> Result<Option<PathBuf>>,
+    ) -> Result<()> {
+        let is_json = bytes.trim_ascii_start().starts_with(b"{")
+            || path.extension().is_some_and(|end| end.eq_ignore_ascii_case("json"));
+        if path.ends_with(VOCAB_JSON) && !is_whole_tokenizer(&bytes) {
+            let merges = find(MERGES)?.ok_or_else(|| error!(Input, "there is no {MERGES} beside it"))?;
+            let json = vocab_json::to_json(&bytes, &as_utf8(read(&merges)?), self)?;
+            self.insert(JSON, json.into_bytes());
+        } else if is_json && tekken::is_tekken(&bytes) {
+            let (ranks, declared) = tekken::convert(&bytes)?;
+            self.insert(MODEL, ranks.into_bytes());
+            self.declare(self.parse::<Declared>(DECLARED)?.over(declared));
+        } else {
+            self.insert(if is_json { JSON } else { MODEL }, bytes);
+        }
+        Ok(())
+    }
+
+    pub(super) fn declare(&mut self, declared: Declared) {
+        self.insert(DECLARED, format!("{:#}\n", json!(declared)).into_bytes());
     }
 
     /// Moves the templates that lie elsewhere into the settings, where transformers reads them too. So a
@@ -169,7 +203,8 @@ impl Files {
 
     /// The same, where the `original` files that they were made of may be replaced.
     pub(crate) fn write_over(&self, folder: &Path, original: &Self) -> Result<()> {
-        for name in VOCABULARIES.into_iter().chain(COMPANIONS) {
+        // A tokenizer.json or a model is preferred to the formats that are converted.
+        for name in VOCABULARIES.into_iter().take(MODEL_FORMATS).chain(COMPANIONS) {
             let is_ours = fs::read(folder.join(name))
                 .map_or(true, |found| [self, original].iter().any(|files| files.get(name) == Some(&found)));
             ensure!(
@@ -197,15 +232,30 @@ fn without_infinities(json: &[u8]) -> Option<String> {
     Some(plain + &json[done..])
 }
 
+/// A `tokenizer.json` may be saved under any name, and only it has a model.
+fn is_whole_tokenizer(json: &[u8]) -> bool {
+    serde_json::from_slice::<Value>(json).is_ok_and(|file| file["model"].is_object())
+}
+
 fn standard(name: &str) -> Option<&'static str> {
     [JSON, MODEL].into_iter().chain(COMPANIONS).find(|known| *known == name)
 }
 
 fn sole_vocabulary(folder: &Path) -> Result<Option<PathBuf>> {
     let paths = fs::read_dir(folder).on("read", folder)?.flatten().map(|entry| entry.path());
-    let mut found: Vec<_> = paths
-        .filter(|path| path.extension().is_some_and(|end| end == "model" || end == "tiktoken"))
-        .collect();
+    let paths: Vec<_> = paths.collect();
+    let ending_in = |ends: &[&str]| -> Vec<_> {
+        paths
+            .iter()
+            .filter(|path| path.extension().is_some_and(|end| ends.iter().any(|own| end == *own)))
+            .cloned()
+            .collect()
+    };
+    let mut found = ending_in(&["model", "tiktoken"]);
+    if found.is_empty() {
+        // Reading it says why it will not do.
+        return Ok(ending_in(&["gguf"]).pop());
+    }
     ensure!(found.len() < 2, Input, "{} holds {} vocabularies; name the file", folder.display(), found.len());
     Ok(found.pop())
 }
@@ -214,6 +264,13 @@ fn read(path: &Path) -> Result<Vec<u8>> {
     use std::io::Read;
     let (file, mut bytes) = (fs::File::open(path).on("read", path)?, Vec::new());
     let size = file.metadata().on("read", path)?.len();
+    (&file).take(4).read_to_end(&mut bytes).on("read", path)?;
+    ensure!(
+        bytes != b"GGUF",
+        Input,
+        "{} is a GGUF file, whose tokenizer is not read; name the model's tokenizer.json, or hf:ID of its original",
+        path.display()
+    );
     if size <= MAX_FILE_BYTES {
         bytes.reserve(size as usize);
         file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).on("read", path)?;

@@ -8,9 +8,12 @@ mod companions;
 pub(crate) mod export;
 pub(crate) mod files;
 mod json;
+mod tekken;
 mod tiktoken;
+mod vocab_json;
 
 use std::path::{Path, PathBuf};
+use std::thread;
 
 pub use files::Files;
 use files::{DECLARED, JSON, MODEL};
@@ -49,6 +52,19 @@ struct Declared {
     special_tokens: Vec<(String, Option<TokenId>)>,
     prefix: Option<Vec<String>>,
     eos_token: Option<String>,
+}
+
+impl Declared {
+    /// What this declares, and for the rest what `earlier` does.
+    fn over(self, earlier: Self) -> Self {
+        Self {
+            built_in: self.built_in.or(earlier.built_in),
+            pattern: self.pattern.or(earlier.pattern),
+            special_tokens: [earlier.special_tokens, self.special_tokens].concat(),
+            prefix: self.prefix.or(earlier.prefix),
+            eos_token: self.eos_token.or(earlier.eos_token),
+        }
+    }
 }
 
 impl TokenizerBuilder {
@@ -114,15 +130,7 @@ impl TokenizerBuilder {
             (origin.file_name().map_or(name.clone(), |last| last.to_string_lossy().into()), Files::at(path)?)
         };
         if declared != Declared::default() {
-            let saved: Declared = files.parse(DECLARED)?;
-            let all = Declared {
-                built_in: declared.built_in.or(saved.built_in),
-                pattern: declared.pattern.or(saved.pattern),
-                special_tokens: [saved.special_tokens, declared.special_tokens].concat(),
-                prefix: declared.prefix.or(saved.prefix),
-                eos_token: declared.eos_token.or(saved.eos_token),
-            };
-            files.insert(DECLARED, format!("{:#}\n", serde_json::json!(all)).into_bytes());
+            files.declare(declared.over(files.parse(DECLARED)?));
         }
         Tokenizer::from_files(&name, files, is_plain.then_some(&origin))
     }
@@ -141,11 +149,16 @@ pub(super) fn assemble(name: &str, files: Files) -> Result<Model> {
         (_, Some(bytes), ..) => json::load(bytes)?,
         (_, _, Some(bytes), _) => tiktoken::load(bytes, declared.pattern.as_deref())?,
         (.., Some(bytes)) => sentencepiece::load(bytes)?,
-        _ => return Err(error!(Input, "the folder has no tokenizer.json, and no .model or .tiktoken file")),
+        _ => {
+            return Err(error!(
+                Input,
+                "the folder has no tokenizer.json, tekken.json, vocab.json or vocab.txt, and no .model or .tiktoken file"
+            ));
+        }
     };
     for (spelling, id) in &declared.special_tokens {
-        let known =
-            model.token_id(spelling).filter(|&known| id.is_none() || model.added.get(known).is_some());
+        let added = || model.added.iter().find(|token| token.content == *spelling).map(|token| token.id);
+        let known = if id.is_some() { added() } else { model.token_id(spelling) };
         if let Some((known, id)) = known.zip(*id) {
             ensure!(known == id, Settings, "`{spelling}` has id {known} already, and cannot have {id}");
         }
@@ -167,6 +180,16 @@ pub(super) fn assemble(name: &str, files: Files) -> Result<Model> {
     let is_built_in = declared == Declared { built_in: Some(name.into()), ..Declared::default() }
         && files.iter().count() == 1;
     Ok(Model { name: name.into(), files, is_built_in, ..model })
+}
+
+/// The results of both, of which the first is worked out on another thread if one can be had.
+fn both<A: Send, B>(first: impl Fn() -> A + Sync, second: impl FnOnce() -> B) -> (A, B) {
+    thread::scope(|scope| {
+        let (helper, second) = (thread::Builder::new().spawn_scoped(scope, &first), second());
+        let joined =
+            helper.map(|helper| helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        (joined.unwrap_or_else(|_| first()), second)
+    })
 }
 
 fn add_token(model: &mut Model, token: AddedToken) -> Result<()> {

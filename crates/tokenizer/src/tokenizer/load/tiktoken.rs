@@ -1,17 +1,17 @@
 //! tiktoken's vocabularies: the four that are built in, and files of ranks.
 
 use std::borrow::Cow::Borrowed;
-use std::collections::HashSet;
-use std::sync::Arc;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use tokenizers::SplitDelimiterBehavior;
 use tokenloom_base::{Result, ensure, error};
 
+use super::both;
 use crate::tokenizer::added::AddedToken;
-use crate::tokenizer::bpe::{ByteLevel, MAX_RANKS, Tables};
+use crate::tokenizer::bpe::{ByteLevel, MAX_RANKS, Spans, Tables, TokenIndex};
 use crate::tokenizer::model::{Core, Model};
-use crate::tokenizer::split::Words;
+use crate::tokenizer::split::{Compiled, Dialect, Step, Words};
 use crate::tokenizer::token_bytes::TokenBytes;
 use crate::tokenizer::{Pattern, built};
 
@@ -31,14 +31,13 @@ pub fn built_in(name: &str) -> Result<Model> {
                 first_merged_id: Some(0),
                 byte_pairs: Borrowed(built!($name, ".byte_pairs")),
                 pairs: Borrowed(built!($name, ".pairs")),
-                shapes: Borrowed(built!($name, ".shapes")),
-                spans: Borrowed(built!($name, ".spans")),
-                whole_words: Default::default(),
                 lacks_bytes: false,
             };
+            let spans = Spans { shapes: Borrowed(built!($name, ".shapes")), hashed: Borrowed(built!($name, ".hashed")) };
             let spellings = TokenBytes { bytes: Borrowed(built!($name, ".bytes")), offsets: Borrowed(built!($name, ".offsets")) };
             let added = [$(AddedToken::special($spelling, $id)),+].into_iter().collect();
-            Model::new(core(tables, Words::Known(Pattern::$pattern)), spellings, added)
+            let core = ByteLevel { tables, spans, whole_words: None, words: Words::Known(Pattern::$pattern), composes: false };
+            Model::new(Core::Bytes(core), spellings, added)
         }};
     }
     let mut model = match name {
@@ -67,7 +66,7 @@ pub fn built_in(name: &str) -> Result<Model> {
 
 /// Whether the first line is a token in base64 and a number.
 pub fn is_ranks(bytes: &[u8]) -> bool {
-    lines(bytes.trim_ascii_start()).next().and_then(parse_line).is_some()
+    lines(bytes.trim_ascii_start()).next().and_then(|line| parse_line(line, &mut Vec::new())).is_some()
 }
 
 /// A file with no line feed may end its lines with carriage returns.
@@ -84,42 +83,69 @@ pub fn load(bytes: &[u8], pattern: Option<&str>) -> Result<Model> {
             Pattern::NAMES.join(", ")
         )
     })?;
-    let mut tokens = Vec::new();
+    let (mut decoded, mut tokens) = (Vec::new(), Vec::new());
     for (number, line) in (1..).zip(lines(bytes)).filter(|(_, line)| !line.trim_ascii().is_empty()) {
-        let (rank, token) = parse_line(line)
+        let start = decoded.len();
+        let rank = parse_line(line, &mut decoded)
             .ok_or_else(|| error!(Input, "line {number}: expected a token in base64 and its rank"))?;
         ensure!(
             (rank as usize) < MAX_RANKS,
             Limit,
             "line {number}: rank {rank} is past the limit of {MAX_RANKS}"
         );
-        tokens.push((rank, token));
+        tokens.push((rank, start..decoded.len()));
     }
+    let tokens: Vec<_> = tokens.into_iter().map(|(rank, span)| (rank, &decoded[span])).collect();
     let spellings = TokenBytes::new(&tokens);
-    let distinct: HashSet<&[u8]> = spellings.iter().map(|(_, token)| token).collect();
-    ensure!(distinct.len() == tokens.len(), Input, "it is damaged: a token or a rank stands in it twice");
-    let tables = Tables::ranked(spellings.iter().collect());
+    let (split, (tables, unmade)) = both(
+        || {
+            (
+                TokenIndex::new(&spellings, 0..spellings.count()).is_some(),
+                Spans::new(&spellings),
+                words(pattern),
+            )
+        },
+        || Tables::of_ranks(&spellings),
+    );
+    let (is_distinct, spans, words) = split;
+    let spelt = tokens.iter().filter(|(_, token)| !token.is_empty()).count();
+    ensure!(
+        is_distinct && spellings.iter().count() == spelt,
+        Input,
+        "it is damaged: a token or a rank stands in it twice"
+    );
     ensure!(!tables.lacks_bytes, Input, "it is damaged or cut short: not every byte has a token");
-    Ok(Model::new(core(tables, words(pattern)?), spellings, Default::default()))
+    let whole_words = TokenIndex::new(&spellings, unmade.iter().copied()).filter(|_| !unmade.is_empty());
+    let (words, fallback) = words?;
+    let core = ByteLevel { tables, spans, whole_words, words, composes: false };
+    Ok(Model { fallback, ..Model::new(Core::Bytes(core), spellings, Default::default()) })
 }
 
-fn parse_line(line: &[u8]) -> Option<(u32, Vec<u8>)> {
+/// Appends the line's token to `bytes`, and returns its rank.
+fn parse_line(line: &[u8], bytes: &mut Vec<u8>) -> Option<u32> {
     let (token, rank) = str::from_utf8(line).ok()?.trim().split_once([' ', '\t'])?;
-    Some((rank.trim().parse().ok()?, STANDARD.decode(token).ok()?))
+    // Whisper's file spells an empty token so.
+    if token != "=" {
+        STANDARD.decode_vec(token, bytes).ok()?;
+    }
+    rank.trim().parse().ok()
 }
 
-fn words(pattern: &str) -> Result<Words> {
+/// The splitter, and why it is a slow one, if it is.
+fn words(pattern: &str) -> Result<(Words, Option<String>)> {
     // A regex that is one plain word would drop nearly all text, so that is a misspelt name.
     if pattern.chars().all(|character| character.is_ascii_alphanumeric() || "_-".contains(character)) {
-        return pattern.parse().map(Words::Known);
+        return Ok((Words::Known(pattern.parse()?), None));
     }
-    let regex = || {
-        fancy_regex::Regex::new(pattern).map_err(|cause| error!(Settings, "the pattern is no regex: {cause}"))
-    };
-    Pattern::of_tiktoken_regex(pattern)
-        .map_or_else(|| regex().map(Words::Regex), |known| Ok(Words::Known(known)))
-}
-
-fn core(tables: Tables, words: Words) -> Core {
-    Core::Bytes(ByteLevel { tables: Arc::new(tables), words, composes: false })
+    if let Some(known) = Pattern::of_tiktoken_regex(pattern) {
+        return Ok((Words::Known(known), None));
+    }
+    let regex = fancy_regex::Regex::new(pattern)
+        .map_err(|cause| error!(Settings, "the pattern is no regex: {cause}"))?;
+    // tiktoken keeps only the matches.
+    let step = Step { regex: pattern.into(), behavior: SplitDelimiterBehavior::Removed, invert: true };
+    Ok(match Compiled::new(&[step], Dialect::FancyRegex) {
+        Ok(compiled) => (Words::Compiled(Box::new(compiled)), None),
+        Err(cause) => (Words::Regex(regex), Some(format!("its split regex has {cause}"))),
+    })
 }

@@ -27,6 +27,20 @@ pub struct Masks {
 pub trait Classifier: Copy {
     fn masks(self, block: &[u8; BLOCK_BYTES]) -> Masks;
 
+    /// The low bits of `bits`, each moved to the next set bit of `places`.
+    #[inline(always)]
+    fn deposit(self, mut bits: u64, mut places: u64) -> u64 {
+        if places == u64::MAX {
+            return bits;
+        }
+        let mut deposited = 0;
+        while places != 0 {
+            deposited |= (bits & 1) << places.trailing_zeros();
+            (bits, places) = (bits >> 1, places & (places - 1));
+        }
+        deposited
+    }
+
     /// The masks of the start of `rest`. White space after its end keeps a last run of white space whole.
     #[inline(always)]
     fn padded_masks(self, rest: &[u8]) -> Masks {
@@ -40,6 +54,25 @@ pub trait Classifier: Copy {
         }
     }
 }
+
+/// Evaluates `$work` with the widest instructions that this CPU has, and `$classifier` as their classifier.
+macro_rules! with_widest {
+    (|$classifier:pat_param| $work:expr) => {
+        'widest: {
+            #[cfg(target_arch = "x86_64")]
+            if let Some(avx2) = $crate::tokenizer::split::Avx2::detect() {
+                let $classifier = avx2;
+                break 'widest avx2.run(
+                    #[inline(always)]
+                    || $work,
+                );
+            }
+            let $classifier = $crate::tokenizer::split::Portable;
+            $work
+        }
+    };
+}
+pub(crate) use with_widest;
 
 #[derive(Clone, Copy)]
 pub struct Portable;
@@ -92,6 +125,17 @@ mod avx2 {
                 && is_x86_feature_detected!("popcnt");
             present.then_some(Self(()))
         }
+
+        /// Runs `work`, whose inlined code may then use these instructions.
+        #[inline(always)]
+        pub fn run<R>(self, work: impl FnOnce() -> R) -> R {
+            #[target_feature(enable = "avx2,bmi1,bmi2,lzcnt,popcnt")]
+            fn with_avx2<R>(work: impl FnOnce() -> R) -> R {
+                work()
+            }
+            // SAFETY: `detect` found each feature that `with_avx2` enables.
+            unsafe { with_avx2(work) }
+        }
     }
 
     impl Classifier for Avx2 {
@@ -99,6 +143,12 @@ mod avx2 {
         fn masks(self, block: &[u8; BLOCK_BYTES]) -> Masks {
             // SAFETY: an `Avx2` exists only where `detect` found the instructions.
             unsafe { masks(block) }
+        }
+
+        #[inline(always)]
+        fn deposit(self, bits: u64, places: u64) -> u64 {
+            // SAFETY: the same. Some CPUs are slow at this, and ASCII does not need it.
+            if places == u64::MAX { bits } else { unsafe { _pdep_u64(bits, places) } }
         }
     }
 

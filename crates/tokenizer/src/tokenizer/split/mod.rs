@@ -1,12 +1,13 @@
 //! Splits text into the words that byte-level BPE merges within, without a regex.
 //!
 //! Each 64 bytes become one bit mask a class of character ([`block`]), and shifts give the starts of
-//! words. The plain twin of each splitter is its pattern, run as a regex.
+//! words. Any other pattern is [`compiled`]. The plain twin of each splitter is its pattern, run as a regex.
 
 mod block;
 mod characters;
 mod cl100k;
 mod class;
+mod compiled;
 mod gpt2;
 mod scan;
 #[cfg(test)]
@@ -15,10 +16,12 @@ mod twin;
 
 #[cfg(target_arch = "x86_64")]
 pub(super) use block::Avx2;
-pub(super) use block::{BLOCK_BYTES, Classifier, Portable};
+pub(super) use block::{BLOCK_BYTES, Classifier, Portable, with_widest};
 use characters::class_of;
 use cl100k::Cl100kSplitter;
 use class::{KIND, LETTER, NUMBER, SPACE, UPPER};
+pub use compiled::CompiledTwin;
+pub(super) use compiled::{Compiled, Dialect, MarkedSplitter, Step};
 use gpt2::Gpt2Splitter;
 use serde_json::{Value, json};
 pub use twin::SplitterTwin;
@@ -46,13 +49,19 @@ tokenloom_base::choice! {
 /// How a vocabulary splits text.
 pub enum Words {
     Known(Pattern),
+    Compiled(Box<Compiled>),
+    /// A regex of tiktoken's that cannot be compiled.
     Regex(fancy_regex::Regex),
 }
 
 impl Words {
     /// Whether text may be cut between these two characters, and each side split alone.
     pub fn always_splits(&self, before: char, after: char) -> bool {
-        matches!(self, Self::Known(pattern) if pattern.always_splits(before, after))
+        match self {
+            Self::Known(pattern) => pattern.always_splits(before, after),
+            Self::Compiled(compiled) => compiled.always_splits(before, after),
+            Self::Regex(_) => false,
+        }
     }
 }
 
@@ -86,7 +95,7 @@ const TIKTOKEN_SPELLINGS: [(Pattern, &str); 2] = [
 
 impl Pattern {
     /// The pattern as a regex. SmolLM2's is applied after each digit has been set apart.
-    fn regex(self) -> String {
+    pub(super) fn regex(self) -> String {
         const CONTRACTION: &str = "'s|'t|'re|'ve|'m|'ll|'d";
         const LEAD: &str = r"[^\r\n\p{L}\p{N}]?";
         const OTHERS: &str = r" ?[^\s\p{L}\p{N}]+";
@@ -138,18 +147,8 @@ impl Pattern {
     }
 
     /// Hands `work` the blocks of `text`, with the widest instructions that this CPU has.
-    #[allow(unsafe_code)]
     pub(super) fn split(self, text: &str, work: impl BlockWork) {
-        #[cfg(target_arch = "x86_64")]
-        if let Some(avx2) = Avx2::detect() {
-            #[target_feature(enable = "avx2,bmi1,bmi2,lzcnt,popcnt")]
-            fn with_avx2(pattern: Pattern, avx2: Avx2, text: &str, work: impl BlockWork) {
-                pattern.split_with(avx2, text, work);
-            }
-            // SAFETY: `detect` found each feature that `with_avx2` enables.
-            return unsafe { with_avx2(self, avx2, text, work) };
-        }
-        self.split_with(Portable, text, work);
+        with_widest!(|classifier| self.split_with(classifier, text, work));
     }
 
     #[inline(always)]
