@@ -7,7 +7,7 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use serde::Deserialize;
 use tokenloom_base::{Result, error};
 
-use super::TokenId;
+use super::{Special, TokenId};
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
@@ -43,6 +43,8 @@ type Matcher = (AhoCorasick, Vec<TokenId>);
 pub struct AddedTokens {
     by_id: Vec<AddedToken>,
     has_plain: bool,
+    /// Whether a plain one is normalized, and whether a special one is.
+    has_normalized: [bool; 2],
     /// For those that are not normalized, and for those that are.
     matchers: OnceLock<Result<[Option<Matcher>; 2]>>,
 }
@@ -59,6 +61,7 @@ impl AddedTokens {
     /// Adds `token`, in place of any other with its id.
     pub fn insert(&mut self, token: AddedToken) {
         self.has_plain |= !token.special;
+        self.has_normalized[usize::from(token.special)] |= token.normalized;
         match self.by_id.binary_search_by_key(&token.id, |token| token.id) {
             Ok(at) => self.by_id[at] = token,
             Err(at) => self.by_id.insert(at, token),
@@ -78,6 +81,16 @@ impl AddedTokens {
         self.has_plain
     }
 
+    /// Whether one of those that are found is looked for after normalizing.
+    pub fn has_normalized(&self, special: Special) -> bool {
+        self.has_normalized[0] || self.has_normalized[1] && special == Special::Parse
+    }
+
+    /// Those that text can spell.
+    pub fn found(&self, special: Special) -> impl Iterator<Item = &AddedToken> {
+        self.iter().filter(move |token| special == Special::Parse || !token.special)
+    }
+
     /// Divides `text` at the tokens that are, or are not, `normalized`. `parses` is asked about each special one.
     pub fn split(
         &self,
@@ -86,13 +99,18 @@ impl AddedTokens {
         parses: impl Fn(Range<usize>) -> bool,
     ) -> Result<Vec<Stretch>> {
         let (mut stretches, mut done) = (Vec::<Stretch>::new(), 0);
-        let matchers = self.matchers.get_or_init(|| Ok([self.matcher(false)?, self.matcher(true)?]));
-        if let Some((matcher, ids)) = &matchers.as_ref().map_err(Clone::clone)?[usize::from(normalized)] {
+        if let Some((matcher, ids)) = &self.matchers()?[usize::from(normalized)] {
             for found in matcher.find_iter(text) {
                 let Some(token) = self.get(ids[found.pattern()]) else { continue };
                 let follows =
                     |id| found.start() == done && stretches.last().is_some_and(|last| last.1 == Some(id));
                 if token.special && !parses(found.range()) || !token.only_after.is_none_or(follows) {
+                    continue;
+                }
+                let neighbours =
+                    [text[..found.start()].chars().next_back(), text[found.end()..].chars().next()];
+                if token.single_word && neighbours.into_iter().flatten().any(regex_syntax::is_word_character)
+                {
                     continue;
                 }
                 let start = if token.lstrip { text[..found.start()].trim_end().len() } else { found.start() };
@@ -108,6 +126,12 @@ impl AddedTokens {
         }
         stretches.extend((done < text.len()).then_some((done..text.len(), None)));
         Ok(stretches)
+    }
+
+    /// The searches, which are built when they are first needed.
+    pub fn matchers(&self) -> Result<&[Option<Matcher>; 2]> {
+        let matchers = self.matchers.get_or_init(|| Ok([self.matcher(false)?, self.matcher(true)?]));
+        matchers.as_ref().map_err(Clone::clone)
     }
 
     fn matcher(&self, normalized: bool) -> Result<Option<Matcher>> {

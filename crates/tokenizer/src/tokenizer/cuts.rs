@@ -15,9 +15,7 @@ impl Tokenizer {
             Core::Bytes(core) => {
                 last(text, |at, before, after| core.always_splits(before, after) && clear(at))
             }
-            Core::Pieces(pieces) if pieces.can_cut() => {
-                last(text, |at, before, after| pieces.always_splits(before, after, &text[at..]) && clear(at))
-            }
+            Core::Pieces(pieces) => pieces.last_cut(text, &self.model.added, special, clear),
             Core::General(general) if general.splits_at_white_space() => last(text, |at, before, after| {
                 (before.is_ascii_graphic() || is_han(before)) && matches!(after, ' ' | '\n') && clear(at)
             }),

@@ -30,11 +30,9 @@ impl Tokenizer {
                 && self.model.added.get(id).is_some()
                 && Some(id) != self.unknown_id();
         }
-        match &self.model.core {
+        match self.model.general()? {
             // The crate's decoders give text only, so part of a character is left as the tokens have it.
-            Core::General(general) if str::from_utf8(&bytes).is_ok() => {
-                general.decode(ids).map(String::into_bytes)
-            }
+            Some(general) if str::from_utf8(&bytes).is_ok() => general.decode(ids).map(String::into_bytes),
             _ => Ok(bytes),
         }
     }

@@ -9,7 +9,7 @@ use tokenloom_base::Result;
 
 use super::bpe::Bpe;
 use super::model::{Core, Model};
-use super::word_cache::LongWords;
+use super::pieces::{PieceCache, Start};
 use super::{Special, TokenId, Tokenizer};
 
 /// A width that ids are stored in.
@@ -40,7 +40,7 @@ pub struct Encoder<T> {
 #[derive(Default)]
 struct Caches<T> {
     bytes: Option<Box<Bpe<T>>>,
-    pieces: LongWords<T>,
+    pieces: Option<Box<PieceCache<T>>>,
 }
 
 /// Where ids go, and, if that is wanted, the offset in the text at which each ends.
@@ -87,20 +87,56 @@ impl<T: Id> Encoder<T> {
         continues: bool,
         ids: &mut Vec<T>,
     ) -> Result<()> {
-        let out = &mut Output { ids, ends: None };
+        let (out, start) =
+            (&mut Output { ids, ends: None }, if continues { Start::Inside } else { Start::Text });
+        let added = &self.model.added;
         match &self.model.core {
             Core::General(general) => general.encode(text, special, out),
-            _ if special == Special::Text && !self.model.added.has_plain() => {
+            Core::Pieces(pieces) if pieces.finds_added() => pieces.encode(
+                text,
+                (start, special),
+                added,
+                self.caches.pieces.get_or_insert_default(),
+                out.ids,
+            ),
+            Core::Pieces(pieces) if pieces.normalizes_added(added, special) => {
+                let cache = self.caches.pieces.get_or_insert_default();
+                for (range, token) in added.split(false, text, |_| special == Special::Parse)? {
+                    let start = if range.start == 0 { start } else { Start::AfterToken };
+                    match token {
+                        Some(id) => out.push(id, range.end),
+                        None => pieces.encode_with_normalized(
+                            &text[range],
+                            (start, special),
+                            added,
+                            cache,
+                            out.ids,
+                        )?,
+                    }
+                }
+                Ok(())
+            }
+            _ if special == Special::Text && !added.has_plain() => {
                 let composed = composed(&self.model, text);
                 self.caches.encode(
                     &self.model,
                     composed.as_ref().map_or(text, NormalizedString::get),
-                    continues,
+                    start,
                     out,
                 )
             }
-            _ => self.encode_stretches(text, |_| special == Special::Parse, continues, out),
+            _ => self.encode_stretches(text, |_| special == Special::Parse, start, out),
         }
+    }
+
+    /// What [`Encoder::encode`] gives, by the plain twin of an engine for characters: the `tokenizers` crate for a
+    /// `tokenizer.json` or `vocab.txt`, and for a SentencePiece model all the text at once, with no cut and no cache.
+    pub fn encode_plainly(&mut self, text: &str, special: Special, ids: &mut Vec<T>) -> Result<()> {
+        if let Some(general) = self.model.general()? {
+            return general.encode(text, special, &mut Output { ids, ends: None });
+        }
+        let out = &mut Output { ids, ends: Some(&mut Vec::new()) };
+        self.encode_stretches(text, |_| special == Special::Parse, Start::Text, out)
     }
 
     /// Appends the tokens of `text` to `ids`, and the offset at which each ends to `ends`. Special tokens
@@ -117,17 +153,18 @@ impl<T: Id> Encoder<T> {
             nearest.is_none_or(|range| range.start >= token.end)
         };
         let out = &mut Output { ids, ends: Some(ends) };
-        match &self.model.core {
-            Core::General(general) => general.encode_aligned(text, &self.model.added, parses, out),
-            _ => self.encode_stretches(text, parses, false, out),
+        let is_tuned = matches!(&self.model.core, Core::Pieces(pieces) if pieces.aligns(&self.model.added));
+        if !is_tuned && let Some(general) = self.model.general()? {
+            return general.encode_aligned(text, &self.model.added, parses, out);
         }
+        self.encode_stretches(text, parses, Start::Text, out)
     }
 
     fn encode_stretches(
         &mut self,
         text: &str,
         parses: impl Fn(Range<usize>) -> bool,
-        continues: bool,
+        start: Start,
         out: &mut Output<T>,
     ) -> Result<()> {
         let Self { model, caches } = self;
@@ -150,13 +187,16 @@ impl<T: Id> Encoder<T> {
             for (inner, token) in
                 model.added.split(true, text, |range| parses(origin(range.start)..origin(range.end)))?
             {
-                let continues =
-                    if outer.start + inner.start == 0 { continues } else { model.adds_blank_once };
+                let start = match outer.start + inner.start {
+                    0 => start,
+                    _ if model.adds_blank_once => Start::Inside,
+                    _ => Start::AfterToken,
+                };
                 match token {
                     Some(id) => out.push(id, origin(inner.end)),
                     None => out.moved(
                         |end| origin(inner.start + end),
-                        |out| caches.encode(model, &text[inner.clone()], continues, out),
+                        |out| caches.encode(model, &text[inner.clone()], start, out),
                     )?,
                 }
             }
@@ -167,12 +207,20 @@ impl<T: Id> Encoder<T> {
 
 impl<T: Id> Caches<T> {
     /// Encodes text that holds no added token.
-    fn encode(&mut self, model: &Model, text: &str, continues: bool, out: &mut Output<T>) -> Result<()> {
+    fn encode(&mut self, model: &Model, text: &str, start: Start, out: &mut Output<T>) -> Result<()> {
         match &model.core {
             Core::Bytes(core) => {
                 core.encode(text, &model.spellings, self.bytes.get_or_insert_with(|| core.new_caches()), out)
             }
-            Core::Pieces(pieces) => pieces.encode(text, continues, &mut self.pieces, out),
+            Core::Pieces(pieces) => {
+                let cache = self.pieces.get_or_insert_default();
+                match out.ends {
+                    None => pieces.encode(text, (start, Special::Text), &model.added, cache, out.ids),
+                    Some(_) => {
+                        pieces.encode_aligned(text, start, (&model.added, &model.spellings), cache, out)
+                    }
+                }
+            }
             Core::General(general) => general.encode(text, Special::Text, out),
         }
     }

@@ -3,8 +3,12 @@
 //! Its stages are called one by one, so that a file's truncation, padding and template never apply.
 //! They start no thread, and its caches are a thread's own or never wait, so workers share one tokenizer.
 
+use std::fmt::Write;
 use std::ops::Range;
+use std::sync::OnceLock;
 
+use serde::Deserialize;
+use serde_json::Value;
 use tokenizers::normalizer::Range::Original;
 use tokenizers::{
     AddedVocabulary, Model, ModelWrapper, Normalizer, NormalizerWrapper, OffsetReferential, OffsetType,
@@ -15,12 +19,25 @@ use tokenloom_base::{Result, ensure, error};
 
 use super::added::{AddedToken, AddedTokens};
 use super::encoder::Output;
-use super::{Id, Special, TokenId, cuts};
+use super::load::files::JSON;
+use super::spelling::Spelling;
+use super::token_bytes::TokenBytes;
+use super::{Files, Id, Special, TokenId, cuts};
 
 pub struct General {
     pub inner: tokenizers::Tokenizer,
     /// The added tokens again, set to leave the special ones as text.
     literal: AddedVocabulary,
+    pub unknown: Option<TokenId>,
+}
+
+/// The same for a file that is on a tuned path, where only decoding and some offsets need it.
+pub struct LazyGeneral {
+    pub spelling: Spelling,
+    piece_count: TokenId,
+    /// The tokens that were added to the file's own.
+    later: Vec<AddedToken>,
+    built: OnceLock<Result<General>>,
 }
 
 /// Runs the crate's code, which panics on some damaged files.
@@ -29,8 +46,54 @@ pub fn guarded<T>(work: impl FnOnce() -> tokenizers::Result<T>) -> Result<T> {
     outcome.map_err(|cause| error!(Input, "{cause}"))
 }
 
+impl LazyGeneral {
+    pub fn new(spelling: Spelling, piece_count: TokenId) -> Self {
+        Self { spelling, piece_count, later: Vec::new(), built: OnceLock::new() }
+    }
+
+    /// As [`General::add`], for a model with these tokens so far.
+    pub fn add(&mut self, token: &AddedToken, added: &AddedTokens, spellings: &TokenBytes) -> Result<()> {
+        let mut spelt = Vec::new();
+        self.spelling.spell(&token.content, &mut spelt);
+        let is_piece = |(_, piece): &(_, &[u8])| {
+            *piece == spelt && !(self.spelling.marks_blanks && token.content.contains(' '))
+        };
+        let known = added.iter().find(|other| other.content == token.content).map(|other| other.id);
+        let known = known.or_else(|| spellings.iter().filter(is_piece).last().map(|(id, _)| id));
+        let next = added.iter().next_back().map_or(0, |last| last.id + 1).max(self.piece_count);
+        self.later.push(token.clone());
+        check_id(token, known.unwrap_or(next))
+    }
+
+    pub fn get(&self, files: &Files) -> Result<&General> {
+        let build = || {
+            let mut general =
+                General::read(files.iter().find(|(name, _)| *name == JSON).map_or(&[], |(_, json)| json))?;
+            self.later.iter().try_for_each(|token| general.add(token))?;
+            Ok(general)
+        };
+        self.built.get_or_init(build).as_ref().map_err(Clone::clone)
+    }
+}
+
 impl General {
-    pub fn new(mut inner: tokenizers::Tokenizer) -> Self {
+    pub fn read(json: &[u8]) -> Result<Self> {
+        let mut file: Value = serde_json::from_slice(json)
+            .map_err(|cause| error!(Input, "it is damaged or cut short: {cause}"))?;
+        let scored = file.pointer_mut("/model/vocab").and_then(Value::as_array_mut).into_iter().flatten();
+        let mut digits = String::new();
+        for score in scored.filter_map(|piece| piece.get_mut(1)) {
+            *score = score.as_f64().map_or(score.take(), |exact| as_python_reads(exact, &mut digits).into());
+        }
+        let mut inner = guarded(|| Ok(tokenizers::Tokenizer::deserialize(&file)?)).map_err(|cause| {
+            error!(Input, "it is no tokenizer.json that can be read: {}", in_plain_words(&cause.to_string()))
+        })?;
+        let unknown = match inner.get_model() {
+            ModelWrapper::BPE(model) => model.unk_token.as_ref().and_then(|token| model.token_to_id(token)),
+            ModelWrapper::WordPiece(model) => model.token_to_id(&model.unk_token),
+            ModelWrapper::WordLevel(model) => model.token_to_id(&model.unk_token),
+            ModelWrapper::Unigram(_) => file["model"]["unk_id"].as_u64().and_then(|id| id.try_into().ok()),
+        };
         // Dropout would make a batch depend on more than its data, settings and seed.
         if let ModelWrapper::BPE(bpe) = inner.get_model()
             && bpe.dropout.is_some()
@@ -39,7 +102,7 @@ impl General {
             bpe.dropout = None;
             inner.with_model(bpe);
         }
-        Self { literal: literal(&inner), inner }
+        Ok(Self { literal: literal(&inner), inner, unknown })
     }
 
     pub fn add(&mut self, token: &AddedToken) -> Result<()> {
@@ -49,14 +112,7 @@ impl General {
             .rstrip(token.rstrip)
             .single_word(token.single_word);
         guarded(|| self.inner.add_tokens([added]))?;
-        let id = self.inner.token_to_id(&token.content).unwrap_or_default();
-        ensure!(
-            id == token.id,
-            Settings,
-            "`{}` can only have id {id} here, and not {}",
-            token.content,
-            token.id
-        );
+        check_id(token, self.inner.token_to_id(&token.content).unwrap_or_default())?;
         self.literal = literal(&self.inner);
         Ok(())
     }
@@ -162,6 +218,39 @@ impl General {
         self.inner.get_normalizer().is_none_or(|normalizer| is_local(normalizer) && !added.any(spans_words))
             && self.inner.get_pre_tokenizer().is_some_and(drops_white_space)
     }
+}
+
+fn check_id(token: &AddedToken, id: TokenId) -> Result<()> {
+    ensure!(id == token.id, Settings, "`{}` can only have id {id} here, and not {}", token.content, token.id);
+    Ok(())
+}
+
+/// For a stage that it cannot read, the crate names only a type of its own.
+fn in_plain_words(cause: &str) -> String {
+    let stages = [
+        ("enum Normalizer", "normalizer"),
+        ("enum PreTokenizer", "pre_tokenizer"),
+        ("enum Model", "model"),
+        ("enum PostProcessor", "post_processor"),
+        ("enum Decoder", "decoder"),
+    ];
+    stages.iter().find(|(name, _)| cause.contains(name)).map_or(cause.into(), |(_, key)| {
+        format!("its `{key}` has an unknown type, or an option that is missing or wrong")
+    })
+}
+
+/// Python's `tokenizers` reads a score as its digits over a power of ten, which may be off in the last
+/// bit. That bit decides Unigram's ties, so the exact reading of this build has to be undone.
+pub fn as_python_reads(score: f64, text: &mut String) -> f64 {
+    text.clear();
+    let _ = write!(text, "{}", score.abs());
+    let inexact = || {
+        let (whole, fraction) = text.split_once('.')?;
+        let append = |digits: u64, digit: u8| digits.checked_mul(10)?.checked_add((digit - b'0').into());
+        let digits = whole.bytes().chain(fraction.bytes()).try_fold(0, append)?;
+        Some(digits as f64 / 10_u128.checked_pow(fraction.len() as u32)? as f64)
+    };
+    inexact().map_or(score, |size| size.copysign(score))
 }
 
 fn literal(tokenizer: &tokenizers::Tokenizer) -> AddedVocabulary {

@@ -1,8 +1,8 @@
 //! Text to ids and back, for every kind of tokenizer.
 //!
 //! [`load`] turns a name or some files into a [`Model`], whose engine is our byte-level BPE ([`split`]
-//! and [`bpe`]), our [`sentencepiece`], or the `tokenizers` crate ([`general`]). Each worker encodes
-//! with an [`Encoder`] of its own.
+//! and [`bpe`]), our encoder for vocabularies of characters ([`pieces`]), or the `tokenizers` crate
+//! ([`general`]). Each worker encodes with an [`Encoder`] of its own.
 
 mod added;
 mod batch;
@@ -15,7 +15,9 @@ mod encoder;
 mod general;
 mod load;
 mod model;
+mod pieces;
 mod sentencepiece;
+mod spelling;
 mod split;
 mod token_bytes;
 mod word_cache;
@@ -72,6 +74,12 @@ choice! {
         SentencePiece = "sentencepiece",
         /// Hugging Face's `tokenizers` crate.
         Tokenizers = "tokenizers",
+        /// Our encoder for a `tokenizer.json` with BPE on characters, such as Llama 2's.
+        CharacterBpe = "character-bpe",
+        /// Our encoder for WordPiece, such as BERT's.
+        WordPiece = "wordpiece",
+        /// Our encoder for a `tokenizer.json` with Unigram, such as T5's.
+        Unigram = "unigram",
     }
 }
 
@@ -153,9 +161,9 @@ impl Tokenizer {
 
     /// The code that it encodes with.
     pub fn engine(&self) -> Engine {
-        match self.model.core {
+        match &self.model.core {
             Core::Bytes(_) => Engine::TunedBpe,
-            Core::Pieces(_) => Engine::SentencePiece,
+            Core::Pieces(pieces) => pieces.engine(),
             Core::General(_) => Engine::Tokenizers,
         }
     }

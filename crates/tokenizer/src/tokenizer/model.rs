@@ -3,11 +3,12 @@
 use std::sync::OnceLock;
 
 use serde_json::{Map, Value};
+use tokenloom_base::{Result, ensure};
 
-use super::added::AddedTokens;
+use super::added::{AddedToken, AddedTokens};
 use super::bpe::ByteLevel;
 use super::general::General;
-use super::sentencepiece::SentencePiece;
+use super::pieces::Pieces;
 use super::token_bytes::TokenBytes;
 use super::{ChatTemplates, Files, TokenId};
 
@@ -34,7 +35,7 @@ pub struct Model {
 /// What encodes the text between added tokens.
 pub enum Core {
     Bytes(ByteLevel),
-    Pieces(Box<SentencePiece>),
+    Pieces(Box<Pieces>),
     General(Box<General>),
 }
 
@@ -77,6 +78,34 @@ impl Model {
             fallback: None,
             hash: OnceLock::new(),
         }
+    }
+
+    /// The `tokenizers` crate's reading of it, if it is a `tokenizer.json` of characters or on no tuned path.
+    pub fn general(&self) -> Result<Option<&General>> {
+        match &self.core {
+            Core::Bytes(_) => Ok(None),
+            Core::Pieces(pieces) => pieces.json().map(|json| json.get(&self.files)).transpose(),
+            Core::General(general) => Ok(Some(general)),
+        }
+    }
+
+    /// Adds a token to those of its own file.
+    pub fn add(&mut self, token: AddedToken) -> Result<()> {
+        let json = if let Core::Pieces(pieces) = &mut self.core { pieces.json_to_extend() } else { None };
+        if let Some(json) = json {
+            json.add(&token, &self.added, &self.spellings)?;
+        } else if let Core::General(general) = &mut self.core {
+            general.add(&token)?;
+        } else {
+            let AddedToken { content, single_word, .. } = &token;
+            ensure!(
+                !single_word,
+                Input,
+                "`{content}` counts only as a whole word, which needs a tokenizer.json"
+            );
+        }
+        self.added.insert(token);
+        Ok(())
     }
 
     pub fn vocab_size(&self) -> u32 {

@@ -123,7 +123,7 @@ fn settle_blanks(config: &Value, class: &str, model: &mut Model) {
 }
 
 /// Settings give a token as its spelling, or as an object that holds it.
-fn spelling(token: &Value) -> Option<&str> {
+pub(super) fn spelling(token: &Value) -> Option<&str> {
     token.as_str().or(token["content"].as_str())
 }
 

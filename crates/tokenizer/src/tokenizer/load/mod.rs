@@ -8,9 +8,12 @@ mod companions;
 pub(crate) mod export;
 pub(crate) mod files;
 mod json;
+mod json_parts;
+mod pieces_json;
 mod tekken;
 mod tiktoken;
 mod vocab_json;
+mod vocab_txt;
 
 use std::path::{Path, PathBuf};
 use std::thread;
@@ -23,7 +26,7 @@ use tokenloom_base::error::suggestion;
 use tokenloom_base::{Result, ensure, error};
 
 use super::added::AddedToken;
-use super::model::{Core, Model};
+use super::model::Model;
 use super::{TokenId, Tokenizer, sentencepiece};
 
 const MAX_ID: TokenId = (1 << 24) - 1;
@@ -183,7 +186,7 @@ pub(super) fn assemble(name: &str, files: Files) -> Result<Model> {
 }
 
 /// The results of both, of which the first is worked out on another thread if one can be had.
-fn both<A: Send, B>(first: impl Fn() -> A + Sync, second: impl FnOnce() -> B) -> (A, B) {
+pub(super) fn both<A: Send, B>(first: impl Fn() -> A + Sync, second: impl FnOnce() -> B) -> (A, B) {
     thread::scope(|scope| {
         let (helper, second) = (thread::Builder::new().spawn_scoped(scope, &first), second());
         let joined =
@@ -203,14 +206,5 @@ fn add_token(model: &mut Model, token: AddedToken) -> Result<()> {
             "`{content}` cannot have id {id}, which is `{other}`"
         );
     }
-    match &mut model.core {
-        Core::General(general) => general.add(&token)?,
-        _ => ensure!(
-            !token.single_word,
-            Input,
-            "`{content}` counts only as a whole word, which needs a tokenizer.json"
-        ),
-    }
-    model.added.insert(token);
-    Ok(())
+    model.add(token)
 }

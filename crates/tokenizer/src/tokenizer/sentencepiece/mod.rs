@@ -1,44 +1,20 @@
-//! SentencePiece `.model` files of the BPE and Unigram types. The reference is SentencePiece itself.
+//! Reads SentencePiece `.model` files of the BPE and Unigram types. The reference is SentencePiece itself.
 //!
-//! It is our own because the Rust crates either replace a model's character map or link the C++ library,
-//! and because BPE is many times faster when text is cut into words that a cache can remember.
+//! It is our own because the Rust crates either replace a model's character map or link the C++ library.
 
-mod bpe;
 mod normalize;
-mod proto;
-mod unigram;
+pub(super) mod proto;
 
-use aho_corasick::AhoCorasick;
-use bpe::Merges;
-use normalize::{BLANK, Normalizer};
+pub(super) use normalize::ModelNormalizer;
 use prost::Message;
 use proto::{BYTE, CONTROL, ModelFile, NORMAL, UNKNOWN, UNUSED, USER_DEFINED};
 use tokenloom_base::{Result, ensure, error};
-use unigram::Unigram;
 
-use super::added::{AddedToken, longest_matcher};
+use super::added::AddedToken;
 use super::byte_level::fallback_byte;
-use super::encoder::Output;
 use super::model::{Core, Model, Roles};
-use super::token_bytes::TokenBytes;
-use super::word_cache::LongWords;
-use super::{Id, TokenId, cuts};
-
-pub struct SentencePiece {
-    normalizer: Normalizer,
-    method: Method,
-    /// The symbols that the model's trainer was told to keep whole.
-    user_defined: Option<AhoCorasick>,
-    unknown: TokenId,
-    /// The token of each byte, for a model that spells unknown characters so.
-    byte_ids: Option<Vec<TokenId>>,
-    is_chatglm3: bool,
-}
-
-enum Method {
-    Bpe(Merges),
-    Unigram(Unigram),
-}
+use super::pieces::{Bpe, Method, Pieces, PreTokenizer, Scores, Source, Step, Sums, Unigram, Unknown};
+use super::spelling::{self, Spelling};
 
 pub fn load(bytes: &[u8]) -> Result<Model> {
     let file = ModelFile::decode(bytes)
@@ -60,19 +36,24 @@ pub fn load(bytes: &[u8]) -> Result<Model> {
         return Err(inexact("it puts blanks after words"));
     }
 
-    let scored = of_kind(&[NORMAL, USER_DEFINED]).map(|(piece, id)| match piece.kind() {
-        USER_DEFINED => (&*piece.text, id, Unigram::user_score(&piece.text)),
-        _ => (&*piece.text, id, piece.score),
-    });
+    let texts = |kinds| of_kind(kinds).map(|(piece, id)| (&*piece.text, id)).collect::<Vec<_>>();
+    let (scored, user_defined) = (texts(&[NORMAL, USER_DEFINED]), texts(&[USER_DEFINED]));
+    let score = |piece: &proto::Piece| match piece.kind() {
+        USER_DEFINED => Unigram::user_score(&piece.text),
+        _ => piece.score,
+    };
+    let scores: Vec<f64> = file.pieces.iter().map(|piece| score(piece).into()).collect();
     let method = match trainer.model_type() {
         proto::BPE if of_kind(&[UNUSED]).next().is_some() => {
             return Err(inexact("it is BPE with pieces marked as unused"));
         }
-        proto::BPE => Method::Bpe(Merges::new(scored)),
-        proto::UNIGRAM => Method::Unigram(Unigram::new(
-            scored,
-            of_kind(&[NORMAL]).map(|(piece, _)| piece.score).fold(f32::MAX, f32::min),
-        )),
+        proto::BPE => Method::Bpe(Bpe::of_scores(&scored, &scores, &user_defined)?),
+        proto::UNIGRAM => {
+            let least = of_kind(&[NORMAL]).map(|(piece, _)| piece.score).fold(f32::MAX, f32::min);
+            Method::Unigram(Unigram::new(&scored, || {
+                Scores::new(&scored, scores, least.into(), Sums::SentencePiece)
+            }))
+        }
         _ => return Err(inexact("it is a word or character model")),
     };
     let mut byte_ids = vec![None; 256];
@@ -85,138 +66,25 @@ pub fn load(bytes: &[u8]) -> Result<Model> {
         Input,
         "it is damaged: its byte pieces are not all there"
     );
-    let user_defined = || of_kind(&[USER_DEFINED]).map(|(piece, _)| &*piece.text);
-    let core = SentencePiece {
-        normalizer: Normalizer::new(normalizer)?,
+    let kept: Vec<_> = user_defined.iter().map(|&(text, _)| text).collect();
+    let core = Pieces::new(
+        vec![Step::SentencePiece(Box::new(ModelNormalizer::new(normalizer, &kept)?))],
+        PreTokenizer::None,
         method,
-        user_defined: user_defined().next().map(|_| longest_matcher(user_defined())).transpose()?,
-        unknown,
-        byte_ids,
-        is_chatglm3: file.pieces.len() == 64_789 && file.pieces[30_910].text == BLANK,
-    };
+        Unknown { id: unknown, byte_ids, is_fused: true, edges: Vec::new() },
+        Source::SentencePiece {
+            is_chatglm3: file.pieces.len() == 64_789 && file.pieces[30_910].text == "▁"
+        },
+    );
 
-    let spell =
-        |(piece, id): (&proto::Piece, _)| match fallback_byte(&piece.text).filter(|_| piece.kind() == BYTE) {
-            Some(byte) => (id, vec![byte]),
-            None => (id, piece.text.replace(BLANK, " ").into_bytes()),
-        };
-    let spellings = TokenBytes::new(&pieces().map(spell).collect::<Vec<_>>());
+    let spellings = spelling::spell_all(pieces().map(|(piece, id)| {
+        (Spelling { by_bytes: false, falls_back: piece.kind() == BYTE, marks_blanks: true }, &*piece.text, id)
+    }));
     let added =
         of_kind(&[UNKNOWN, CONTROL]).map(|(piece, id)| AddedToken::special(&piece.text, id)).collect();
     let control = |text: &str| of_kind(&[CONTROL]).find(|(piece, _)| piece.text == text).map(|(_, id)| id);
     let (bos, eos, pad) =
         (control(trainer.bos_piece()), control(trainer.eos_piece()), control(trainer.pad_piece()));
     let roles = Roles { bos, eos, pad, unknown: Some(unknown) };
-    Ok(Model { roles, ..Model::new(Core::Pieces(Box::new(core)), spellings, added) })
-}
-
-impl SentencePiece {
-    pub fn is_chatglm3(&self) -> bool {
-        self.is_chatglm3
-    }
-
-    /// Whether encoding puts a blank before a text, which decoding has to take off.
-    pub fn adds_blank(&self) -> bool {
-        self.normalizer.adds_blank
-    }
-
-    /// For a model whose settings say `add_prefix_space: false`.
-    pub fn add_no_blank(&mut self) {
-        self.normalizer.adds_blank = false;
-    }
-
-    /// Encodes text that holds no added token.
-    pub fn encode<T: Id>(
-        &self,
-        text: &str,
-        continues: bool,
-        cache: &mut LongWords<T>,
-        out: &mut Output<T>,
-    ) -> Result<()> {
-        let mut origins = out.ends.is_some().then(Vec::new);
-        let normal = match &origins {
-            None if self.normalizer.is_plain() && !text.is_empty() => {
-                self.normalizer.with_blanks(text, continues)
-            }
-            _ => self.normalizer.normalize(text, continues, self.user_defined.as_ref(), origins.as_mut()),
-        };
-        let first = out.ids.len();
-        // Tokens come as slices of `normal`, so where one ends there tells where it ends in `text`.
-        let emit = |out: &mut Output<T>, token: &str, id: Option<TokenId>| {
-            let end = token.as_ptr().addr() + token.len() - normal.as_ptr().addr();
-            let end = origins.as_ref().and_then(|origins| origins.get(end).copied()).unwrap_or(text.len());
-            match (id, &self.byte_ids) {
-                (Some(id), _) => out.push(id, end),
-                (None, Some(byte_ids)) => {
-                    token.bytes().for_each(|byte| out.push(byte_ids[usize::from(byte)], end))
-                }
-                // A run of unknown characters is one token.
-                (None, None) if out.ids[first..].last().is_some_and(|&last| last.into() == self.unknown) => {}
-                (None, None) => out.push(self.unknown, end),
-            }
-        };
-        let merges = match &self.method {
-            Method::Bpe(merges) => merges,
-            Method::Unigram(unigram) => {
-                cuts::check_uncut(text)?;
-                unigram.divide(&normal, |token, id| emit(out, token, id));
-                return Ok(());
-            }
-        };
-        let mut done = 0;
-        let kept = self
-            .user_defined
-            .iter()
-            .flat_map(|matcher| matcher.find_iter(&normal))
-            .map(|found| found.range());
-        for whole in kept.chain(std::iter::once(normal.len()..normal.len())) {
-            merges.for_each_word(&normal[done..whole.start], |word| match cache.get(word.as_bytes()) {
-                Some(ids) if out.ends.is_none() => out.ids.extend_from_slice(ids),
-                _ => {
-                    let (start, mut all_known) = (out.ids.len(), true);
-                    merges.merge(word, |token, id| {
-                        all_known &= id.is_some();
-                        emit(out, token, id);
-                    });
-                    if out.ends.is_none() && (all_known || self.byte_ids.is_some()) {
-                        cache.insert(word.as_bytes(), out.ids[start..].iter().copied());
-                    }
-                }
-            });
-            done = whole.end;
-            if !whole.is_empty() {
-                emit(out, &normal[whole.clone()], merges.id(&normal[whole]));
-            }
-        }
-        Ok(())
-    }
-
-    /// Unigram's sums run through a whole text, so only BPE's can be cut.
-    pub fn can_cut(&self) -> bool {
-        matches!(self.method, Method::Bpe(_))
-    }
-
-    /// Whether text may be cut between `before` and `rest`, which starts with `after`.
-    pub fn always_splits(&self, before: char, after: char, rest: &str) -> bool {
-        let Method::Bpe(merges) = &self.method else { return false };
-        let blank = self.normalizer.blank.chars().next().unwrap_or(' ');
-        let spelling = before.to_string();
-        // A character map could join or drop what stands here, unless it leaves plain words on both sides.
-        let unchanged = |text: &str| {
-            self.normalizer.rewrite_start(text)
-                == (&text[..text.ceil_char_boundary(1)], text.ceil_char_boundary(1))
-        };
-        let between_words = || {
-            let word_follows = rest.as_bytes().get(1).is_some_and(u8::is_ascii_alphanumeric);
-            before.is_alphanumeric()
-                && after == ' '
-                && word_follows
-                && unchanged(&spelling)
-                && unchanged(rest)
-        };
-        !merges.joinable(before, if after == ' ' { blank } else { after })
-            && merges.id(&spelling).is_some()
-            && before != blank
-            && (self.normalizer.is_plain() || between_words())
-    }
+    Ok(Model { roles, ..Model::new(Core::Pieces(core), spellings, added) })
 }

@@ -1,76 +1,86 @@
 //! A model's rewriting of text: its character map, and its rules for blanks.
 
 use aho_corasick::AhoCorasick;
+use foldhash::HashSet;
 use tokenloom_base::{Result, error};
 
 use super::proto::NormalizerSpec;
+use crate::tokenizer::added::longest_matcher;
+use crate::tokenizer::pieces::{BLANK, CharacterMap, Place, Start};
 
-/// How a blank is written in a piece.
-pub const BLANK: &str = "▁";
-
-pub struct Normalizer {
-    /// A double-array trie from text to an offset in `replacements`, where each ends with a NUL.
-    trie: Vec<u32>,
-    replacements: String,
+pub struct ModelNormalizer {
+    pub map: CharacterMap,
     pub adds_blank: bool,
     squeezes: bool,
-    pub blank: &'static str,
+    pub blank: char,
+    /// The symbols that the model's trainer was told to keep whole, if they would otherwise be rewritten.
+    kept: Option<AhoCorasick>,
+    /// The characters that a rule has after its first.
+    followers: HashSet<char>,
+    /// The characters of the kept symbols that are not rewritten as they would be elsewhere.
+    guarded: HashSet<char>,
 }
 
-impl Normalizer {
-    pub fn new(spec: &NormalizerSpec) -> Result<Self> {
-        let parts = || {
-            let (size, rest) = spec.character_map.split_first_chunk()?;
-            let (trie, replacements) = rest.split_at_checked(u32::from_le_bytes(*size) as usize)?;
-            let units = trie.as_chunks().0.iter().map(|unit| u32::from_le_bytes(*unit));
-            Some((units.collect(), str::from_utf8(replacements).ok()?.to_owned()))
+impl ModelNormalizer {
+    pub fn new(spec: &NormalizerSpec, kept: &[&str]) -> Result<Self> {
+        let map = CharacterMap::new(&spec.character_map);
+        let map = map.ok_or_else(|| error!(Input, "its character map is damaged"))?;
+        let (squeezes, followers) = (spec.remove_extra_white_space(), map.followers());
+        let differs = |symbol: &&&str| {
+            let is_rewritten = |(at, own): (usize, char)| {
+                map.rewrite_start(&symbol[at..]).0 != &symbol[at..at + own.len_utf8()]
+            };
+            symbol.char_indices().any(is_rewritten) || squeezes && symbol.contains("  ")
         };
-        let parts = if spec.character_map.is_empty() { Some(Default::default()) } else { parts() };
-        let (trie, replacements) = parts.ok_or_else(|| error!(Input, "its character map is damaged"))?;
+        let guarded = kept.iter().filter(differs).flat_map(|symbol| symbol.chars()).collect();
+        let is_needed = !kept.is_empty() && (squeezes || !map.is_empty());
         Ok(Self {
-            trie,
-            replacements,
+            map,
             adds_blank: spec.add_dummy_prefix(),
-            squeezes: spec.remove_extra_white_space(),
-            blank: if spec.escape_white_space() { BLANK } else { " " },
+            squeezes,
+            blank: if spec.escape_white_space() { BLANK } else { ' ' },
+            kept: is_needed.then(|| longest_matcher(kept.iter().copied())).transpose()?,
+            followers,
+            guarded,
         })
     }
 
     /// Whether it does no more than write blanks in its own way.
     pub fn is_plain(&self) -> bool {
-        self.trie.is_empty() && !self.squeezes
+        self.map.is_empty() && !self.squeezes
     }
 
-    /// What `normalize` gives where that is plain, and sooner.
-    pub fn with_blanks(&self, text: &str, continues: bool) -> String {
-        let mut out = String::with_capacity(2 * text.len() + BLANK.len());
-        out.push_str(if self.adds_blank && !continues { self.blank } else { "" });
-        let mut done = 0;
-        for at in memchr::memchr_iter(b' ', text.as_bytes()) {
-            out.push_str(&text[std::mem::replace(&mut done, at + 1)..at]);
-            out.push_str(self.blank);
-        }
-        out + &text[done..]
+    /// Whether what precedes `character` has no bearing on what it becomes.
+    pub fn is_inert(&self, character: char) -> bool {
+        !self.followers.contains(&character) && self.is_closed(character)
     }
 
-    /// Rewrites `text`, but for what `kept` finds. `origins` gets each new byte's offset in `text`.
+    /// Whether it has none on an inert character that follows it.
+    pub fn is_closed(&self, character: char) -> bool {
+        !self.guarded.contains(&character)
+    }
+
+    /// Rewrites `text` into `out`, which is empty. `origins` gets each new byte's offset in `text`.
     pub fn normalize(
         &self,
         text: &str,
-        continues: bool,
-        kept: Option<&AhoCorasick>,
+        place: Place,
+        out: &mut String,
         mut origins: Option<&mut Vec<usize>>,
-    ) -> String {
-        let mut out = String::with_capacity(text.len() + text.len() / 2 + BLANK.len());
-        let mut write = |part: &str, origin: usize| {
-            out.push_str(part);
+    ) {
+        let mut write = |character: char, origin: usize| {
+            out.push(if character == ' ' { self.blank } else { character });
             origins.iter_mut().for_each(|origins| origins.resize(out.len(), origin));
         };
-        if self.adds_blank && !continues && !text.is_empty() {
-            write(self.blank, 0);
+        let is_first = place.start != Start::Inside;
+        if self.adds_blank && is_first && !text.is_empty() {
+            write(' ', 0);
         }
-        let (mut at, mut after_blank) = (0, !continues);
-        let find_kept = |from| kept.and_then(|kept| kept.find(aho_corasick::Input::new(text).range(from..)));
+        if self.is_plain() {
+            return text.char_indices().for_each(|(at, character)| write(character, at));
+        }
+        let (mut at, mut after_blank) = (0, is_first);
+        let find_kept = |from| self.kept.as_ref()?.find(aho_corasick::Input::new(text).range(from..));
         let mut next_kept = find_kept(0);
         while at < text.len() {
             if next_kept.is_some_and(|found| found.start() < at) {
@@ -78,48 +88,23 @@ impl Normalizer {
             }
             let (mut part, length) = match next_kept {
                 Some(found) if found.start() == at => (&text[found.range()], found.len()),
-                _ => self.rewrite_start(&text[at..]),
+                _ => self.map.rewrite_start(&text[at..]),
             };
             if self.squeezes && after_blank {
                 part = part.trim_start_matches(' ');
             }
-            for (offset, character) in part.char_indices() {
+            for character in part.chars() {
                 after_blank = character == ' ';
-                write(
-                    if after_blank { self.blank } else { &part[offset..offset + character.len_utf8()] },
-                    at,
-                );
+                write(character, at);
             }
             at += length;
         }
-        if self.squeezes {
+        if self.squeezes && place.is_last {
             out.truncate(out.trim_end_matches(self.blank).len());
             origins.iter_mut().for_each(|origins| origins.truncate(out.len()));
+        } else if self.squeezes && after_blank {
+            // What ends in a blank and is not last is followed by one, which stands for both.
+            out.pop();
         }
-        out
-    }
-
-    /// What the longest rule makes of the start of `text`, and how many bytes it takes.
-    pub fn rewrite_start<'a>(&'a self, text: &'a str) -> (&'a str, usize) {
-        let first = text.ceil_char_boundary(1);
-        let mut longest = (&text[..first], first);
-        let children = |unit: u32| ((unit >> 10) << ((unit & 1 << 9) >> 6)) as usize;
-        let Some(mut node) = self.trie.first().map(|&root| children(root)) else { return longest };
-        for (length, byte) in (1..).zip(text.bytes()) {
-            node ^= usize::from(byte);
-            let Some(&unit) = self.trie.get(node).filter(|&&unit| unit & (1 << 31 | 0xFF) == u32::from(byte))
-            else {
-                break;
-            };
-            node ^= children(unit);
-            if unit & 1 << 8 != 0
-                && text.is_char_boundary(length)
-                && let Some(rest) =
-                    self.trie.get(node).and_then(|leaf| self.replacements.get((leaf & !(1 << 31)) as usize..))
-            {
-                longest = (rest.split('\0').next().unwrap_or(rest), length);
-            }
-        }
-        longest
     }
 }

@@ -1,0 +1,314 @@
+//! A `tokenizer.json` of characters, for which our encoder gives the very same ids. An error is the cause of a
+//! fallback, as a clause.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use foldhash::{HashMap, HashMapExt};
+use serde::Deserialize;
+use serde_json::Value;
+use tokenizers::pre_tokenizers::metaspace::PrependScheme;
+use tokenizers::{DecoderWrapper, PostProcessorWrapper, PreTokenizerWrapper};
+
+use super::json_parts::{Merge, Text, Vocab};
+use super::{MAX_ID, both};
+use crate::tokenizer::TokenId;
+use crate::tokenizer::added::AddedToken;
+use crate::tokenizer::general::{LazyGeneral, as_python_reads, guarded};
+use crate::tokenizer::model::{Core, Model};
+use crate::tokenizer::pieces::{
+    BLANK, Bpe, CharacterMap, Method, PieceIds, Pieces, PreTokenizer, Rule, Scores, Source, Step, Sums, Trie,
+    Unigram, Unknown, WordPiece,
+};
+use crate::tokenizer::spelling::{Spelling, spell_all};
+
+type Tuned<T> = Result<T, String>;
+
+#[derive(Deserialize)]
+struct File<'a> {
+    version: Option<&'a str>,
+    #[serde(default)]
+    added_tokens: Vec<AddedToken>,
+    #[serde(default)]
+    normalizer: Value,
+    #[serde(default)]
+    pre_tokenizer: Value,
+    post_processor: Option<PostProcessorWrapper>,
+    decoder: Option<DecoderWrapper>,
+    #[serde(borrow)]
+    model: Vocabulary<'a>,
+}
+
+/// The fields of every type of model. Older files do not name the type.
+#[derive(Deserialize)]
+struct Vocabulary<'a> {
+    r#type: Option<&'a str>,
+    #[serde(borrow)]
+    vocab: Vocab<'a>,
+    #[serde(borrow)]
+    merges: Option<Vec<Merge<'a>>>,
+    unk_token: Option<String>,
+    unk_id: Option<TokenId>,
+    continuing_subword_prefix: Option<String>,
+    end_of_word_suffix: Option<String>,
+    max_input_chars_per_word: Option<usize>,
+    fuse_unk: Option<bool>,
+    byte_fallback: Option<bool>,
+    ignore_merges: Option<bool>,
+}
+
+/// A model, with the id of its unknown token if it has one, and of each of the added tokens that it has.
+struct Built {
+    method: Method,
+    unknown: Unknown,
+    unknown_role: Option<TokenId>,
+    added_ids: Vec<Option<TokenId>>,
+}
+
+fn require(holds: bool, cause: &str) -> Tuned<()> {
+    if holds { Ok(()) } else { Err(cause.into()) }
+}
+
+pub fn load(json: &str) -> Tuned<(Model, Option<PostProcessorWrapper>)> {
+    let File { version, added_tokens, normalizer, pre_tokenizer, post_processor, decoder, model } =
+        guarded(|| Ok(serde_json::from_str(json)?)).map_err(|_| "it is written in an unusual way")?;
+    require(version.is_none_or(|version| version == "1.0"), "it has an unknown version")?;
+    let pieces: Vec<_> = model.vocab.tokens.iter().map(|(text, id)| (&*text.0, *id)).collect();
+    require(!pieces.is_empty() && pieces.iter().all(|&(_, id)| id <= MAX_ID), "its ids are out of range")?;
+
+    let is_scored = !model.vocab.scores.is_empty();
+    let kind = match (model.r#type, is_scored, &model.merges, model.max_input_chars_per_word) {
+        (None | Some("Unigram"), true, ..) => Vocabulary::unigram,
+        (None | Some("BPE"), false, Some(_), _) => Vocabulary::bpe,
+        (None | Some("WordPiece"), false, None, Some(_)) => Vocabulary::word_piece,
+        (name, ..) => return Err(format!("its model is {}", name.unwrap_or("WordLevel"))),
+    };
+    let mut steps = Vec::new();
+    read_normalizer(&normalizer, &mut steps)?;
+    let pre_tokenizer = read_pre_tokenizer(&pre_tokenizer, steps.last())?;
+    check_together(&steps, pre_tokenizer)?;
+    let Built { method, unknown, unknown_role, added_ids } =
+        kind(&model, &pieces, pre_tokenizer, &added_tokens)?;
+
+    // `tokenizers` numbers added tokens by this rule, whatever ids the file gives them.
+    let (mut new_ids, mut numbered) = (pieces.len() as TokenId.., HashMap::new());
+    for (token, known) in added_tokens.iter().zip(added_ids) {
+        let expected = *numbered.entry(&token.content).or_insert_with(|| known.or_else(|| new_ids.next()));
+        require(Some(token.id) == expected && !token.content.is_empty(), "its added tokens are misnumbered")?;
+    }
+
+    let spelling = Spelling::of_decoder(decoder.as_ref());
+    let spellings = spell_all(pieces.iter().map(|&(text, id)| (spelling, text, id)));
+    require(
+        is_scored || spellings.iter().count() == pieces.len(),
+        "it has an empty token, or two with one id",
+    )?;
+    let source = Source::Json(Box::new(LazyGeneral::new(spelling, pieces.len() as TokenId)));
+    let (mut core, added) =
+        (Pieces::new(steps, pre_tokenizer, method, unknown, source), added_tokens.into_iter().collect());
+    core.take_in(&added);
+    let mut model = Model::new(Core::Pieces(core), spellings, added);
+    model.roles.unknown = unknown_role;
+    Ok((model, post_processor))
+}
+
+impl Vocabulary<'_> {
+    fn bpe(
+        &self,
+        pieces: &[(&str, TokenId)],
+        pre_tokenizer: PreTokenizer,
+        added: &[AddedToken],
+    ) -> Tuned<Built> {
+        let affixes = [&self.continuing_subword_prefix, &self.end_of_word_suffix];
+        require(affixes.into_iter().flatten().all(String::is_empty), "its BPE marks the parts of a word")?;
+        require(self.ignore_merges != Some(true), "its BPE on characters has `ignore_merges`")?;
+        require(pre_tokenizer != PreTokenizer::Bert, "its BPE has BERT's pre-tokenizer")?;
+        let ids = PieceIds::new(pieces);
+        require(ids.count() == pieces.len(), "it lists a token twice")?;
+        let id = |text: &str| ids.get(text);
+        let (unknown_role, byte_ids) = (self.unk_token.as_deref().and_then(id), self.byte_ids(id)?);
+        require(unknown_role.is_some() || byte_ids.is_some(), "its BPE has no unknown token")?;
+
+        let is_stand_in =
+            |text: &str, id| Some(id) == unknown_role || text.starts_with("<0x") && text.len() == 6;
+        let look_up = |merges: &[Merge], first_rank: usize| {
+            let (mut rules, mut joined) = (Vec::with_capacity(merges.len()), String::new());
+            for (Merge(Text(left), Text(right)), rank) in merges.iter().zip(first_rank as u32..) {
+                joined.clear();
+                joined.extend([&**left, &**right]);
+                let (first, second, merged) = (id(left)?, id(right)?, id(&joined)?);
+                (!is_stand_in(left, first) && !is_stand_in(right, second)).then_some(())?;
+                rules.push(Rule::new((left, first), (right, second), rank, merged));
+            }
+            Some(rules)
+        };
+        let merges = self.merges.as_deref().unwrap_or_default();
+        let (early, late) = merges.split_at(merges.len() / 2);
+        let (early, late) = both(|| look_up(early, 0), || look_up(late, early.len()));
+        let (early, late) = early.zip(late).ok_or("it merges unknown text, or tokens that it lacks")?;
+        let bpe = Bpe::new(pieces, [early, late]);
+        let unknown = Unknown {
+            id: unknown_role.unwrap_or_default(),
+            byte_ids,
+            is_fused: self.fuse_unk == Some(true),
+            edges: Vec::new(),
+        };
+        Ok(Built { method: Method::Bpe(bpe), unknown, unknown_role, added_ids: ids_of(added, id) })
+    }
+
+    fn word_piece(
+        &self,
+        pieces: &[(&str, TokenId)],
+        splitter: PreTokenizer,
+        added: &[AddedToken],
+    ) -> Tuned<Built> {
+        require(splitter == PreTokenizer::Bert, "its WordPiece lacks BERT's pre-tokenizer")?;
+        let trie = Trie::new(pieces);
+        require(trie.piece_count() == pieces.len(), "it has an empty token, or lists one twice")?;
+        let id = self.unk_token.as_deref().and_then(|text| trie.id(text));
+        let ((id, prefix), max_characters) = (id.zip(self.continuing_subword_prefix.as_deref()))
+            .zip(self.max_input_chars_per_word)
+            .ok_or("its WordPiece has no unknown token, or no prefix")?;
+        Ok(Built {
+            added_ids: ids_of(added, |text| trie.id(text)),
+            method: Method::WordPiece(WordPiece::new(trie, prefix, max_characters)),
+            unknown: Unknown { id, byte_ids: None, is_fused: false, edges: Vec::new() },
+            unknown_role: Some(id),
+        })
+    }
+
+    fn unigram(
+        &self,
+        pieces: &[(&str, TokenId)],
+        splitter: PreTokenizer,
+        added: &[AddedToken],
+    ) -> Tuned<Built> {
+        require(splitter != PreTokenizer::Bert, "its Unigram has BERT's pre-tokenizer")?;
+        // Otherwise plain text could spell it, and would run together with unknown text.
+        let is_special = |&id: &TokenId| {
+            let is_own = |token: &AddedToken| token.id == id && token.content.chars().count() > 1;
+            (id as usize) < pieces.len() && added.iter().any(|token| token.special && is_own(token))
+        };
+        let id = self.unk_id.filter(is_special).ok_or("its Unigram has no special token for unknown text")?;
+        let (spelt, _) = pieces[id as usize];
+        let edges = spelt.chars().take(1).chain(spelt.chars().next_back()).collect();
+        let unigram = Unigram::new(pieces, || {
+            let mut digits = String::new();
+            let scores: Vec<_> =
+                self.vocab.scores.iter().map(|&own| as_python_reads(own, &mut digits)).collect();
+            let least = scores.iter().copied().fold(f64::INFINITY, f64::min);
+            Scores::new(pieces, scores, least, if splitter.splits() { Sums::ByWord } else { Sums::ByText })
+        });
+        require(!splitter.splits() || unigram.id("▁").is_some(), "its Unigram has no piece for a blank")?;
+        require(unigram.scores.unknown < 0.0, "its Unigram's scores are no logarithms of probabilities")?;
+        Ok(Built {
+            added_ids: ids_of(added, |text| unigram.id(text)),
+            unknown: Unknown { id, byte_ids: self.byte_ids(|text| unigram.id(text))?, is_fused: true, edges },
+            method: Method::Unigram(unigram),
+            unknown_role: Some(id),
+        })
+    }
+
+    /// The token of each byte, if the model falls back on those. Gemma has a tab in place of that byte's.
+    fn byte_ids(&self, id: impl Fn(&str) -> Option<TokenId>) -> Tuned<Option<Vec<TokenId>>> {
+        let of_byte = |byte: u8| {
+            let own = || id(str::from_utf8(&[byte]).ok()?);
+            id(&format!("<0x{byte:02X}>")).or_else(own).ok_or("it falls back on bytes, but lacks some")
+        };
+        let all =
+            (self.byte_fallback == Some(true)).then(|| (0..=u8::MAX).map(of_byte).collect::<Result<_, _>>());
+        Ok(all.transpose()?)
+    }
+}
+
+fn ids_of(added: &[AddedToken], id: impl Fn(&str) -> Option<TokenId>) -> Vec<Option<TokenId>> {
+    added.iter().map(|token| id(&token.content)).collect()
+}
+
+/// Appends the steps of `normalizer`.
+fn read_normalizer(normalizer: &Value, steps: &mut Vec<Step>) -> Tuned<()> {
+    if let Some(sequence) = normalizer["normalizers"].as_array() {
+        return sequence.iter().try_for_each(|step| read_normalizer(step, steps));
+    }
+    let blank = |key: &str| [' ', BLANK].into_iter().find(|blank| normalizer[key] == blank.to_string());
+    let name = normalizer["type"].as_str().unwrap_or("untyped");
+    let step = || {
+        Some(match name {
+            "Precompiled" => {
+                let bytes = BASE64_STANDARD.decode(normalizer["precompiled_charsmap"].as_str()?).ok()?;
+                Step::Precompiled(CharacterMap::new(&bytes).filter(|map| !map.is_empty())?)
+            }
+            "BertNormalizer" => Step::Bert(Deserialize::deserialize(normalizer).ok()?),
+            "NFC" => Step::Nfc,
+            "NFD" => Step::Nfd,
+            "NFKC" => Step::Nfkc,
+            "NFKD" => Step::Nfkd,
+            "Lowercase" => Step::Lowercase,
+            "StripAccents" => Step::StripAccents,
+            "Nmt" => Step::Nmt,
+            "Replace" if normalizer["pattern"]["Regex"] == " {2,}" => Step::Squeeze(blank("content")?),
+            "Replace" => Step::Replace {
+                pattern: normalizer["pattern"]["String"].as_str().filter(|text| !text.is_empty())?.into(),
+                content: normalizer["content"].as_str()?.into(),
+            },
+            "Strip" => Step::Strip {
+                left: normalizer["strip_left"].as_bool()?,
+                right: normalizer["strip_right"].as_bool()?,
+            },
+            "Prepend" => Step::Prepend(blank("prepend")?),
+            _ => return None,
+        })
+    };
+    if !normalizer.is_null() {
+        steps.push(step().ok_or_else(|| format!("its normalizer has an unusual `{name}` step"))?);
+    }
+    Ok(())
+}
+
+fn read_pre_tokenizer(stage: &Value, last_step: Option<&Step>) -> Tuned<PreTokenizer> {
+    use PreTokenizerWrapper::{BertPreTokenizer, Metaspace, Split, WhitespaceSplit};
+    let lacks_blanks =
+        matches!(last_step, Some(Step::Replace { pattern, content }) if pattern == " " && content == "▁");
+    let all = match stage["pretokenizers"].as_array() {
+        Some(sequence) => &sequence[..],
+        None if stage.is_null() => &[],
+        None => std::slice::from_ref(stage),
+    };
+    let typed =
+        guarded(|| Ok(all.iter().map(PreTokenizerWrapper::deserialize).collect::<Result<Vec<_>, _>>()?));
+    Ok(match &typed.unwrap_or_default()[..] {
+        [] if all.is_empty() => PreTokenizer::None,
+        // Gemma splits at blanks, after its normalizer has replaced them all.
+        [Split(_)] if lacks_blanks && all[0]["pattern"]["String"] == " " && all[0]["invert"] == false => {
+            PreTokenizer::None
+        }
+        [BertPreTokenizer(_)] | [WhitespaceSplit(_), BertPreTokenizer(_)] => PreTokenizer::Bert,
+        [Metaspace(own)] if own.get_replacement() == BLANK => {
+            PreTokenizer::Metaspace { prepend: own.get_prepend_scheme(), splits: own.get_split() }
+        }
+        [WhitespaceSplit(_), Metaspace(own)] if *own == Default::default() => {
+            PreTokenizer::WhitespaceMetaspace
+        }
+        _ => {
+            let names: Vec<_> = all.iter().map(|step| step["type"].as_str().unwrap_or("untyped")).collect();
+            return Err(format!("its pre-tokenizer is {}", names.join(" and ")));
+        }
+    })
+}
+
+/// Refuses steps that are exact alone, but not with this pre-tokenizer.
+fn check_together(steps: &[Step], pre_tokenizer: PreTokenizer) -> Tuned<()> {
+    let is_unicode =
+        |step: &Step| matches!(step, Step::Nfc | Step::Nfd | Step::Nfkc | Step::Nfkd | Step::Lowercase);
+    let fits = |step: &Step| match (pre_tokenizer, step) {
+        (PreTokenizer::Bert, _) => is_unicode(step) || matches!(step, Step::Bert(_) | Step::StripAccents),
+        (_, Step::Bert(_)) => false,
+        // With this scheme, a text whose first character is removed gets no blank.
+        (PreTokenizer::Metaspace { prepend: PrependScheme::First, .. }, _) => {
+            is_unicode(step)
+                || step.is_context_free()
+                || matches!(step, Step::Precompiled(_) | Step::Squeeze(_) | Step::Strip { left: false, .. })
+        }
+        (PreTokenizer::None, Step::Squeeze(blank)) => *blank == ' ',
+        _ => true,
+    };
+    require(steps.iter().all(fits), "its normalizer is unusual for its pre-tokenizer")
+}
