@@ -1,9 +1,12 @@
 //! Curation through the real program, and each stage through the library.
 
 mod chat;
+mod classify;
+mod custom;
 mod dedup;
 mod jobs;
 mod manual;
+mod quality;
 mod reading;
 mod reports;
 mod stages;
@@ -13,6 +16,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
+use tokenloom::curate::{CurateConfig, Curator, Document};
 
 use crate::support::{Finish, Scratch, tokenloom};
 
@@ -22,6 +26,16 @@ const ENGLISH: &str = "A loom holds one set of threads under tension so that ano
     This is slow work that often takes longer than the weaving itself. A single mistake will show along the whole fabric.";
 const CHINESE: &str = "丝绸是用蚕丝织成的布料，在中国已经有几千年的历史。春天的时候，农民把桑叶切碎喂给幼蚕，大约一个月以后，蚕就开始吐丝结茧。\
     工人先把茧放在热水中浸泡，找到丝头，再把几根细丝合成一股，绕在木架上晾干。";
+
+fn curator(toml: &str) -> Curator {
+    Curator::new(&CurateConfig::from_toml(toml).unwrap()).unwrap()
+}
+
+/// The text as it is kept, or the reason why it is not.
+fn outcome(curator: &Curator, text: &str) -> Result<String, &'static str> {
+    let mut document = Document::new(text);
+    curator.judge(&mut document).map_or_else(|| Ok(document.text().into()), |rejection| Err(rejection.reason))
+}
 
 /// Made-up words, of which no two seeds share a run.
 fn words(seed: u64, count: usize) -> String {

@@ -1,20 +1,10 @@
 //! Each stage that judges a document alone, through the library.
 
 use serde_json::{Value, json};
-use tokenloom::curate::{CurateConfig, Curator, Document};
+use tokenloom::curate::{Curator, Document};
 
-use super::{CHINESE, ENGLISH, words};
+use super::{CHINESE, ENGLISH, curator, outcome, words};
 use crate::support::{Scratch, assert_mentions, test_data};
-
-fn curator(toml: &str) -> Curator {
-    Curator::new(&CurateConfig::from_toml(toml).unwrap()).unwrap()
-}
-
-/// The text as it is kept, or the reason why it is not.
-fn outcome(curator: &Curator, text: &str) -> Result<String, &'static str> {
-    let mut document = Document::new(text);
-    curator.judge(&mut document).map_or_else(|| Ok(document.text().into()), |rejection| Err(rejection.reason))
-}
 
 fn reason(curator: &Curator, mut record: Value) -> Option<&'static str> {
     record["text"] = record.get("text").cloned().unwrap_or("text".into());
@@ -104,6 +94,34 @@ fn language_tags_and_filters_without_writing_over_a_field() {
 }
 
 #[test]
+fn language_tells_chinese_that_quotes_kana_from_japanese_that_quotes_chinese() {
+    let chinese = [
+        "这家店的招牌写着「きもの」，里面卖的却是雨伞。",
+        "這家店的招牌寫著「きもの」，裡面賣的卻是雨傘。",
+        "“ありがとうございます”是日语里表示感谢的说法。",
+        "昨晚看了《となりのトトロ》，觉得很温暖。",
+        "初音ミク的演唱会门票已经卖完了",
+        "我们把这种布叫做ちりめん，也就是绉绸。",
+    ];
+    let japanese = [
+        "中国語では「谢谢你的帮助」と言います。",
+        "「おはよう」「今日は寒いね」",
+        "東京都知事選挙、現職が再選",
+        "基本的人権の尊重は国際的な原則である",
+        "目的別ガイド一覧",
+        "登録完了のお知らせ",
+        "我が国の繊維産業は絢爛たる歴史を誇る。",
+    ];
+    for (texts, code) in [(&chinese[..], "zh"), (&japanese, "ja")] {
+        for text in texts {
+            let mut document = Document::new(*text);
+            curator("[language]").judge(&mut document);
+            assert_eq!(document.language(), Some(code), "{text}");
+        }
+    }
+}
+
+#[test]
 fn length_counts_characters_and_trims_at_a_sentence() {
     let (drop, trim) = ("[length]\nmin_chars = 3\nmax_chars = 28", "\ntrim = true");
     let judged = ["丝绸", "丝绸布", CHINESE].map(|text| outcome(&curator(drop), text));
@@ -112,46 +130,6 @@ fn length_counts_characters_and_trims_at_a_sentence() {
         outcome(&curator(&[drop, trim].concat()), CHINESE).unwrap(),
         "丝绸是用蚕丝织成的布料，在中国已经有几千年的历史。"
     );
-}
-
-#[test]
-fn quality_names_the_first_rule_that_fails() {
-    let (all, mut random) = (curator("[quality]"), fastrand::Rng::with_seed(1));
-    assert_eq!(outcome(&all, CHINESE).as_deref(), Ok(CHINESE));
-    let cluttered = format!("Home\n{}\nRead our privacy policy here.", ENGLISH.replace("weft.", "weft.[1]"));
-    assert_eq!(outcome(&all, &cluttered).as_deref(), Ok(ENGLISH));
-    assert_eq!(outcome(&all, &CHINESE.repeat(3)), Err("repeated-5-grams"));
-    assert_eq!(outcome(&all, "Это слишком короткий текст.").as_deref(), Ok("Это слишком короткий текст."));
-
-    let stock = [
-        "the", "and", "cheap", "pills", "best", "online", "offer", "free", "today", "save", "deal", "shop",
-        "bonus", "sale",
-    ];
-    let salad: String = (1..400)
-        .map(|at| format!("{}{}", random.choice(stock).unwrap(), if at % 21 == 0 { ". " } else { " " }))
-        .collect();
-    let stuffed: Vec<_> =
-        (0..50).map(|seed| format!("{} casino {}.", words(seed, 2), words(seed + 50, 2))).collect();
-    let stuffed = stuffed.join(" ");
-    let cases = [
-        ([ENGLISH; 2].join("\n"), "repeated-lines"),
-        (ENGLISH[..200].into(), "few-words"),
-        (words(1, 100), "few-stop-words"),
-        (format!("{ENGLISH} #a #b #c #d #e #f #g #h #i #j #k #l"), "hashes"),
-        (format!("{ENGLISH} Lorem ipsum."), "lorem-ipsum"),
-        (format!("{ENGLISH} if (x) {{"), "curly-bracket"),
-        (ENGLISH.replace(". ", " "), "few-sentences"),
-        (ENGLISH.replace(".\n", "\n").replace("fabric.", "fabric"), "unpunctuated-lines"),
-        (format!("the and {stuffed}"), "keyword-stuffing"),
-        (salad.trim_end().into(), "few-distinct-words"),
-    ];
-    for (text, rule) in cases {
-        assert_eq!(outcome(&curator("[quality]\nlanguage = 'en'"), &text), Err(rule));
-        assert_ne!(
-            outcome(&curator(&format!("[quality]\nlanguage = 'en'\nskip = '{rule}'")), &text),
-            Err(rule)
-        );
-    }
 }
 
 #[test]
@@ -172,9 +150,42 @@ fn pii_gets_the_labelled_set_right_but_for_its_known_misses() {
 }
 
 #[test]
+fn pii_finds_the_same_in_full_width_and_leaves_the_rest_as_wide() {
+    let widened = |text: &str| -> String {
+        let wide = |character| match character {
+            ' ' => '\u{3000}',
+            '!'..='~' => char::from_u32(character as u32 + 0xfee0).unwrap(),
+            _ => character,
+        };
+        text.chars().map(wide).collect()
+    };
+    let curator = curator("[pii]");
+    let secrets = [
+        ("ana.b+1@example.org", "EMAIL"),
+        ("4111 1111 1111 1111", "CARD"),
+        ("11010519491231002X", "CHINESE_ID"),
+        ("+86 138-0013-8000", "PHONE"),
+        ("(010)62345678", "PHONE"),
+        ("203.0.113.77", "IP"),
+        ("2001:db8:85a3::8a2e:370:7334", "IP"),
+        (&format!("ghp_{}", "aB3".repeat(12)), "API_KEY"),
+    ];
+    for (secret, kind) in secrets {
+        let (start, end) = secret.split_at(7);
+        for spelt in [widened(secret), widened(start) + end, start.to_owned() + &widened(end)] {
+            let found = outcome(&curator, &format!("第１２号（ＡＢ）：{spelt}，共３０元。")).unwrap();
+            assert_eq!(found, format!("第１２号（ＡＢ）：<{kind}>，共３０元。"), "{spelt}");
+        }
+    }
+    for sound in ["4111111111111112", "9913800138000123", "version 10.12.3.4", "logo@2x.png"].map(widened) {
+        assert_eq!(outcome(&curator, &sound).unwrap(), sound);
+    }
+}
+
+#[test]
 fn pii_gets_through_long_runs_of_near_misses() {
     let curator = curator("[pii]");
-    for text in ["sk-", "size=13800138000,", "1.", "a:", "a@"].map(|piece| piece.repeat(50_000)) {
+    for text in ["sk-", "size=13800138000,", "1.", "a:", "a@", "１．"].map(|piece| piece.repeat(50_000)) {
         assert!(outcome(&curator, &text).unwrap() == text, "{}", &text[..20]);
     }
 }

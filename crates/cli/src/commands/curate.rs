@@ -195,12 +195,10 @@ pub fn run(args: &Args) -> Outcome {
 fn funnel(report: &Report) -> Vec<(&'static str, String)> {
     let totals = |input: u64, kept: u64, dropped: u64| {
         let share = kept as f64 * 100.0 / input.max(1) as f64;
-        format!(
-            "{} in, {} kept, {} dropped ({share:.1}% kept)",
-            grouped(input),
-            grouped(kept),
-            grouped(dropped)
-        )
+        let edits = input.checked_sub(kept + dropped).filter(|&size| size > 0);
+        let edits = edits.map(|size| format!(", {} edited out", grouped(size))).unwrap_or_default();
+        let [input, kept, dropped] = [input, kept, dropped].map(grouped);
+        format!("{input} in, {kept} kept, {dropped} dropped{edits} ({share:.1}% kept)")
     };
     let mut lines = vec![("documents", totals(report.input, report.kept, report.dropped))];
     if let (Some(input), Some(kept), Some(dropped)) =

@@ -162,3 +162,34 @@ fn for_each_row(matrix: &[u8], row_bytes: usize, rows: &[u32], mut visit: impl F
         visit(row as usize, bytes_of(row));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Only a huge model stays quantized, and the tests beside fastText itself have small ones.
+    #[test]
+    fn quantized_rows_add_up_as_their_floats_do() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for (dim, part_dim) in [(8_usize, 2), (7, 2), (10, 4), (3, 1)] {
+            let (rows, parts) = (50, dim.div_ceil(part_dim));
+            let file: Vec<_> = (0..rows * (parts + 1)).map(|_| random.u8(..)).collect();
+            let mut quantizer = |dim: usize, parts, part_dim| Quantizer {
+                parts,
+                part_dim,
+                centroids: (0..CENTROIDS * dim).map(|_| random.f32() - 0.5).collect(),
+            };
+            let norms = Some((rows * parts..file.len(), quantizer(1, 1, 1)));
+            let quantized =
+                Quantized { codes: 0..rows * parts, quantizer: quantizer(dim, parts, part_dim), norms };
+            let matrix = Matrix { rows, dim, weights: Weights::Quantized(quantized) };
+            let (chosen, mut sums) =
+                (Vec::from_iter((0..99).map(|_| random.u32(..50))), vec![vec![0.0; dim]; 2]);
+            matrix.add_rows(&file, &chosen, &mut sums[0]);
+            let expanded = matrix.expanded_if_small(&file);
+            assert!(matches!(expanded.weights, Weights::Expanded(_)));
+            expanded.add_rows(&file, &chosen, &mut sums[1]);
+            assert_eq!(sums[0], sums[1]);
+        }
+    }
+}

@@ -150,3 +150,10 @@ impl Lookup for Spools {
         Ok(bins.map(u16::from_le))
     }
 }
+
+#[test]
+fn a_record_of_the_first_release_has_no_size_as_read() {
+    let header = [8_u32, 0, 3, 1, 0, 13, 2].map(u32::to_le_bytes).concat();
+    let (item, size) = Item::read(&mut &[&header[..], b"a:1a{\"text\":null}hi"].concat()[..]).unwrap();
+    assert_eq!((item.document.to_json().as_str(), item.read_bytes, size), (r#"{"text":"hi"}"#, None, 47));
+}

@@ -56,7 +56,7 @@ impl Step {
     pub fn all(config: &CurateConfig) -> Result<Vec<(Vec<Self>, Option<Stage>)>> {
         let (mut passes, mut steps) = (Vec::new(), Vec::new());
         let (mut custom, mut classifiers) = (config.custom.iter(), config.classify.iter());
-        let mut classify_places = config.places_of(Stage::Classify);
+        let (mut classify_places, mut has_language_model) = (config.places_of(Stage::Classify), false);
         for stage in config.checked_stages()? {
             let named = |name: String, judge| Self { stage, name: name.into(), judge, warning: None };
             match stage {
@@ -70,10 +70,11 @@ impl Step {
                     {
                         let judge = bound(classify::Classifier::new(config)?, classify::Classifier::judge);
                         steps.push(named(config.stage_name(), judge));
+                        has_language_model |= config.language;
                     }
                 }
                 _ if stage.is_global() => passes.push((std::mem::take(&mut steps), Some(stage))),
-                _ => steps.push(Self::new(stage, config)?),
+                _ => steps.push(Self::new(stage, config, has_language_model)?),
             }
         }
         passes.push((steps, None));
@@ -85,7 +86,7 @@ impl Step {
         Ok(passes)
     }
 
-    fn new(stage: Stage, config: &CurateConfig) -> Result<Self> {
+    fn new(stage: Stage, config: &CurateConfig, has_language_model: bool) -> Result<Self> {
         let mut warning = None;
         let judge = match stage {
             Stage::Licence => bound(config.licence.checked()?, LicenceConfig::judge),
@@ -95,9 +96,6 @@ impl Step {
             Stage::Language => bound(config.language.checked()?, LanguageConfig::judge),
             Stage::Length => bound(config.length.checked()?, LengthConfig::judge),
             Stage::Quality => {
-                let mut earlier = config.stages.iter().take_while(|&&other| other != stage);
-                let has_language_model = earlier.any(|&other| other == Stage::Classify)
-                    && config.classify.iter().any(|classifier| classifier.language);
                 let quality = quality::Quality::new(&config.quality, has_language_model)?;
                 warning = quality.warning();
                 bound(quality, quality::Quality::judge)

@@ -30,8 +30,13 @@ const SEGMENTED: [&str; 8] = ["Hang", "Jpan", "Khmr", "Lana", "Laoo", "Mymr", "T
 
 pub fn load(path: &Path) -> Result<Preset> {
     let file = Location::parse(path)?;
-    let (text, label) = (file.read_text()?, path.file_stem().unwrap_or_default().to_string_lossy());
-    parse(&label, &text).map_err(|error| error.at(format_args!("in the preset {file}")))
+    let (text, name) = (file.read_text()?, path.file_name().unwrap_or_default().to_string_lossy());
+    let label = Regex::new("[a-z]{3}_[A-Z][a-z]{3}").expect("the pattern is valid").find(&name);
+    let unnamed = || {
+        error!(Settings, "its name should give the language and script, as FineWeb 2's `fra_Latn.yml` does")
+    };
+    let preset = label.ok_or_else(unnamed).and_then(|label| parse(label.as_str(), &text));
+    preset.map_err(|error| error.at(format_args!("in the preset {file}")))
 }
 
 fn parse(label: &str, text: &str) -> Result<Preset> {
@@ -68,7 +73,7 @@ fn parse(label: &str, text: &str) -> Result<Preset> {
         table["stopwords"].as_vec().and_then(|list| list.iter().map(word).collect::<Option<Vec<_>>>());
     preset.stop_words = stop_words.ok_or_else(|| error!(Input, "`stopwords` should be a list of words"))?;
 
-    let split = match label.rsplit('_').next().unwrap_or_default() {
+    let split = match &label[4..] {
         "Hani" => Some(words::chinese as Split),
         script if SEGMENTED.contains(&script) => None,
         _ if preset.stop_words.iter().any(|word| word.ends_with(['\'', '’'])) => {
