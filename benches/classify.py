@@ -17,7 +17,10 @@ from benches.report import Figure, number, speedup
 from benches.workbench import Workbench
 
 #: What each model is like, and how much text it scores.
-MODELS = {"bin": ("DCLM's: word bigrams, 100 dimensions", 60_000_000), "ftz": ("lid.176: subwords, quantized", 20_000_000)}
+MODELS = {
+    "bin": ("DCLM's: word bigrams, 100 dimensions", 60_000_000),
+    "ftz": ("lid.176: subwords, quantized", 20_000_000),
+}
 TRAINING_BYTES = 10_000_000
 BUCKETS = 2_000_000
 TOLERANCE = 1e-4
@@ -47,7 +50,9 @@ def speed(bench: Workbench) -> Iterator[Figure]:
             "fastText": partial(_scored, [*PEER, "predict", source, model, out], out),
         }
         ours, peer = race(contenders, bench.rounds)
-        pairs = (zip(a.pop("scores"), b.pop("scores"), strict=True) for a, b in zip(ours.samples, peer.samples, strict=False))
+        pairs = (
+            zip(a.pop("scores"), b.pop("scores"), strict=True) for a, b in zip(ours.samples, peer.samples, strict=False)
+        )
         apart = max(abs(mine - theirs) for scores in pairs for mine, theirs in scores)
         if apart > TOLERANCE:
             raise BenchError(f"a score of the .{kind} model is {apart} from fastText's")

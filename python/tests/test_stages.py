@@ -25,7 +25,9 @@ def numbers(tmp_path):
 
 
 def test_a_function_edits_and_drops_in_its_place(tmp_path):
-    lines = [f'{{"id": {n}, "price": 1.10, "old": 1, "page": {{"body": "{text}"}}}}\n' for n, text in enumerate("AaBCDE")]
+    lines = [
+        f'{{"id": {n}, "price": 1.10, "old": 1, "page": {{"body": "{text}"}}}}\n' for n, text in enumerate("AaBCDE")
+    ]
     (tmp_path / "a.jsonl").write_text("".join(lines))
 
     def lower(records):

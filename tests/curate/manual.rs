@@ -1,10 +1,10 @@
-//! What `docs/curation.md` shows runs, and it leaves no setting out.
+//! What `docs/curation.md` shows runs, and its pages leave no setting out.
 
 use std::path::Path;
 use std::{env, fs};
 
 use serde_json::{Value, json};
-use tokenloom::curate::CurateConfig;
+use tokenloom::curate::{ClassifyConfig, CurateConfig};
 
 use super::snapshot;
 use crate::support::{Finish, ROOT, Scratch, assert_mentions, program};
@@ -36,8 +36,12 @@ fn its_commands_run_and_one_file_takes_raw_pages_to_batches() {
 #[test]
 fn its_settings_parse_and_it_names_every_key() {
     assert_eq!(CurateConfig::from_toml(blocks("toml")[0]).unwrap().language.keep, ["en", "zh"]);
-    for (key, value) in json!(CurateConfig::default()).as_object().unwrap() {
+    let pages = ["curation", "filters", "quality", "classifiers", "deduplication"];
+    let pages = pages.map(|page| fs::read_to_string(format!("{ROOT}/docs/{page}.md")).unwrap()).concat();
+    let mut keys = json!(CurateConfig::default());
+    keys["classify"] = json!(ClassifyConfig::default());
+    for (key, value) in keys.as_object().unwrap() {
         let names = value.as_object().map_or(vec![key], |table| table.keys().collect());
-        names.iter().for_each(|name| assert!(MANUAL.contains(&format!("{name}`")), "{key}: {name}"));
+        names.iter().for_each(|name| assert!(pages.contains(&format!("{name}`")), "{key}: {name}"));
     }
 }

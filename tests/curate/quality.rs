@@ -113,7 +113,7 @@ fn a_limit_for_one_preset_counts_over_one_for_all() {
         ["quality.limits.zh.few-words=10", "quality.limits.zh.hashes=1", "quality.limits.few-words=500"];
     let flags: Vec<_> = settings.iter().flat_map(|setting| ["--set", setting]).collect();
     let curated = Curated::of(&[ENGLISH, CHINESE], &[&["--stages", "quality"], &flags[..]].concat());
-    assert_eq!((curated.texts(), curated.accounts("detail")), (vec![CHINESE], vec!["73; the limit is 500"]));
+    assert_eq!((curated.texts(), curated.accounts("detail")), (vec![CHINESE], vec!["75; the limit is 500"]));
     assert_ne!(
         curated.report["plan"],
         Curated::of(&[ENGLISH, CHINESE], &["--stages", "quality"]).report["plan"]

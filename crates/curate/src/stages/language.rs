@@ -112,7 +112,7 @@ pub(super) fn identify(text: &str) -> (&'static str, f64) {
     if weight > others {
         let code = if hangul > han + kana {
             "ko"
-        } else if kana * 10 > han && !is_chinese_with_kana(&sample) {
+        } else if kana * 20 > han && !is_chinese_with_kana(&sample) {
             "ja"
         } else {
             "zh"
