@@ -8,6 +8,7 @@ mod common;
 use tokenloom::{Algorithm, Result, Ties, TokenizerTrainer};
 
 const TOY: &str = "aaabdaaabac";
+const SHOWN_MERGES: u64 = 16;
 
 fn compress(trainer: TokenizerTrainer, ties: Ties) -> Result<()> {
     println!("ties go to the {ties} pair:\n  {TOY}");
@@ -38,9 +39,14 @@ fn main() -> Result<()> {
     compress(trainer.clone(), Ties::FirstSeen)?;
     compress(trainer.clone(), Ties::Smallest)?;
 
-    println!("the first merges in the text, where Ġ is a space:");
-    for merge in trainer.train_on_text(&text)?.merges() {
-        println!("  {} = {} + {}, {} times", merge.id, merge.left, merge.right, merge.count);
+    // BPE starts from bytes, so it takes two merges to make one Chinese character.
+    println!("the first merges in the text:");
+    let trained = trainer.vocab_size(256 + SHOWN_MERGES).train_on_text(&text)?;
+    let tokenizer = trained.tokenizer()?;
+    for merge in trained.merges() {
+        let [token, left, right] =
+            [merge.id, merge.left_id, merge.right_id].map(|id| common::quoted(&tokenizer, &[id]));
+        println!("  {}: {} = {} + {}, {} times", merge.id, token?, left?, right?, merge.count);
     }
     Ok(())
 }

@@ -5,14 +5,16 @@
 //!
 //! It takes a file of conversations, and then a tokenizer that has a template of its own.
 
+mod common;
+
 use tokenloom::{
-    Chat, Conversation, Corpus, Error, IGNORE_INDEX, Layout, Loader, ReadOptions, Result, Store,
+    Chat, Conversation, Corpus, Error, IGNORE_INDEX, Layout, Loader, ReadOptions, Result, Store, TokenId,
     TokenizeOptions, Tokenizer,
 };
 
 const TEMPLATE: &str = include_str!("../configs/chat.jinja");
 const SAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/configs/chat.jsonl");
-const SHOWN_SLOTS: usize = 48;
+const SHOWN_LINES: usize = 48;
 
 fn main() -> Result<()> {
     let mut arguments = std::env::args().skip(1);
@@ -21,7 +23,6 @@ fn main() -> Result<()> {
         Some(name) => Chat::new(&Tokenizer::load(&name)?)?,
         None => Chat::builder(&Tokenizer::gpt2()).template(TEMPLATE).build()?,
     };
-    let word = |id: i64| chat.tokenizer().decode_lossy(&[id as u32]).map(|text| format!("{text:?}"));
 
     let mut first = None;
     let keep = |conversation| Ok::<_, Error>(_ = first.get_or_insert(conversation));
@@ -44,12 +45,19 @@ fn main() -> Result<()> {
         let batch = batch?;
         println!("\n{:>20}  target", "input");
         let used = batch.info.width - batch.info.padding as usize;
-        for (&input, &target) in batch.inputs.iter().zip(&batch.targets).take(used.min(SHOWN_SLOTS)) {
-            println!(
-                "{:>20}  {}",
-                word(input)?,
-                if target == IGNORE_INDEX { target.to_string() } else { word(target)? }
-            );
+        let ids: Vec<_> = batch.inputs[..used].iter().map(|&id| id as TokenId).collect();
+        // A character of several tokens gets one line. Its last token's target begins the next line's.
+        let (runs, mut slots) = (Vec::from_iter(common::whole_characters(chat.tokenizer(), &ids)), 0);
+        for (input, next) in runs.iter().zip(&runs[1..]).take(SHOWN_LINES) {
+            slots += input.len();
+            let target = match batch.targets[slots - 1] {
+                IGNORE_INDEX => IGNORE_INDEX.to_string(),
+                _ => common::quoted(chat.tokenizer(), next)?,
+            };
+            let input = common::quoted(chat.tokenizer(), input)?;
+            // A Chinese character takes two columns.
+            let width = 20_usize.saturating_sub(input.matches(|character| character >= '⺀').count());
+            println!("{input:>width$}  {target}");
         }
     }
 

@@ -1,7 +1,8 @@
 //! Step 2: GPT-2's byte-pair tokens.
 //!
 //! A common word is one token and a rare word is several. At worst a token is one byte, so no text
-//! is unknown and decoding always gives the text back.
+//! is unknown and decoding always gives the text back. GPT-2 saw little Chinese, so it spells most
+//! Chinese characters with two or three tokens, each of which is only some of a character's bytes.
 
 mod common;
 
@@ -14,16 +15,20 @@ fn main() -> Result<()> {
     println!("vocabulary: {}", tokenizer.vocab_size());
     println!("bytes: {}", text.len());
     println!("tokens: {}", ids.len());
+    println!("tokens a character: {:.2}", ids.len() as f64 / text.chars().count() as f64);
     println!("decodes to the same text: {}", tokenizer.decode(&ids)? == text);
 
     println!("\nthe first tokens:");
-    for &id in ids.iter().take(8) {
-        println!("  {id:>5} {:?}", tokenizer.decode_lossy(&[id])?);
+    for run in common::whole_characters(&tokenizer, &ids).take(8) {
+        let whole = common::quoted(&tokenizer, run)?;
+        match run {
+            [id] => println!("  {id:>5} {whole}"),
+            _ => println!("  {whole} is {run:?}, which are {}", common::each_quoted(&tokenizer, run)?),
+        }
     }
 
     let rare = tokenizer.encode("smørrebrød")?;
-    let pieces = rare.iter().map(|&id| tokenizer.decode_lossy(&[id])).collect::<Result<Vec<_>>>()?;
-    println!("\na rare word: {rare:?} {pieces:?}");
+    println!("\na rare word: {rare:?} {}", common::each_quoted(&tokenizer, &rare)?);
 
     // A document that quotes the separator must not end there, so parsing it has to be asked for.
     println!("<|endoftext|> as text: {:?}", tokenizer.encode("<|endoftext|>")?);

@@ -19,9 +19,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("tokenizer: {}\nvocabulary: {}", tokenizer.name(), tokenizer.vocab_size());
 
     let plain = tokenizer.encode(TEST)?;
-    let pieces = plain.iter().map(|&id| tokenizer.token_bytes(id).map(String::from_utf8_lossy));
     println!("\n{TEST}\nplain ids: {plain:?}");
-    println!("pieces: {:?}", pieces.collect::<Result<Vec<_>, _>>()?);
+    println!("pieces: {}", common::each_quoted(&tokenizer, &plain)?);
 
     // A model expects whatever its tokenizer added in training. ChatGLM3's adds [gMASK] and sop.
     let encoding = &tokenizer.encode_batch(&[TEST], &EncodeOptions::default().add_special(true))?[0];

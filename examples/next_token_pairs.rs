@@ -1,7 +1,8 @@
 //! Step 3: what a language model is asked to predict.
 //!
 //! The targets are the inputs moved on by one token, so a row of four holds four exercises: each
-//! prefix, and the token that follows it.
+//! prefix, and the token that follows it. Where a token is only part of a character, the model is
+//! asked for that character's next bytes.
 
 mod common;
 
@@ -29,7 +30,19 @@ fn main() -> Result<()> {
     }
     println!();
     for (at, &target) in targets.iter().enumerate() {
-        println!("{:?} -> {:?}", tokenizer.decode_lossy(&inputs[..=at])?, tokenizer.decode_lossy(&[target])?);
+        let [context, target] = [&inputs[..=at], &[target]].map(|ids| common::quoted(&tokenizer, ids));
+        println!("{} -> {}", context?, target?);
+    }
+
+    if window.iter().any(|&id| tokenizer.decode(&[id]).is_err()) {
+        println!("\nsome of those tokens are bytes of a character; the whole characters are:");
+        let mut end = 0;
+        for run in common::whole_characters(&tokenizer, &ids) {
+            end += run.len();
+            if end > START && end - run.len() <= START + LENGTH {
+                println!("  {} is {run:?}", common::quoted(&tokenizer, run)?);
+            }
+        }
     }
     Ok(())
 }

@@ -1,7 +1,9 @@
 //! From a string to a loader of tensors in one call, with the arguments that the course's function has.
 
 use tokenloom_base::Result;
-use tokenloom_data::{Corpus, DEFAULT_SEED, Layout, ReadOptions, Special, Store, TokenizeOptions, Tokenizer};
+use tokenloom_data::{
+    Corpus, DEFAULT_SEED, Layout, Order, ReadOptions, Special, Store, TokenizeOptions, Tokenizer,
+};
 
 use crate::{Loader, TensorBatch};
 
@@ -28,9 +30,16 @@ pub fn create_dataloader(text: &str) -> CreateDataloader<'_> {
         shuffle: true,
         drop_last: false,
         num_workers: 0,
+        order: Order::Torch,
         seed: DEFAULT_SEED,
         special: Special::Parse,
     }
+}
+
+/// The course's function of that name. It differs from [`create_dataloader`] only in that it leaves out a last batch
+/// that is not full.
+pub fn create_dataloader_v1(txt: &str) -> CreateDataloader<'_> {
+    create_dataloader(txt).drop_last(true)
 }
 
 /// The arguments of [`create_dataloader`].
@@ -44,6 +53,7 @@ pub struct CreateDataloader<'a> {
     shuffle: bool,
     drop_last: bool,
     num_workers: usize,
+    order: Order,
     seed: u64,
     special: Special,
 }
@@ -69,7 +79,7 @@ impl CreateDataloader<'_> {
         Self { shuffle, ..self }
     }
 
-    /// Whether a last batch that is not full is left out. By default it is kept.
+    /// Whether a last batch that is not full is left out. By default [`create_dataloader`] keeps it.
     pub fn drop_last(self, drop_last: bool) -> Self {
         Self { drop_last, ..self }
     }
@@ -81,7 +91,12 @@ impl CreateDataloader<'_> {
 
     /// What `torch.manual_seed` would be given just before the first epoch, by default 123.
     pub fn seed(self, seed: u64) -> Self {
-        Self { seed, ..self }
+        Self { order: Order::Torch, seed, ..self }
+    }
+
+    /// In place of [`seed`](Self::seed): the order of `generator=torch.Generator().manual_seed(seed)`.
+    pub fn generator(self, seed: u64) -> Self {
+        Self { order: Order::TorchGenerator, seed, ..self }
     }
 
     /// What becomes of `<|endoftext|>` in the text. By default it is that token, 50256, as in the course.
@@ -96,6 +111,7 @@ impl CreateDataloader<'_> {
             .shuffle(self.shuffle)
             .drop_last(self.drop_last)
             .workers(self.num_workers)
+            .order(self.order)
             .seed(self.seed);
         settings.check()?;
         let corpus = Corpus::from_text(self.text, &ReadOptions::default())?;

@@ -83,7 +83,7 @@ pub use tokenloom_data::{
     TailReport, TaskReport, TensorComparison, TensorDiff, TensorFile, TensorSpec, TensorVerdict, Ties,
     TokenId, TokenizeOptions, Tokenizer, TokenizerBuilder, TokenizerComparison, TokenizerTrainer, Tolerance,
     Trace, TracedPiece, TrainedTokenizer, TrainingProgress, TrainingReport, ValueErrors, ValueMismatch,
-    Warning, WarningKind, WordSplit,
+    Warning, WarningKind, WordSplit, random_split,
 };
 #[cfg(not(feature = "torch"))]
 pub use tokenloom_data::{Loader, LoaderBuilder};
@@ -93,7 +93,7 @@ pub use tokenloom_data::{Loader, LoaderBuilder};
 pub use crate::{
     alibi::Alibi,
     batch::TensorBatch,
-    dataloader::{CreateDataloader, create_dataloader},
+    dataloader::{CreateDataloader, create_dataloader, create_dataloader_v1},
     device::{DeviceChoice, choose_device, cuda_devices},
     embedding::{InputEmbedding, InputEmbeddingBuilder, PositionEmbedding, TokenEmbedding},
     event::Event,

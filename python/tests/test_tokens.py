@@ -13,7 +13,7 @@ import tiktoken
 import torch
 from support import files, python, run, rust
 
-from tokenloom import SAMPLE_TEXT, Loader, Store, Tokenizer, prepare
+from tokenloom import SAMPLE_TEXT, Loader, Store, Tokenizer, prepare, train_tokenizer
 from tools.shell import RELEASE
 
 COMMAND = [sys.executable, "-m", "tokenloom"]
@@ -100,3 +100,20 @@ def test_ctrl_c_ends_the_command():
         process.stdout.readline()
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == -signal.SIGINT
+
+
+def test_a_slow_tokenizer_is_told_of_once_wherever_it_encodes(corpus, tmp_path, recwarn):
+    uses = [
+        lambda words: words.encode("loom"),
+        lambda words: words.encode_batch(["loom"]),
+        lambda words: Store.from_text("loom", tokenizer=words),
+        lambda words: Store(corpus, tokenizer=words),
+        lambda words: Loader(corpus, tokenizer=words),
+        lambda words: Loader(corpus, tokenizer=words, stream=True),
+        lambda words: prepare(corpus, tmp_path / "store", tokenizer=words, overwrite=True),
+    ]
+    for number, use in enumerate(uses):
+        words = train_tokenizer(corpus, tmp_path / f"words-{number}.json", algorithm="word", split_regex=r"\s")
+        recwarn.clear()
+        use(words), use(words)
+        assert [f"{words.name} has no tuned encoder" in str(told.message) for told in recwarn] == [True]

@@ -9,22 +9,26 @@ Importing it loads neither PyTorch nor numpy. `tokenloom.hf` and `tokenloom.ray`
 
 from tokenloom import _native, _settings
 from tokenloom._batch import Batch
+from tokenloom._course import create_dataloader, create_dataloader_v1
 from tokenloom._curate import curate
 from tokenloom._loader import Loader
 from tokenloom._objects import Documents
 from tokenloom._pieces import Piece
 from tokenloom._prepare import prepare
 from tokenloom._recorder import Recorder
+from tokenloom._split import random_split
 from tokenloom._store import Store
 from tokenloom._tokenizer import Tokenizer
 from tokenloom._transform import Row
-from tokenloom._tutorial import PairLoader, create_dataloader
+from tokenloom._tutorial import PairLoader
 from tokenloom._vocabulary import train_tokenizer
+from tokenloom._windows import GPTDatasetV1
 
 __all__ = [
     "SAMPLE_TEXT",
     "Batch",
     "Documents",
+    "GPTDatasetV1",
     "Loader",
     "PairLoader",
     "Piece",
@@ -33,8 +37,10 @@ __all__ = [
     "Store",
     "Tokenizer",
     "create_dataloader",
+    "create_dataloader_v1",
     "curate",
     "prepare",
+    "random_split",
     "train_tokenizer",
 ]
 

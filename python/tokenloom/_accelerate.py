@@ -45,12 +45,12 @@ def check(divider: Any, loader: object, world_size: int, gives_tensors: bool) ->
             raise ValueError(f"Accelerate can dispatch only tensors, and a batch has more; {ADVICE}")
 
 
-def check_generators_agree() -> None:
+def check_generators_agree(generator: Any) -> None:
     """For an order that each rank draws for itself. All ranks have to call it."""
     import torch
     from accelerate.utils import gather_object
 
-    if len(set(gather_object([torch.get_rng_state().numpy().tobytes()]))) > 1:
+    if len(set(gather_object([(generator or torch.default_generator).get_state().numpy().tobytes()]))) > 1:
         raise ValueError(
             "each rank would shuffle in its own way and then keep a share, which leaves rows out; pass `seed`, or "
             "use a `Loader`, which has a `world_size`"

@@ -73,6 +73,11 @@ class Batch(Generic[T]):
         return self._details.excluded()
 
     @property
+    def indices(self) -> list[int | None]:
+        """Each row's index in its source's dataset, whatever the subset. A row of a masked tail has none."""
+        return self._details.indices()
+
+    @property
     def pieces(self) -> list[Piece]:
         """The source and the document of each piece, row by row. They are worked out when asked for."""
         return pieces_of(self._details)

@@ -72,6 +72,11 @@ class Loader(Passes[Batch[T]]):
         transform: Transform | None = None,
         **settings: Unpack[LoaderSettings],
     ) -> None:
+        if settings.keys() & {"generator", "sampler"}:
+            raise TypeError(
+                "a Loader has a generator of its own; give `seed` with order='torch-generator', and for a sampler "
+                "`replacement`, `num_samples`, `row_weights` or `subset`"
+            )
         _settings.check_keywords(settings, LoaderSettings, "Loader()")
         given = [] if inputs is None else _settings.listed(inputs, Store)
         stores = [store for store in given if isinstance(store, Store)]
@@ -97,6 +102,11 @@ class Loader(Passes[Batch[T]]):
     def sampler(self) -> Self | None:
         """Itself, since Lightning and many scripts call `sampler.set_epoch`. A stream has one order, and no sampler."""
         return None if self._job["stream"] else self
+
+    @property
+    def row_count(self) -> int:
+        """The rows that `subset` and a batch's `indices` refer to, which is PyTorch's `len(dataset)`."""
+        return self._native.row_count()
 
     def plan(self, *, steps: int | None = None, epochs: int | None = None) -> list[dict[str, Any]]:
         """What each phase from here on takes of each source, as `tokenloom batches --plan --json` has it.

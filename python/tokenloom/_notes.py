@@ -8,6 +8,8 @@ from typing import Any
 
 from tokenloom import _native
 
+_told_of_tokenizers: set[str] = set()
+
 
 def warn(*messages: str) -> None:
     """Blames the first caller outside this package."""
@@ -20,6 +22,13 @@ def warn(*messages: str) -> None:
 
 def of_reading(report: Mapping[str, Any]) -> None:
     warn(*_native.reading_warnings(json.dumps(report)))
+
+
+def of_tokenizer(tokenizer: _native.Tokenizer | None) -> None:
+    """Tells once of each that is slow."""
+    if tokenizer and (message := tokenizer.warning()) and message not in _told_of_tokenizers:
+        _told_of_tokenizers.add(message)
+        warn(message)
 
 
 def of_chat_format(job: Mapping[str, Any]) -> None:

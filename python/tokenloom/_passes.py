@@ -74,6 +74,7 @@ class Passes(IterableDataset[Item]):
         self._loaded_skip: int | None = None
         self._build()
         if not stores:
+            _notes.of_tokenizer(self._native.tokenizer() if self._native.reads_text() else None)
             _notes.of_reading(self.report()["read"])
         _notes.warn(*self._native.warnings(json.dumps(job)))
 

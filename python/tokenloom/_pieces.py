@@ -42,6 +42,7 @@ class Details(Protocol):
 
     def step(self) -> int: ...
     def excluded(self) -> int: ...
+    def indices(self) -> list[int | None]: ...
     def pieces(self) -> str: ...
     def loss_bytes(self) -> int: ...
 
@@ -71,7 +72,7 @@ def reduced(details: Details) -> tuple[type[_Known], tuple[dict[str, Any]]]:
         except ValueError as error:
             return error
 
-    return _Known, ({name: answer(name) for name in ("step", "excluded", "pieces", "loss_bytes")},)
+    return _Known, ({name: answer(name) for name in ("step", "excluded", "indices", "pieces", "loss_bytes")},)
 
 
 def pieces_of(details: Details) -> list[Piece]:

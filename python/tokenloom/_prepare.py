@@ -31,6 +31,8 @@ def job_of(inputs: Data | None, out: StrPath | None, config: StrPath | None, set
     _settings.check_keywords(settings, PrepareSettings, "prepare()")
     job = _settings.require_inputs(_settings.resolve(inputs, {**settings, "out": out}, config))
     _notes.of_chat_format(job)
+    if job["tokenizer"]:
+        _notes.of_tokenizer(_native.Tokenizer(json.dumps(job)))
     return job
 
 

@@ -133,7 +133,12 @@ class BatchSettings(TypedDict, total=False):
     fim_tokens: Sequence[str]
     batch_size: int
     shuffle: bool
-    order: Literal["torch", "torch-distributed", "feistel", "chunked"]
+    order: Literal["torch", "torch-distributed", "feistel", "chunked", "torch-generator", "torch-sampler"]
+    #: The indices of the only rows to serve.
+    subset: Sequence[int]
+    row_weights: Sequence[float]
+    replacement: bool
+    num_samples: int
     lanes: int
     #: In shards.
     shuffle_window: int
@@ -185,6 +190,8 @@ def to_json(settings: Mapping[str, object]) -> str:
     def plain(value: Any) -> object:
         if isinstance(value, os.PathLike):
             return os.fspath(value)
+        if isinstance(value, range):
+            return list(value)
         if hasattr(value, "tolist"):  # numpy's and PyTorch's numbers and arrays
             return value.tolist()
         if hasattr(value, "__index__"):

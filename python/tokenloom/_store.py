@@ -33,6 +33,7 @@ class Store:
         _notes.of_chat_format(job)
         self._open(job)
         if self.info["format"] == "memory":
+            _notes.of_tokenizer(self._native.tokenizer())
             _notes.of_reading(self.info["read"])
 
     def _open(self, job: Job) -> Self:
@@ -50,7 +51,9 @@ class Store:
     def from_text(cls, text: str, **settings: Unpack[TokenizeSettings]) -> Self:
         """Tokenizes `text` as it would a plain-text file: by default as one document, with nothing added."""
         _settings.check_keywords(settings, TokenizeSettings, "Store.from_text()")
-        return cls._from_text(text, _settings.resolve(None, settings))
+        store = cls._from_text(text, _settings.resolve(None, settings))
+        _notes.of_tokenizer(store._native.tokenizer())
+        return store
 
     @classmethod
     def _from_text(cls, text: str, job: Job) -> Self:

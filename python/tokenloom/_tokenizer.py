@@ -1,11 +1,11 @@
 """Text to ids and back."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypedDict, Unpack
 
-from tokenloom import _native, _settings
+from tokenloom import _native, _notes, _settings
 from tokenloom._settings import Special, StrPath, TokenizerSettings
 
 if TYPE_CHECKING:
@@ -105,9 +105,20 @@ class Tokenizer:
         """The one token that is spelt so."""
         return self._native.token_id(spelling)
 
-    def encode(self, text: str, *, special: Special = "text") -> list[int]:
-        """The ids of `text`, with nothing added."""
-        return self._native.encode(text, special)
+    def encode(
+        self, text: str, *, special: Special = "text", allowed_special: Literal["all"] | Collection[str] = ()
+    ) -> list[int]:
+        """The ids of `text`, with nothing added.
+
+        Args:
+            allowed_special: as in tiktoken, these spellings become their tokens, and any other's is a `ValueError`.
+        """
+        if allowed_special and allowed_special != "all":
+            for spelling in self.special_tokens:
+                if spelling not in allowed_special and spelling in text:
+                    raise ValueError(f"the text spells {spelling!r}, which is not in `allowed_special`")
+        _notes.of_tokenizer(self._native)
+        return self._native.encode(text, "parse" if allowed_special else special)
 
     def encode_batch(
         self,
@@ -125,6 +136,7 @@ class Tokenizer:
             add_special: whether each gets the tokens that the model's own tokenizer adds.
             max_length: longer texts are cut to it, and with `padding`, shorter ones filled up to it.
         """
+        _notes.of_tokenizer(self._native)
         rows = self._native.encode_batch(texts, special, (add_special, eos), max_length, padding)
         return {
             "input_ids": [row[0] for row in rows],
@@ -133,10 +145,12 @@ class Tokenizer:
             "cut_tokens": [row[3] for row in rows],
         }
 
-    def decode(self, ids: Ids, *, errors: Literal["replace", "strict"] = "replace") -> str:
-        """The text of `ids`. Part of a character becomes U+FFFD, or with "strict" is a `ValueError`."""
+    def decode(self, ids: Ids, *, errors: Literal["replace", "strict", "backslashreplace"] = "replace") -> str:
+        """The text of `ids`. Part of a character becomes U+FFFD, or a `ValueError`, or is written as its bytes."""
+        if errors == "backslashreplace":
+            return self._native.decode_escaped(as_ids(ids))
         if errors not in ("replace", "strict"):
-            raise ValueError(f"`errors` is {errors!r}, and must be 'replace' or 'strict'")
+            raise ValueError(f"`errors` is {errors!r}, and must be 'replace', 'strict' or 'backslashreplace'")
         return self._native.decode(as_ids(ids), errors == "replace")
 
     def decode_bytes(self, ids: Ids) -> bytes:

@@ -17,6 +17,7 @@ class VocabularySettings(TypedDict, total=False):
     vocab_size: int
     alphabet: Literal["bytes", "characters"]
     pattern: Literal["gpt2", "cl100k", "llama3", "qwen", "o200k", "smollm2", "whitespace"]
+    split_regex: str
     ties: Literal["smallest", "first-seen"]
     min_count: int
     special_tokens: Sequence[str]

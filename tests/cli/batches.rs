@@ -33,6 +33,19 @@ fn shown_text_cannot_drive_the_terminal() {
 }
 
 #[test]
+fn chinese_is_shown_as_whole_characters_and_a_part_of_one_as_bytes() {
+    let scratch = with_texts();
+    scratch.write("zh.txt", "织布的人坐在窗前，\u{fffd}把经线一根一根地穿好。".repeat(20));
+    let shown = |line: &str| run(&scratch, line).exits(0).stdout;
+    let rows = shown("batches zh.txt --max-length 10 --stride 1 --no-shuffle --show");
+    assert_mentions(&rows, &[r"   0  ⟦织⟧布的人坐 →\xe5\x9c", r"   1  ⟦\xbb⟧\x87布的人坐\xe5\x9c →\xa8"]);
+    let traced = shown("trace zh.txt --max-length 9 --stride 1 --step 0");
+    for printed in [rows, traced, shown("inspect zh.txt")] {
+        assert!(printed.contains(r"\x") && !printed.contains(char::REPLACEMENT_CHARACTER), "{printed}");
+    }
+}
+
+#[test]
 fn eos_follows_documents_unless_the_sole_argument_is_one_text() {
     let scratch = with_texts();
     scratch.write("one/book.txt", tokenloom_data::SAMPLE_TEXT);

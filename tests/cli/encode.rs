@@ -40,3 +40,20 @@ fn decode_is_strict_unless_told_otherwise() {
     decode(&[], "hello").refuses(&["JSON array"]);
     decode(&[], "").refuses(&["empty"]);
 }
+
+#[test]
+fn a_slow_tokenizer_is_told_of_once_wherever_it_encodes() {
+    let scratch = with_texts();
+    run(&scratch, "tokenizer train book.txt --algorithm word --out words.json").exits(0);
+    let warnings = |line: &str| run(&scratch, line).exits(0).stderr.matches("no tuned encoder").count();
+    for line in [
+        "encode --text loom",
+        "encode book.txt",
+        "prepare docs.jsonl --out docs.store",
+        "batches book.txt --stream",
+        "batches book.txt docs.jsonl --weights 1,1 --steps 1",
+    ] {
+        assert_eq!(warnings(&format!("{line} --tokenizer words.json")), 1, "{line}");
+    }
+    assert_eq!(["batches docs.store", "encode docs.store", "encode book.txt"].map(warnings), [0; 3]);
+}

@@ -4,6 +4,7 @@ mod accounts;
 mod batches;
 mod encode;
 mod manual;
+mod sampling;
 mod steering;
 mod usage;
 

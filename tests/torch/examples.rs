@@ -8,6 +8,11 @@ use tokenloom::{Tokenizer, create_dataloader};
 
 use crate::support::{Finish, Finished, Scratch, assert_mentions, program, test_data};
 
+/// The examples that take the path of a text.
+const OF_A_TEXT: &str =
+    "word_tokens gpt2_tokens next_token_pairs sliding_windows token_embeddings position_embeddings
+    packing shuffling bpe_by_hand model_tokenizer train_bpe mismatched_tokenizer";
+
 fn example(name: &str, text: Option<PathBuf>) -> Finished {
     example_with(name, text)
 }
@@ -44,10 +49,7 @@ fn the_curation_example_gives_each_stage_work() {
 #[test]
 fn every_example_runs_on_the_sample_and_fails_plainly_on_bad_input() {
     let scratch = Scratch::new();
-    let tutorial = ["word_tokens", "gpt2_tokens", "next_token_pairs", "sliding_windows", "token_embeddings"];
-    let tokenizers = ["bpe_by_hand", "model_tokenizer", "train_bpe", "mismatched_tokenizer"];
-    for name in tutorial.into_iter().chain(["position_embeddings", "packing", "shuffling"]).chain(tokenizers)
-    {
+    for name in OF_A_TEXT.split_whitespace() {
         assert!(example(name, None).exits(0).stdout.lines().count() > 5, "{name}");
         assert_mentions(&example(name, Some(scratch.path("gone.txt").into())).exits(1).stderr, &["gone.txt"]);
         let tiny = example(name, Some(scratch.write("tiny.txt", "Hi").into()));
@@ -70,6 +72,35 @@ fn word_tokens() {
             "characters: 15 tokens, a vocabulary of 12",
         ],
     );
+    let Some((printed, _)) = on_the_tutorial("word_tokens") else { return };
+    assert_mentions(&printed, &["words: 4690 tokens, a vocabulary of 1132", r#"["I", "HAD", "always", "#]);
+}
+
+#[test]
+fn on_chinese_text_they_show_whole_characters_and_parts_as_bytes() {
+    const TEXT: &str = "织布的人坐在窗前，把经线一根一根地穿好。天亮以后，她踩动踏板，梭子便带着纬线来回穿行。\
+        一个上午过去了，布才长出一尺。邻家的孩子问她为什么不用机器，她说，手知道线的脾气。";
+    let scratch = Scratch::new();
+    let text = PathBuf::from(scratch.write("zh.txt", TEXT));
+    let turns = [("user", "什么是经线？"), ("assistant", "织机上纵向的线。")];
+    let messages = turns.map(|(role, content)| serde_json::json!({"role": role, "content": content}));
+    let chat = scratch.write("zh.jsonl", serde_json::json!({"messages": messages}).to_string());
+    let mut printed = example("chat", Some(chat.into())).exits(0).stdout;
+    printed
+        .extend(OF_A_TEXT.split_whitespace().map(|name| example(name, Some(text.clone())).exits(0).stdout));
+    assert!(!printed.contains(char::REPLACEMENT_CHARACTER), "{printed}");
+    assert_mentions(
+        &printed,
+        &[
+            "\n                \"织\"  \"机\"\n",
+            r#"start    ["织布的人坐在窗前", "，", "把经线一根一根地穿好", "。", "#,
+            r#""织" is [163, 119, 229], which are ["\xe7", "\xbb", "\x87"]"#,
+            r#"read by gpt2:   "织布的人坐在窗前，把经线""#,
+            "the whole characters are:",
+        ],
+    );
+    let by_character = example_with("word_tokens", [text, r"\p{Han}|\W".into()]).exits(0).stdout;
+    assert_mentions(&by_character, &[&format!("words: {} tokens", TEXT.chars().count())]);
 }
 
 #[test]

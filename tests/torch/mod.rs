@@ -8,6 +8,7 @@ mod embedding;
 mod examples;
 mod feed;
 mod link;
+mod orders;
 mod parity;
 mod positions;
 mod pretrained;

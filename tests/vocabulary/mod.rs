@@ -4,6 +4,7 @@ mod compare;
 mod limits;
 mod reference;
 mod saving;
+mod split_regex;
 mod train;
 
 use std::process::Command;

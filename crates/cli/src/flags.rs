@@ -304,9 +304,24 @@ struct OrderFlags {
     /// Keep the rows in order
     #[arg(long)]
     no_shuffle: bool,
-    /// Shuffle as DataLoader does, as DistributedSampler does, in constant memory, or a few shards at a time [default: torch]
+    /// Shuffle as DataLoader does, as DistributedSampler does, in constant memory, a few shards at a time, or as a DataLoader or a sampler with a generator does [default: torch]
     #[arg(long, value_parser = OneOf::new(Order::NAMES))]
     order: Option<String>,
+    /// Serve only the rows with these indices, as Subset does
+    #[arg(long, value_name = "ROW,...", value_delimiter = ',')]
+    subset: Option<Vec<u64>>,
+    /// Draw rows in proportion to these weights, one for each, as WeightedRandomSampler does
+    #[arg(long, value_name = "W,...", value_delimiter = ',', value_parser = finite)]
+    row_weights: Option<Vec<f64>>,
+    /// Draw rows with replacement [default: only with --row-weights]
+    #[arg(long, overrides_with = "no_replacement")]
+    replacement: bool,
+    /// Draw weighted rows without replacement
+    #[arg(long)]
+    no_replacement: bool,
+    /// The rows that an epoch draws [default: as many as there are]
+    #[arg(long, value_name = "N")]
+    num_samples: Option<u64>,
     /// chunked: the lanes that shards are divided among; best a multiple of the ranks [default: 8]
     #[arg(long, value_name = "N")]
     lanes: Option<u64>,

@@ -2,10 +2,12 @@
 
 use std::fmt::Display;
 use std::io::Write;
+use std::sync::Once;
 
 use tokenloom_base::Result;
 use tokenloom_data::{
-    Config, Corpus, Followed, Loader, ReadReport, Split, Store, StoreFormat, TokenizeOptions, Warning,
+    Config, Corpus, Followed, Loader, ReadReport, Split, Store, StoreFormat, TokenizeOptions, Tokenizer,
+    Warning,
 };
 
 use crate::output::{grouped, inert};
@@ -36,7 +38,7 @@ fn show(warnings: impl IntoIterator<Item = Warning>) {
 
 /// Gives `options` a progress bar, after telling what is amiss with them.
 pub(crate) fn watch(corpus: &Corpus, options: TokenizeOptions) -> TokenizeOptions {
-    chat(&options);
+    tokenizing(&options);
     progress::watch(corpus, options)
 }
 
@@ -62,8 +64,9 @@ pub fn load(config: &Config) -> Result<Loader> {
     if loader.stores().all(|store| store.info().format != StoreFormat::Memory) {
         loader.stores().take(1).for_each(|store| unread(config, store));
     }
-    if config.stream == Some(true) && config.chat == Some(true) {
-        chat(&config.tokenize_options()?);
+    if config.stream == Some(true) {
+        loader.tokenizer().into_iter().for_each(encoding);
+        show(config.chat()?.iter().flat_map(Warning::of_chat));
     }
     resuming(config, &loader)?;
     show(Warning::of_loader(config, &loader));
@@ -93,8 +96,15 @@ fn resuming(config: &Config, loader: &Loader) -> Result<()> {
     Ok(())
 }
 
-/// Tells of a chat format that the user may not have meant.
-pub(crate) fn chat(options: &TokenizeOptions) {
+/// Tells of a slow tokenizer, once however many sources it encodes.
+pub(crate) fn encoding(tokenizer: &Tokenizer) {
+    static TOLD: Once = Once::new();
+    TOLD.call_once(|| show(Warning::of_tokenizer(tokenizer)));
+}
+
+/// Tells of a slow tokenizer, and of a chat format that the user may not have meant.
+pub(crate) fn tokenizing(options: &TokenizeOptions) {
+    encoding(options.tokenizer());
     show(options.chat().into_iter().flat_map(Warning::of_chat));
 }
 

@@ -31,7 +31,7 @@ pub use loader::{
     LoaderBuilder, Pair, PhasePlan, Row, RowRng, RowTransform, Segment, SourcePlan, SourceReport, State,
     TailReport, Trace, TracedPiece,
 };
-pub use order::{Order, Phase, StepRanges, Tail};
+pub use order::{Order, Phase, StepRanges, Tail, random_split};
 pub use rows::{Coverage, Layout, LayoutKind, LossCoverage, Overlong, Packing, PadTo, PositionIds};
 pub use store::{
     Boundary, CacheOptions, Dtype, Export, ExportFormat, Import, LengthBucket, Origin, Prepare, Split, Store,

@@ -59,6 +59,7 @@ impl Feistel {
 }
 
 /// PyTorch's CPU generator: the Mersenne Twister MT19937 on a seed's low 32 bits.
+#[derive(Clone)]
 pub(crate) struct TorchGenerator {
     state: Box<[u32; Self::WORDS]>,
     next: usize,
@@ -100,12 +101,33 @@ impl TorchGenerator {
         self.next = 0;
     }
 
-    /// What `torch.empty((), dtype=torch.int64).random_()` gives.
+    /// Passes over so many outputs of 32 bits.
+    pub fn skip(&mut self, words: u64) {
+        let mut next = self.next as u64 + words;
+        while next > Self::WORDS as u64 {
+            self.twist();
+            next -= Self::WORDS as u64;
+        }
+        self.next = next as usize;
+    }
+
+    /// What `torch.empty((), dtype=torch.int64).random_()` gives. It takes two outputs.
     pub fn random_i64(&mut self) -> u64 {
         (u64::from(self.next_u32()) << 32 | u64::from(self.next_u32())) & i64::MAX as u64
     }
 
-    /// What `torch.randperm(size)` gives, below [`Self::RANDPERM_LIMIT`].
+    /// What `torch.rand((), dtype=torch.float64)` gives. It takes two outputs.
+    pub fn rand(&mut self) -> f64 {
+        const STEPS: u64 = 1 << f64::MANTISSA_DIGITS;
+        (self.random_i64() % STEPS) as f64 / STEPS as f64
+    }
+
+    /// What `torch.randint(high, ())` gives, below [`Self::RANDPERM_LIMIT`]. It takes one output.
+    pub fn randint(&mut self, high: u32) -> u32 {
+        self.next_u32() % high
+    }
+
+    /// What `torch.randperm(size)` gives, below [`Self::RANDPERM_LIMIT`]. It takes `size - 1` outputs.
     pub fn randperm(&mut self, size: u32) -> Vec<u32> {
         let mut order: Vec<u32> = (0..size).collect();
         for index in 0..size.saturating_sub(1) {
@@ -125,6 +147,18 @@ mod tests {
         let draws = [generator.random_i64(), generator.random_i64()];
         assert_eq!(draws, [3_624_216_819_017_203_053, 5_278_339_153_051_796_802]);
         assert_eq!(TorchGenerator::new(draws[1]).randperm(10), [8, 2, 6, 7, 0, 3, 9, 1, 5, 4]);
+    }
+
+    #[test]
+    fn skipping_arrives_where_drawing_does() {
+        for (before, words) in [(0, 0), (0, 624), (1, 623), (1, 624), (624, 1), (7, 5000)] {
+            let mut drawing = TorchGenerator::new(9);
+            (0..before).for_each(|_| _ = drawing.next_u32());
+            let mut skipping = drawing.clone();
+            (0..words).for_each(|_| _ = drawing.next_u32());
+            skipping.skip(words);
+            assert_eq!(skipping.random_i64(), drawing.random_i64(), "{before}, {words}");
+        }
     }
 
     #[test]

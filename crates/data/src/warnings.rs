@@ -5,7 +5,7 @@ use std::fmt;
 use tokenloom_base::html::grouped;
 use tokenloom_base::{Message, message};
 use tokenloom_corpus::ReadReport;
-use tokenloom_tokenizer::Chat;
+use tokenloom_tokenizer::{Chat, Tokenizer};
 
 use crate::{Config, Coverage, Layout, Loader, LossCoverage, Overlong, Packing, Store, StoreFormat};
 
@@ -36,6 +36,8 @@ pub enum WarningKind {
     RepeatedTokens,
     /// Documents in which half a surrogate pair was read as U+FFFD.
     MendedText,
+    /// A tokenizer that no tuned encoder serves.
+    SlowTokenizer,
 }
 
 /// Something that a job leaves out, or that its user may not have meant. It prints as a sentence.
@@ -97,6 +99,15 @@ impl Warning {
             .chain((report.skipped > 0).then(|| Self::new(WarningKind::SkippedRecords, bad)))
             .chain((report.mended > 0).then(|| Self::new(WarningKind::MendedText, mended)))
             .collect()
+    }
+
+    /// Of a tokenizer that is about to encode text.
+    pub fn of_tokenizer(tokenizer: &Tokenizer) -> Option<Self> {
+        let (name, cause) = (tokenizer.name(), tokenizer.fallback_cause()?);
+        let text = message!(
+            "tokenizer {name} has no tuned encoder, and is many times slower than most, because {cause}"
+        );
+        Some(Self::new(WarningKind::SlowTokenizer, text))
     }
 
     /// Of a chat format.

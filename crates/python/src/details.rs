@@ -19,6 +19,10 @@ impl Details {
         self.0.excluded
     }
 
+    fn indices(&self, py: Python) -> PyResult<Vec<Option<u64>>> {
+        py.detach(|| self.0.indices()).raise()
+    }
+
     fn pieces(&self, py: Python) -> PyResult<String> {
         to_json(&py.detach(|| self.0.pieces()).raise()?)
     }

@@ -39,7 +39,7 @@ mod _native {
         command,
         curate::{Curate, resolve_curation},
         details::Details,
-        loader::{Loader, state_at},
+        loader::{Loader, random_split, state_at},
         locations::{is_file, is_url},
         prepare::Prepare,
         settings::{chat_warnings, reading_warnings, resolve},

@@ -36,6 +36,11 @@ pub fn state_at(initial_state: &str, place: (u64, u64)) -> PyResult<String> {
     Ok(State::from_json(initial_state).raise()?.at_mark(place).to_json())
 }
 
+#[pyfunction]
+pub fn random_split(py: Python, rows: u64, lengths: Vec<f64>, seed: u64) -> PyResult<Vec<Vec<u64>>> {
+    py.detach(|| data::random_split(rows, lengths, seed)).raise()
+}
+
 fn of_stores(config: &Config, stores: Vec<data::Store>) -> Result<data::Loader> {
     let builder = config.loader_builder_for(&stores).exclude(config.exclusions()?);
     let (count, weights) = (stores.len(), config.weights.len());
@@ -88,8 +93,18 @@ impl Loader {
         self.loader.batches_per_epoch()
     }
 
+    fn row_count(&self, py: Python) -> PyResult<u64> {
+        Ok(py.detach(|| self.loader.dataset()).raise()?.len())
+    }
+
     fn tokenizer(&self) -> Option<Tokenizer> {
         self.loader.tokenizer().cloned().map(Tokenizer)
+    }
+
+    /// Whether any input was text, and no store.
+    fn reads_text(&self) -> bool {
+        let mut formats = self.loader.stores().map(|store| store.info().format).peekable();
+        formats.peek().is_none() || formats.any(|format| format == data::StoreFormat::Memory)
     }
 
     /// Of its rows.
@@ -112,6 +127,7 @@ impl Loader {
             "layout": self.loader.layout().kind(),
             "read": self.loader.read_report(),
             "coverage": self.loader.coverage(),
+            "sampled_rows": self.loader.sampled_rows(),
             "tail": self.loader.tail_report(),
             "sources": self.loader.mixture_report(&State::from_json(state).raise()?),
         }))

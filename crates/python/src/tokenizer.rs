@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use numpy::PyReadonlyArray1;
 use pyo3::prelude::*;
-use tokenloom_data::{self as data, Config, EncodeOptions, TokenId};
+use tokenloom_data::{self as data, Config, EncodeOptions, TokenId, Warning};
 
 use crate::errors::Raise;
 use crate::settings::from_json;
@@ -39,6 +39,11 @@ impl Tokenizer {
 
     fn name(&self) -> &str {
         self.0.name()
+    }
+
+    /// Why it is slow, if it is.
+    fn warning(&self) -> Option<String> {
+        Warning::of_tokenizer(&self.0).map(|warning| warning.to_string())
     }
 
     fn vocab_size(&self) -> u64 {
@@ -87,6 +92,10 @@ impl Tokenizer {
 
     fn decode(&self, ids: PyReadonlyArray1<TokenId>, lossy: bool) -> PyResult<String> {
         if lossy { self.0.decode_lossy(ids.as_slice()?) } else { self.0.decode(ids.as_slice()?) }.raise()
+    }
+
+    fn decode_escaped(&self, ids: PyReadonlyArray1<TokenId>) -> PyResult<String> {
+        self.0.decode_escaped(ids.as_slice()?).raise()
     }
 
     fn decode_bytes(&self, ids: PyReadonlyArray1<TokenId>) -> PyResult<Vec<u8>> {

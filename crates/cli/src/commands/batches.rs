@@ -22,7 +22,7 @@ pub struct Args {
     /// Print what each phase will take of each source, and read no batch
     #[arg(long, conflicts_with_all = ["show", "stats"])]
     plan: bool,
-    /// Add to each batch its step, its loss_bytes, and the source and document of each piece
+    /// Add to each batch its step, its loss_bytes, its rows' indices, and the source and document of each piece
     #[arg(long, conflicts_with_all = ["show", "stats", "plan"])]
     details: bool,
     /// With --stats or --plan, print one JSON object
@@ -52,6 +52,8 @@ struct Line<'a> {
 struct Details {
     step: u64,
     loss_bytes: Option<u64>,
+    /// None where rows have no fixed numbers.
+    indices: Option<Vec<Option<u64>>>,
     pieces: Vec<BatchPiece>,
 }
 
@@ -107,9 +109,15 @@ pub fn run(args: &Args) -> Outcome {
         let text = match (only_counts, shows) {
             (true, _) => Vec::new(),
             (_, true) => show::rows(&batch, &tokenizer, colour)?.into_bytes(),
-            _ => {
-                json_line(&batch, pieces.map(|pieces| Details { step: batch.info.step, loss_bytes, pieces }))
-            }
+            _ => json_line(
+                &batch,
+                pieces.map(|pieces| Details {
+                    step: batch.info.step,
+                    loss_bytes,
+                    indices: batch.info.indices().ok(),
+                    pieces,
+                }),
+            ),
         };
         Ok((text, batch.info, loss_bytes))
     });

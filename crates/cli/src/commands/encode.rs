@@ -97,12 +97,9 @@ pub fn run(args: &Args) -> Outcome {
             }
         }
     } else {
-        notes::reading(
-            &config
-                .tokenize_options()?
-                .eos(eos)
-                .for_each(&config.corpus()?, |ids, ends| lines.write(ids, ends))?,
-        );
+        let options = config.tokenize_options()?.eos(eos);
+        notes::tokenizing(&options);
+        notes::reading(&options.for_each(&config.corpus()?, |ids, ends| lines.write(ids, ends))?);
     }
     lines.out.flush()?;
     Ok(ExitCode::SUCCESS)
@@ -119,6 +116,7 @@ fn whole_documents(args: &Args, config: &Config) -> Outcome {
     let options = args.length.into_iter().fold(options, EncodeOptions::max_length);
     let options = args.pad.into_iter().fold(options, EncodeOptions::padding);
     let (tokenizer, mut out, mut cut_tokens) = (config.tokenizer()?, output::stdout(), 0);
+    notes::encoding(&tokenizer);
     let mut write = |text: &str| -> Result<(), Failure> {
         for encoding in tokenizer.encode_batch(&[text], &options)? {
             cut_tokens += encoding.cut_tokens;

@@ -95,9 +95,10 @@ pub fn run(args: &Args) -> Outcome {
     };
     let end = if args.document.is_some() { range.end } else { range.end.min(range.start + PREVIEW_TOKENS) };
     let ids = store.tokens(range.start..end)?;
+    let decode = if args.json { Tokenizer::decode_lossy } else { Tokenizer::decode_escaped };
     let text = match store.tokenizer() {
-        Some(tokenizer) => Some(tokenizer.decode_lossy(&ids)?),
-        None => Tokenizer::gpt2().decode_lossy(&ids).ok(),
+        Some(tokenizer) => Some(decode(tokenizer, &ids)?),
+        None => decode(&Tokenizer::gpt2(), &ids).ok(),
     };
     let loss = store.loss_mask(range.start..end)?;
     let shown = match loss.as_ref().zip(store.tokenizer()) {

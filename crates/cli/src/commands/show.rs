@@ -7,8 +7,8 @@ use tokenloom_data::{Batch, IGNORE_INDEX, Segment, TokenId, Tokenizer};
 
 use crate::output::inert;
 
-pub const LEGEND: &str =
-    "⟦text⟧ is read but not predicted; → is a last target that lies beyond the row; ‖ parts documents";
+pub const LEGEND: &str = "⟦text⟧ is read but not predicted; → is a last target that lies beyond the row; ‖ parts documents; \
+     \\xNN is a byte of a character that the row has only part of";
 
 const MARKS: [char; 3] = ['⟦', '⟧', '‖'];
 
@@ -23,9 +23,17 @@ fn paint(colour: bool, code: &str, text: &str) -> String {
 
 /// `ids` as text, with those that are not `predicted` dimmed and in brackets.
 pub fn marked(ids: &[TokenId], predicted: &[bool], tokenizer: &Tokenizer, colour: bool) -> Result<String> {
+    // A character of several tokens is marked as its first is, so that no bracket cuts it.
+    let (mut marks, mut first_mark) = (Vec::with_capacity(ids.len()), None);
+    for (&id, &is_predicted) in ids.iter().zip(predicted) {
+        let bytes = tokenizer.token_bytes(id)?;
+        let only_continues = !bytes.is_empty() && bytes.iter().all(|byte| (0x80..0xC0).contains(byte));
+        first_mark = if only_continues { first_mark } else { Some(is_predicted) };
+        marks.push(first_mark.unwrap_or(is_predicted));
+    }
     let (mut shown, mut rest) = (String::new(), ids);
-    for stretch in predicted.chunk_by(|a, b| a == b) {
-        let words = inert(&tokenizer.decode_lossy(rest.split_off(..stretch.len()).unwrap_or_default())?);
+    for stretch in marks.chunk_by(|a, b| a == b) {
+        let words = inert(&tokenizer.decode_escaped(rest.split_off(..stretch.len()).unwrap_or_default())?);
         // The data's own marks are spelt out, so that none passes for ours.
         let words =
             MARKS.iter().fold(words, |words, mark| words.replace(*mark, &mark.escape_unicode().to_string()));

@@ -88,6 +88,7 @@ impl Stats {
             "tokens_per_second": tokens_per_second,
             "data": coverage.map(|epoch| json!({"split": config.split, "documents": documents, "tokens": epoch.tokens})),
             "epoch": coverage,
+            "sampled_rows": loader.sampled_rows(),
             "tail": tail,
             "sources": loader.mixture_report(&self.state),
             "read": read,
@@ -125,6 +126,10 @@ impl Stats {
                 lines.extend(["overlong", ""].into_iter().zip(texts));
             }
         }
+        let sampled = |rows| {
+            format!("{} rows are served an epoch; `data` and `lost` count every row once", grouped(rows))
+        };
+        lines.extend(loader.sampled_rows().map(|rows| ("sampled", sampled(rows))));
         if tail != TailReport::default() {
             lines.push((
                 "tail",

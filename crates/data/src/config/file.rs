@@ -116,7 +116,11 @@ impl Config {
     /// and another layout drops the settings that were the old one's alone.
     pub fn overlaid(&self, later: &impl Serialize) -> Result<Self> {
         let (mut keys, mut later) = (keys_of(self)?, keys_of(later)?);
-        later.retain(|_, value| !value.is_null() && value.as_array().is_none_or(|items| !items.is_empty()));
+        // An empty list is a key that is not set only where that is its default. An empty subset is not all rows.
+        let defaults = keys_of(&Self::default())?;
+        let is_unset =
+            |key: &str, value: &Value| *value == json!([]) && defaults.get(key) != Some(&Value::Null);
+        later.retain(|key, value| !value.is_null() && !is_unset(key, value));
         for (key, replaced) in [
             ("inputs", "weights"),
             ("inputs", "sources"),

@@ -131,7 +131,7 @@ impl Config {
             .map(fim)
             .into_iter()
             .fold(builder.resumes(self.resume.is_some()), LoaderBuilder::fim);
-        apply!(builder, self; allow_change, batch_size, shuffle, order, lanes, shuffle_window, shuffle_documents, repack, drop_last, tail, seed, workers, prefetch)
+        apply!(builder, self; allow_change, batch_size, shuffle, order, subset, row_weights, replacement, num_samples, lanes, shuffle_window, shuffle_documents, repack, drop_last, tail, seed, workers, prefetch)
     }
 
     /// The documents that the `exclude` files name.

@@ -169,6 +169,14 @@ pub struct Config {
     pub shuffle: Option<bool>,
     /// How rows are shuffled.
     pub order: Option<Order>,
+    /// The indices of the only rows to serve.
+    pub subset: Option<Vec<u64>>,
+    /// One weight for each row, in proportion to which rows are drawn.
+    pub row_weights: Option<Vec<f64>>,
+    /// Whether a row can be drawn again. By default only weighted rows can.
+    pub replacement: Option<bool>,
+    /// The rows that an epoch draws. The default is as many as there are.
+    pub num_samples: Option<u64>,
     /// In the chunked order: the lanes that shards are divided among. The default is 8.
     pub lanes: Option<u64>,
     /// In the chunked order: the shards whose rows a lane mixes at a time. The default is 4.

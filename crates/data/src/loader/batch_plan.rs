@@ -40,7 +40,7 @@ pub(super) struct RowSource<'a> {
     pub store: &'a Store,
     /// Its place among the job's. None for a row of padding.
     pub source: Option<usize>,
-    /// What the row's generator follows from.
+    /// The key of its source's epoch, its position there and its first slot, from which its generator follows.
     pub key: [u64; 3],
 }
 

@@ -3,7 +3,7 @@
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use tokenloom_base::{Result, ensure};
+use tokenloom_base::{Result, ensure, error};
 
 use super::sources::Sources;
 use super::step::{LoaderSpec, Step};
@@ -72,6 +72,17 @@ impl Dataset {
     /// Where the store's tokens go.
     pub fn coverage(&self) -> Coverage {
         self.sources.all[0].coverage
+    }
+}
+
+impl<T> Loader<T> {
+    /// The rows that its batches' [indices](super::BatchInfo::indices) refer to: all of its store's, whatever the
+    /// subset, and with no transform. A mixture and a stream have no such list.
+    pub fn dataset(&self) -> Result<Dataset> {
+        let sources = self.sources().filter(|_| !self.is_mixture());
+        let source =
+            &sources.ok_or_else(|| error!(Settings, "a mixture or a stream has no one list of rows"))?.all[0];
+        Dataset::new(source.store.clone(), source.layout)
     }
 }
 

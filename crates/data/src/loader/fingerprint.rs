@@ -1,12 +1,13 @@
 //! What a state knows its job by.
 
 use serde_json::{Value, json};
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::history::Fingerprint;
 use super::source::{DocumentOrder, Shuffling};
 use super::sources::Sources;
 use crate::Store;
-use crate::order::Phase;
+use crate::order::{Phase, Sampling};
 use crate::permute::mix;
 use crate::rows::{Layout, LayoutKind};
 
@@ -16,6 +17,7 @@ pub(super) fn of(
     given: Layout,
     settled: Layout,
     shuffling: Shuffling,
+    sampling: &Sampling,
     phases: &[Phase],
     sources: &Sources,
 ) -> Fingerprint {
@@ -31,6 +33,10 @@ pub(super) fn of(
         ("text_layout", (has_text && has_chat).then(|| given.fingerprint().into())),
         ("shuffle", Some(json!(rows.is_some()))),
         ("order", rows.map(|order| json!(order))),
+        ("subset", sampling.subset.as_deref().map(summary)),
+        ("row_weights", sampling.row_weights.as_deref().map(summary)),
+        ("replacement", sampling.replaces().then_some(json!(true))),
+        ("num_samples", sampling.num_samples.map(|count| json!(count))),
         ("lanes", chunking.map(|chunking| json!(chunking.lanes))),
         ("shuffle_window", chunking.map(|chunking| json!(chunking.window))),
         ("repack", (documents == DocumentOrder::ShuffledEachEpoch).then_some(json!(true))),
@@ -52,6 +58,11 @@ pub(super) fn of(
     let mut fingerprint = settled.fingerprint();
     fingerprint.extend(entries.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))));
     fingerprint
+}
+
+/// What stands for a list with a value for each row.
+fn summary<T: bytemuck::Pod>(values: &[T]) -> Value {
+    json!({"count": values.len(), "hash": format!("{:016x}", xxh3_64(bytemuck::cast_slice(values)))})
 }
 
 /// Where a store's shards end.

@@ -84,7 +84,7 @@ impl<T: Send + 'static> Loader<T> {
         let is_fit = self.batches_per_epoch().is_some()
             && self.shuffling.rows.is_none_or(|order| order == Order::Torch);
         self.sources().filter(|_| is_fit).cloned().ok_or_else(|| {
-            error!(Settings, "only a loader of one store in the torch order, with no phase or skipped step, can follow PyTorch's generator")
+            error!(Settings, "only a loader of one store in the torch order, with no row weights, phase or skipped step, can follow PyTorch's generator")
         })
     }
 

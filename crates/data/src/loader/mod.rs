@@ -166,6 +166,11 @@ impl<T> Loader<T> {
         self.spec.layout
     }
 
+    /// The rows in a full batch, on each rank and before any phase. Under a token budget it is 1.
+    pub fn batch_size(&self) -> u64 {
+        self.spec.sampler.batch_size
+    }
+
     /// The tokenizer that made the ids, if it is known.
     pub fn tokenizer(&self) -> Option<&Tokenizer> {
         self.spec.tokenizer.as_ref()

@@ -8,6 +8,7 @@ use serde::Serialize;
 use tokenloom_base::{Result, ensure, error};
 use tokenloom_tokenizer::TokenId;
 
+use super::batch_plan::RowSource;
 use super::step::Run;
 use super::{BatchInfo, BatchPlan};
 use crate::store::Located;
@@ -39,6 +40,10 @@ impl PlannedStep {
         Self(AssertUnwindSafe(Arc::clone(run)), index)
     }
 
+    fn is_streamed(&self) -> bool {
+        self.0.spec.history.starts.is_empty()
+    }
+
     fn plan(&self) -> Result<BatchPlan<'_>> {
         Run::plan(&self.0.0, self.1, self.0.spec.rank, &mut self.0.held())
     }
@@ -65,10 +70,28 @@ impl std::fmt::Debug for PlannedStep {
 }
 
 impl BatchInfo {
+    /// For each row, its index in its source's [`Dataset`](super::Dataset), whatever the subset. A row that only
+    /// evens out the ranks with padding has none.
+    pub fn indices(&self) -> Result<Vec<Option<u64>>> {
+        ensure!(
+            !self.planned.is_streamed(),
+            Settings,
+            "a stream does not number its rows; leave out --stream"
+        );
+        let plan = self.planned.plan()?;
+        let index = |&RowSource { source, key: [key, position, _], .. }: &RowSource| {
+            source.map(|source| plan.run.sources.all[source].index(key, position)).transpose()
+        };
+        plan.sources.iter().map(index).collect()
+    }
+
     /// The source and the document of each piece, row by row. A stream does not number its documents.
     pub fn pieces(&self) -> Result<Vec<BatchPiece>> {
-        let is_stream = self.planned.0.spec.history.starts.is_empty();
-        ensure!(!is_stream, Settings, "a stream does not number its documents; leave out --stream");
+        ensure!(
+            !self.planned.is_streamed(),
+            Settings,
+            "a stream does not number its documents; leave out --stream"
+        );
         let mut pieces = Vec::new();
         self.planned.plan()?.for_each_piece(
             |_, _| true,

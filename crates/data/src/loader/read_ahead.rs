@@ -147,6 +147,7 @@ impl Remote {
         let Source { layout, shuffling, store, .. } = source;
         let (mut sizes, world_size) = (store.remote_bytes(), spec.schedule.world_size);
         let is_in_order = shuffling.rows.is_none()
+            && !source.is_sampled()
             && shuffling.documents == DocumentOrder::Stored
             && layout.kind != LayoutKind::Random
             && !layout.fits_whole()

@@ -41,7 +41,8 @@ pub struct TailReport {
 
 impl<T> Loader<T> {
     /// Where the tokens go in one epoch, or in one pass over each source of a mixture. A stream has
-    /// no plan, and so no such account until it has read its corpus through.
+    /// no plan, and so no such account until it has read its corpus through. It is of every row once, whatever a
+    /// subset or a sampler serves.
     pub fn coverage(&self) -> Option<Coverage> {
         if let Feed::Stream(stream) = &self.feed {
             return *lock(&stream.coverage);
@@ -49,6 +50,11 @@ impl<T> Loader<T> {
         let mut coverage = Coverage::default();
         self.sources()?.all.iter().for_each(|source| coverage.add(&source.coverage));
         Some(coverage)
+    }
+
+    /// The rows that an epoch serves over all ranks, if a subset or a sampler chooses them.
+    pub fn sampled_rows(&self) -> Option<u64> {
+        self.sources()?.all.iter().find(|source| source.is_sampled()).map(|source| source.units)
     }
 
     /// The documents in its stores, or in the sides of a split that it serves, unless a format does not record them.

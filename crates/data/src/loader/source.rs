@@ -13,7 +13,7 @@ use tokenloom_base::{Error, Result, ensure, error};
 
 use super::by_shard::ByShard;
 use super::{overlong, preference};
-use crate::order::{Chunked, Chunking, Order, Shuffle, Window};
+use crate::order::{Chunked, Chunking, Order, Sampler, Sampling, Shuffle, Window};
 use crate::permute::{self, Feistel, mix};
 use crate::rows::{Coverage, Documents, Layout, LayoutKind, Overlong, Plan, Rows};
 use crate::store::{Column, Need, ShardRange, Span, Store};
@@ -65,6 +65,7 @@ pub(super) struct Source {
     pub layout: Layout,
     pub shuffling: Shuffling,
     arrangement: Arrangement,
+    /// Those of an epoch.
     pub units: u64,
     pub coverage: Coverage,
     recent: Mutex<VecDeque<Arc<Stretch>>>,
@@ -72,6 +73,7 @@ pub(super) struct Source {
 
 enum Arrangement {
     Whole(Arc<Planned>),
+    Sampled(Arc<Planned>, Box<Sampler>),
     /// The units in each group.
     Grouped(Vec<u64>),
     ByShard(ByShard),
@@ -180,6 +182,41 @@ impl Source {
     pub fn with_rows(store: Store, layout: Layout, shuffling: Shuffling) -> Result<Self> {
         let source = Self::new(store, layout, shuffling)?;
         if source.units > 0 { Ok(source) } else { Err(source.no_rows()) }
+    }
+
+    /// The same, of the rows that `sampling` chooses. Its documents are in their own order, and are not chunked.
+    pub fn sampled(store: Store, layout: Layout, shuffling: Shuffling, sampling: &Sampling) -> Result<Self> {
+        let source = Self::with_rows(store, layout, Shuffling { rows: None, ..shuffling })?;
+        let Arrangement::Whole(planned) = source.arrangement else {
+            unreachable!("the builder refuses others")
+        };
+        let sampler = Box::new(Sampler::new(sampling, source.units, shuffling.rows, shuffling.seed)?);
+        Ok(Self {
+            shuffling,
+            units: sampler.positions,
+            arrangement: Arrangement::Sampled(planned, sampler),
+            ..source
+        })
+    }
+
+    pub fn is_sampled(&self) -> bool {
+        matches!(self.arrangement, Arrangement::Sampled(..))
+    }
+
+    /// The number that a [`Dataset`](super::Dataset) has for the unit at `position` of the epoch with this `key`.
+    pub fn index(&self, key: u64, position: u64) -> Result<u64> {
+        let stretch = self.stretch(key, position)?;
+        match &stretch.units {
+            Units::OfOnePlan(planned, shuffle)
+                if planned.listed.is_none() && self.layout.kind != LayoutKind::Random =>
+            {
+                Ok(shuffle.get(position - stretch.positions.start))
+            }
+            _ => Err(error!(
+                Settings,
+                "rows have no fixed numbers in the random layout, in the chunked order or where documents are shuffled; a batch's pieces say what they hold"
+            )),
+        }
     }
 
     pub fn no_rows(&self) -> Error {
@@ -335,6 +372,14 @@ impl Source {
                     key,
                     positions: 0..self.units,
                     units: Units::OfOnePlan(Arc::clone(planned), shuffle),
+                }
+            }
+            Arrangement::Sampled(planned, sampler) => {
+                let (positions, units) = sampler.stretch(key, position)?;
+                Stretch {
+                    key,
+                    positions,
+                    units: Units::OfOnePlan(Arc::clone(planned), Shuffle::Listed(units)),
                 }
             }
             Arrangement::ByShard(shards) => {

@@ -41,7 +41,7 @@ pub struct TracedPiece {
     pub start: u64,
     /// The piece's length.
     pub tokens: u64,
-    /// Its text, before any transform, if the tokenizer is known.
+    /// Its text, before any transform, if the tokenizer is known. Part of a character is written as its bytes.
     pub text: Option<String>,
 }
 
@@ -241,7 +241,7 @@ fn pieces_of(run: &Arc<Run>, wanted: &Wanted) -> Result<Vec<TracedPiece>> {
                         .spec
                         .tokenizer
                         .as_ref()
-                        .map(|own| own.decode_lossy(&store.tokens(range)?))
+                        .map(|own| own.decode_escaped(&store.tokens(range)?))
                         .transpose()?;
                     let origin = document.map(|number| store.origin(number)).transpose()?.flatten();
                     let (file, line, fields) = origin

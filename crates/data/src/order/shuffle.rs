@@ -21,6 +21,12 @@ choice! {
         /// Shards first, and then rows within a moving window of shards, so that a rank needs few shards at a time.
         /// Rows never cross the end of a shard.
         Chunked = "chunked",
+        /// As `DataLoader(shuffle=True, generator=g)` does after `g.manual_seed(seed)`, or one whose sampler has the
+        /// same generator as itself.
+        TorchGenerator = "torch-generator",
+        /// As `DataLoader(sampler=RandomSampler(dataset, generator=g))` does after `g.manual_seed(seed)`, where only
+        /// the sampler has that generator.
+        TorchSampler = "torch-sampler",
     }
 }
 
@@ -40,9 +46,14 @@ impl Order {
         }
         Ok((first..u64::MAX).map(move |epoch| match self {
             Self::Torch => sampler_seed(),
-            Self::TorchDistributed => seed.wrapping_add(epoch),
+            Self::TorchDistributed | Self::TorchGenerator | Self::TorchSampler => seed.wrapping_add(epoch),
             Self::Feistel | Self::Chunked => mix(seed, epoch),
         }))
+    }
+
+    /// Whether one generator draws every epoch, each from where the last left it.
+    pub(crate) fn keeps_generator(self) -> bool {
+        matches!(self, Self::TorchGenerator | Self::TorchSampler)
     }
 
     pub(crate) fn check_size(self, rows: u64) -> Result<()> {
@@ -63,7 +74,8 @@ pub(crate) enum Shuffle {
 }
 
 impl Shuffle {
-    /// `size` has passed [`Order::check_size`]. The chunked order is [`Chunked`](super::Chunked)'s.
+    /// `size` has passed [`Order::check_size`]. The chunked order is [`Chunked`](super::Chunked)'s, and those that
+    /// keep their generator are [`Sampler`](super::Sampler)'s.
     pub fn new(order: Option<Order>, key: u64, size: u64) -> Self {
         match order {
             None => Self::None,

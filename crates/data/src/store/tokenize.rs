@@ -71,6 +71,11 @@ impl TokenizeOptions {
         self.chat.as_ref()
     }
 
+    /// The tokenizer that encodes text.
+    pub fn tokenizer(&self) -> &Tokenizer {
+        &self.tokenizer
+    }
+
     /// Keeps these fields of each record beside its document, for [`Store::origin`](super::Store::origin) and for tracing.
     pub fn keep(self, fields: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { keep: fields.into_iter().map(Into::into).collect(), ..self }

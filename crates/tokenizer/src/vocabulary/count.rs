@@ -36,12 +36,12 @@ impl Sampling {
 }
 
 pub(super) fn count(corpus: &Corpus, settings: &Settings, trainer: &TokenizerTrainer) -> Result<Counted> {
-    let (split, sample, limit_bytes) = (settings.split, settings.sample, trainer.memory_limit());
-    let chunks = corpus.chunks(corpus.whole(), Arc::new(move |text| split::last_cut(split, text)));
+    let (cutting, sample, limit_bytes) = (settings.clone(), settings.sample, trainer.memory_limit());
+    let chunks = corpus.chunks(corpus.whole(), Arc::new(move |text| split::last_cut(&cutting, text)));
     let jobs = chunks.zip(0..).map(|(chunk, index)| Ok((index, chunk?)));
     let mut tables = Vec::new();
     let new_worker = || {
-        let (mut visitor, splitter) = (corpus.visitor(), Splitter::new(split));
+        let (mut visitor, splitter) = (corpus.visitor(), Splitter::of(settings));
         let table = Arc::new(Mutex::new(WordCounts::default()));
         tables.push(Arc::clone(&table));
         move |(index, chunk): (u64, Chunk)| {

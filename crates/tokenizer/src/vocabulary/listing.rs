@@ -30,12 +30,12 @@ pub(super) fn learn(words: &Words, settings: &Settings, size: Option<u64>) -> Le
     let tokens: Vec<_> = listed.chain(settings.special_tokens.iter().cloned()).collect();
 
     let unknown = &settings.unknown_token;
-    let (mut model, pre_tokenizer, decoder) = match settings.split {
-        Some(split) => {
-            (json!({"type": "WordLevel", "unk_token": unknown}), split.on_characters(), split.decoder())
-        }
+    let word_level = json!({"type": "WordLevel", "unk_token": unknown});
+    let (mut model, pre_tokenizer, decoder) = match (settings.regex_split(), settings.split) {
+        (Some(split), _) => (word_level, split.pre_tokenizer(), Value::Null),
+        (None, Some(split)) => (word_level, split.on_characters(), split.decoder()),
         // BPE with no merges looks up each character.
-        None => {
+        (None, None) => {
             (json!({"type": "BPE", "unk_token": unknown, "merges": []}), Value::Null, json!({"type": "Fuse"}))
         }
     };

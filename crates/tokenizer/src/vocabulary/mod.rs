@@ -9,6 +9,7 @@ mod count;
 mod hf_trainers;
 mod listing;
 mod merge;
+mod regex_split;
 mod saving;
 mod settings;
 mod split;

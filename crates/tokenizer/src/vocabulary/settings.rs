@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 use tokenloom_base::choice;
 
 use super::WordSplit;
+use super::regex_split::RegexSplit;
 
 choice! {
     /// How a vocabulary is made.
@@ -55,6 +56,9 @@ pub(super) struct Settings {
     pub alphabet: Alphabet,
     #[serde(rename = "pattern")]
     pub split: Option<WordSplit>,
+    /// In place of `split`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub split_regex: Option<String>,
     pub ties: Option<Ties>,
     pub min_count: u64,
     /// The unknown token is the last of these, unless it was given a place among them.
@@ -72,6 +76,14 @@ pub(super) struct Sampling {
     pub seed: u64,
 }
 
+impl Settings {
+    pub fn regex_split(&self) -> Option<RegexSplit> {
+        let compiled =
+            |source: &String| RegexSplit::new(source, &self.special_tokens).expect("it has been checked");
+        self.split_regex.as_ref().map(compiled)
+    }
+}
+
 impl fmt::Display for Settings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parts = [
@@ -80,6 +92,7 @@ impl fmt::Display for Settings {
                 other => other.to_string(),
             }),
             self.split.map(|split| format!("pattern {split}")),
+            self.split_regex.as_ref().map(|regex| format!("split at {regex}")),
             self.ties.map(|ties| format!("ties to the {ties} pair")),
             (self.algorithm != Algorithm::Unigram).then(|| format!("minimum count {}", self.min_count)),
             self.sample.map(|Sampling { share, seed }| format!("a sample of {share} with seed {seed}")),

@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 use tokenizers::utils::SysRegex;
 use tokenloom_base::{Error, Result, choice};
 
+use super::regex_split::RegexSplit;
+use super::settings::Settings;
 use crate::tokenizer::Pattern;
 
 /// What Hugging Face's `Whitespace` keeps.
@@ -93,9 +95,14 @@ pub(super) enum Splitter {
     Pattern(Pattern),
     Whitespace(Box<SysRegex>),
     Characters,
+    Regex(Box<RegexSplit>),
 }
 
 impl Splitter {
+    pub fn of(settings: &Settings) -> Self {
+        settings.regex_split().map_or_else(|| Self::new(settings.split), |split| Self::Regex(Box::new(split)))
+    }
+
     /// With no split, each character is a word.
     pub fn new(split: Option<WordSplit>) -> Self {
         match split {
@@ -116,13 +123,16 @@ impl Splitter {
                 regex.find_iter(text).for_each(|(start, end)| visit(&text[start..end]))
             }
             Self::Characters => text.split_inclusive(|_| true).for_each(visit),
+            Self::Regex(split) => split.for_each_word(text, visit),
         }
     }
 }
 
 /// The last place where `text`, whatever follows it, can be cut with no change to any word.
-pub(super) fn last_cut(split: Option<WordSplit>, text: &str) -> Option<usize> {
-    match split {
+pub(super) fn last_cut(settings: &Settings, text: &str) -> Option<usize> {
+    match settings.split {
+        // A user's regex may match across any place.
+        _ if settings.split_regex.is_some() => None,
         Some(WordSplit::Pattern(pattern)) => pattern.last_cut(text),
         Some(WordSplit::Whitespace) => text.rfind(char::is_whitespace),
         None => text.rfind(|_| true),

@@ -11,6 +11,7 @@ use tokenloom_base::{DEFAULT_SEED, Result, ensure, error};
 use tokenloom_corpus::{Corpus, ReadOptions};
 
 use super::count::{Counted, count};
+use super::regex_split::RegexSplit;
 use super::saving::Destination;
 use super::settings::{Sampling, Settings};
 use super::split::Splitter;
@@ -60,6 +61,7 @@ pub struct TokenizerTrainer {
     vocab_size: Option<u64>,
     alphabet: Option<Alphabet>,
     split: Option<WordSplit>,
+    split_regex: Option<String>,
     ties: Option<Ties>,
     min_count: u64,
     special_tokens: Vec<String>,
@@ -81,6 +83,7 @@ impl TokenizerTrainer {
             vocab_size: None,
             alphabet: None,
             split: None,
+            split_regex: None,
             ties: None,
             min_count: 1,
             special_tokens: Vec::new(),
@@ -108,6 +111,12 @@ impl TokenizerTrainer {
     /// How text is cut into words: by default as GPT-2 does, and at white space for WordPiece and words.
     pub fn pattern(self, split: impl Into<WordSplit>) -> Self {
         Self { split: Some(split.into()), ..self }
+    }
+
+    /// For words, in place of a pattern: cuts text before and after each match, and drops the white space around the
+    /// pieces. That is Python's `re.split` with the regex in a group, and then `strip`.
+    pub fn split_regex(self, regex: impl Into<String>) -> Self {
+        Self { split_regex: Some(regex.into()), ..self }
     }
 
     /// Which pair BPE merges, of several that are equally frequent.
@@ -253,13 +262,17 @@ impl TokenizerTrainer {
         let Self { algorithm, min_count, seed, .. } = *self;
         let is_bpe = algorithm == Algorithm::Bpe;
         let alphabet = self.alphabet.unwrap_or(if is_bpe { Alphabet::Bytes } else { Alphabet::Characters });
+        let has_regex = self.split_regex.is_some();
         let split = self.split.or(match algorithm {
+            _ if has_regex => None,
             Algorithm::Bpe | Algorithm::Unigram => Some(Pattern::Gpt2.into()),
             Algorithm::WordPiece | Algorithm::Word => Some(WordSplit::Whitespace),
             Algorithm::Character => None,
         });
         let (on_bytes, at_spaces) = (alphabet == Alphabet::Bytes, split == Some(WordSplit::Whitespace));
         let clashes = [
+            (has_regex && algorithm != Algorithm::Word, "has no use for --split-regex, which is for `word`"),
+            (has_regex && split.is_some(), "splits in one way; leave out --pattern or --split-regex"),
             (!is_bpe && on_bytes, "works on characters; leave out --alphabet"),
             (!is_bpe && self.ties.is_some(), "has no choice of ties; leave out --ties"),
             (algorithm == Algorithm::Character && split.is_some(), "has no words; leave out --pattern"),
@@ -291,13 +304,17 @@ impl TokenizerTrainer {
         }
         let unknown_token = (!on_bytes).then(|| self.unknown_token.clone().unwrap_or_else(|| UNKNOWN.into()));
         special_tokens.extend(unknown_token.clone().filter(|unknown| !special_tokens.contains(unknown)));
+        let splitter = match &self.split_regex {
+            Some(regex) => Splitter::Regex(Box::new(RegexSplit::new(regex, &special_tokens)?)),
+            None => Splitter::new(split.filter(|_| !is_bpe)),
+        };
         let mut named = HashSet::new();
         for token in &special_tokens {
             ensure!(!token.is_empty(), Settings, "a special token is empty; give it a spelling");
             ensure!(named.insert(token), Settings, "the special token `{token}` is named twice");
             // Such a model finds a token by its spelling, where BPE reaches one only through merges.
             let mut words = 0;
-            Splitter::new(split.filter(|_| !is_bpe)).for_each_word(token, |_| words += 1);
+            splitter.for_each_word(token, |_| words += 1);
             ensure!(
                 words != 1 || on_bytes || Some(token) == unknown_token.as_ref(),
                 Settings,
@@ -312,6 +329,7 @@ impl TokenizerTrainer {
             algorithm,
             alphabet,
             split,
+            split_regex: self.split_regex.clone(),
             ties: is_bpe.then(|| self.ties.unwrap_or_default()),
             min_count: min_count.max(1),
             special_tokens,

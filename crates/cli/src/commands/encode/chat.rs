@@ -32,7 +32,7 @@ pub fn run(args: &Args, config: &Config) -> Outcome {
     }
     let (options, mut out) = (config.tokenize_options()?, output::stdout());
     let chat = options.chat().expect("the job is for conversations");
-    notes::chat(&options);
+    notes::tokenizing(&options);
     let corpus = || flags::require_input(config.clone())?.corpus();
     let line = |chat: &Chat, conversation: &Conversation| {
         let value = match (args.render, args.generation_prompt) {

@@ -57,6 +57,9 @@ pub struct TrainingFlags {
     /// How text is cut into words [default: gpt2; whitespace for wordpiece and word]
     #[arg(long, value_parser = OneOf::new(WordSplit::names()).try_map(|name| name.parse::<WordSplit>()))]
     pattern: Option<WordSplit>,
+    /// word: cut text before and after each match, and drop white space, in place of --pattern
+    #[arg(long, value_name = "REGEX", allow_hyphen_values = true)]
+    split_regex: Option<String>,
     /// bpe: which of equally frequent pairs is merged [default: smallest, as Hugging Face does]
     #[arg(long, value_name = "RULE", value_parser = OneOf::new(Ties::NAMES).try_map(|name| name.parse::<Ties>()))]
     ties: Option<Ties>,
@@ -93,6 +96,7 @@ impl TrainingFlags {
             .progress(watcher(corpus));
         trainer = with(trainer, self.alphabet, TokenizerTrainer::alphabet);
         trainer = with(trainer, self.pattern, TokenizerTrainer::pattern);
+        trainer = with(trainer, self.split_regex.as_ref(), TokenizerTrainer::split_regex);
         trainer = with(trainer, self.ties, TokenizerTrainer::ties);
         trainer = with(trainer, self.min_count, TokenizerTrainer::min_count);
         trainer = with(trainer, self.unknown_token.as_ref(), TokenizerTrainer::unknown_token);

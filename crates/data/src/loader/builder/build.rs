@@ -39,7 +39,10 @@ impl<L: From<Loader>> LoaderBuilder<L> {
             Settings,
             "a phase has `weights`, and the job is no mixture; give it --weights"
         );
-        let source = Source::with_rows(store, self.layout, self.shuffling())?;
+        let source = match self.sampling.setting(self.row_order()) {
+            Some(_) => Source::sampled(store, self.layout, self.shuffling(), &self.sampling)?,
+            None => Source::with_rows(store, self.layout, self.shuffling())?,
+        };
         self.finish(&Sources::lone(Arc::new(source), name))
     }
 
@@ -62,6 +65,7 @@ impl<L: From<Loader>> LoaderBuilder<L> {
 
     pub(crate) fn build_weighted(&self, sources: Vec<Weighted>) -> Result<L> {
         self.check()?;
+        self.refuse_sampling("a mixture")?;
         let (names, are_named, stores, weights): (Vec<_>, Vec<_>, Vec<_>, Vec<_>) =
             sources.into_iter().collect();
         ensure!(!stores.is_empty(), Settings, "a mixture needs at least one source");
@@ -107,6 +111,7 @@ impl<L: From<Loader>> LoaderBuilder<L> {
     /// loader. It cannot resume, and each epoch reads the corpus again.
     pub fn build_stream(&self, corpus: &Corpus, options: &TokenizeOptions) -> Result<L> {
         self.check()?;
+        self.refuse_sampling("a stream")?;
         let job = options.settle(corpus)?;
         let layout = self.layout.settled(job.chat_settings());
         if layout.pairs {
@@ -154,13 +159,7 @@ impl<L: From<Loader>> LoaderBuilder<L> {
             (false, true) => DocumentOrder::ShuffledOnce,
             (false, false) => DocumentOrder::Stored,
         };
-        let shuffles_rows = self.shuffle != Some(false) && self.layout.kind != LayoutKind::Random;
-        Shuffling {
-            seed: self.seed,
-            rows: shuffles_rows.then_some(self.order),
-            documents,
-            chunking: self.chunking(),
-        }
+        Shuffling { seed: self.seed, rows: self.row_order(), documents, chunking: self.chunking() }
     }
 
     fn finish(&self, sources: &Sources) -> Result<L> {
@@ -182,7 +181,8 @@ impl<L: From<Loader>> LoaderBuilder<L> {
 
         let mixing =
             sources.quotas.clone().map(|quotas| Mixing { sources: (0..sources.all.len()).collect(), quotas });
-        let fingerprint = fingerprint::of(self.layout, layout, self.shuffling(), &self.phases, sources);
+        let fingerprint =
+            fingerprint::of(self.layout, layout, self.shuffling(), &self.sampling, &self.phases, sources);
         let mut history = History::new(fingerprint, &sources.given_names, schedule.clone(), mixing);
         history.tokenizer = tokenizer.map(|tokenizer| tokenizer.hash().into());
         let mixture = Mixture::of(&history, self.shuffling())?;

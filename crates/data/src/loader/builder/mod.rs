@@ -7,11 +7,11 @@ use std::ops::RangeInclusive;
 
 use tokenloom_base::machine::{MAX_WORKERS, available_workers};
 use tokenloom_base::pipeline::WorkerOptions;
-use tokenloom_base::{DEFAULT_SEED, Result, ensure};
+use tokenloom_base::{DEFAULT_SEED, Result, ensure, error};
 
 pub(super) use self::build::check_has_batches;
 use super::{Exclusion, Fim, Loader};
-use crate::order::{Chunking, Order, Phase, RankSampler, StepRanges, Tail};
+use crate::order::{Chunking, Order, Phase, RankSampler, Sampling, StepRanges, Tail};
 use crate::rows::{Layout, LayoutKind};
 
 /// The settings of a [`Loader`]. `L` is what it builds, so that a crate can wrap the loader.
@@ -21,6 +21,7 @@ pub struct LoaderBuilder<L = Loader> {
     batch_size: Option<u64>,
     shuffle: Option<bool>,
     order: Order,
+    sampling: Sampling,
     lanes: Option<u64>,
     shuffle_window: Option<u64>,
     shuffle_documents: bool,
@@ -42,7 +43,7 @@ impl<L> Clone for LoaderBuilder<L> {
     fn clone(&self) -> Self {
         let (phases, skipped, exclusions) =
             (self.phases.clone(), self.skipped.clone(), self.exclusions.clone());
-        Self { phases, skipped, exclusions, fim: self.fim.clone(), ..*self }
+        Self { phases, skipped, exclusions, fim: self.fim.clone(), sampling: self.sampling.clone(), ..*self }
     }
 }
 
@@ -60,6 +61,7 @@ impl<L: From<Loader>> LoaderBuilder<L> {
             batch_size: None,
             shuffle: None,
             order: Order::default(),
+            sampling: Sampling::default(),
             lanes: None,
             shuffle_window: None,
             shuffle_documents: false,
@@ -96,6 +98,31 @@ impl<L: From<Loader>> LoaderBuilder<L> {
     /// How rows are shuffled.
     pub fn order(self, order: Order) -> Self {
         Self { order, ..self }
+    }
+
+    /// Serves only the rows with these [indices](super::Dataset::get), as PyTorch's `Subset` does. Unshuffled, they
+    /// come in this order. [`random_split`](crate::random_split) makes such lists.
+    pub fn subset(self, indices: impl IntoIterator<Item = u64>) -> Self {
+        Self { sampling: Sampling { subset: Some(indices.into_iter().collect()), ..self.sampling }, ..self }
+    }
+
+    /// Draws rows in proportion to these weights, as `WeightedRandomSampler` does. There is one for each row, of the
+    /// subset if there is one.
+    pub fn row_weights(self, weights: impl IntoIterator<Item = f64>) -> Self {
+        Self {
+            sampling: Sampling { row_weights: Some(weights.into_iter().collect()), ..self.sampling },
+            ..self
+        }
+    }
+
+    /// Whether a row that has been drawn can be drawn again. As in PyTorch, by default only weighted rows can.
+    pub fn replacement(self, replacement: bool) -> Self {
+        Self { sampling: Sampling { replacement: Some(replacement), ..self.sampling }, ..self }
+    }
+
+    /// The rows that an epoch draws, over all ranks. By default it draws as many as there are.
+    pub fn num_samples(self, num_samples: u64) -> Self {
+        Self { sampling: Sampling { num_samples: Some(num_samples), ..self.sampling }, ..self }
     }
 
     /// In the chunked order: the lanes that the shards are divided among, by default 8. Ranks need no shard of each
@@ -224,7 +251,43 @@ impl<L: From<Loader>> LoaderBuilder<L> {
         );
         self.chunking().check()?;
         self.fim.iter().try_for_each(Fim::check)?;
+        self.check_sampling()?;
         self.check_phases()
+    }
+
+    fn check_sampling(&self) -> Result<()> {
+        let order = self.row_order();
+        if let Some(setting) = self.sampling.setting(order) {
+            for (other, given) in [
+                ("the random layout", self.layout.kind == LayoutKind::Random),
+                ("the chunked order", order == Some(Order::Chunked)),
+                ("shuffled documents", self.repack || self.shuffle_documents),
+            ] {
+                ensure!(
+                    !given,
+                    Settings,
+                    "{setting} goes by rows' numbers, which are not fixed with {other}"
+                );
+            }
+        }
+        self.sampling.check(order)
+    }
+
+    /// Refuses `other` beside a setting that is for the rows of one store.
+    fn refuse_sampling(&self, other: &str) -> Result<()> {
+        let refusal =
+            |setting| error!(Settings, "{setting} is for the rows of one store, and not for {other}");
+        self.sampling.setting(self.row_order()).map(refusal).map_or(Ok(()), Err)
+    }
+
+    /// None unless rows are shuffled.
+    fn row_order(&self) -> Option<Order> {
+        let is_shuffled = self.shuffle != Some(false) && self.layout.kind != LayoutKind::Random;
+        is_shuffled.then_some(match self.order {
+            // `WeightedRandomSampler` makes no generator of its own, and so shares the `DataLoader`'s.
+            Order::Torch if self.sampling.row_weights.is_some() => Order::TorchGenerator,
+            order => order,
+        })
     }
 
     fn check_phases(&self) -> Result<()> {
