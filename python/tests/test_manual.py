@@ -36,6 +36,10 @@ def test_the_python_page(corpus, tmp_path, monkeypatch):
     exec(blocks("python.md", "python"), {})
 
 
+def test_the_tutorial_page():
+    exec(blocks("tutorial.md", "python"), {})
+
+
 def test_the_slurm_recipe_writes_the_bytes_of_one_process(corpus, tmp_path):
     (crawl := tmp_path / "crawl").mkdir()
     for name in ("a.jsonl", "b.jsonl"):

@@ -19,6 +19,8 @@ use crate::torch::{STAND_IN, dependent_crate, examples_folder};
 
 /// These need the wheel, so `python/tests` runs them.
 const PYTHON_PAGES: [&str; 3] = ["python", "cluster", "trainers"];
+/// It has the code of `tutorial`, which is not run twice.
+const TRANSLATION: &str = "tutorial.zh-cn";
 
 static DESK: LazyLock<PathBuf> = LazyLock::new(|| {
     let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join("manual");
@@ -88,6 +90,7 @@ fn run(page: &Page, rust: Option<&Path>) {
 
     let (_servers, preamble) = servers(page).unzip();
     let bash = |folder, script: &str| bash(folder, &(preamble.clone().unwrap_or_default() + script));
+    let assert_shown = |printed: &str| page.output.iter().for_each(|shown| assert_eq!(printed, shown));
     let mut python = String::new();
     for Block { name, language, text } in &page.blocks {
         println!("{name}");
@@ -120,11 +123,15 @@ fn run(page: &Page, rust: Option<&Path>) {
             }
             other => panic!("{name} is in `{other}`, which nothing runs"),
         };
-        finished.exits(0);
+        let printed = finished.exits(0).stdout;
+        if language == "rust" {
+            assert_shown(&printed);
+        }
     }
     if !python.is_empty() {
         scratch.write("blocks.py", python);
-        bash(folder, &format!("python $ROOT/tests/manual/context.py {} blocks.py", page.name)).exits(0);
+        let script = format!("python $ROOT/tests/manual/context.py {} blocks.py", page.name);
+        assert_shown(&bash(folder, &script).exits(0).stdout);
     }
 }
 
@@ -138,9 +145,21 @@ fn run_all(pages: &[Page], rust: Option<&Path>) {
 fn every_code_block_runs() {
     let mut pages = pages::written();
     pages.retain(|page| !page.blocks.is_empty() && !PYTHON_PAGES.contains(&page.name.as_str()));
+    pages.retain(|page| page.name != TRANSLATION);
     assert!(pages.iter().any(|page| page.name == "readme"));
+    pages::join_steps(pages.iter_mut().find(|page| page.name == "tutorial").unwrap());
     let rust = rust_program(&pages);
     run_all(&pages, Some(&rust));
+}
+
+#[test]
+fn the_tutorial_has_the_same_code_and_output_in_chinese() {
+    let pages = pages::written();
+    let [english, chinese] = ["tutorial", TRANSLATION].map(|name| {
+        let blocks = &pages.iter().find(|page| page.name == name).unwrap().blocks;
+        blocks.iter().map(|block| (&block.language, &block.text)).collect::<Vec<_>>()
+    });
+    assert_eq!(english, chinese);
 }
 
 #[test]

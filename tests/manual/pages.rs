@@ -8,6 +8,8 @@ use crate::support::{Finish, ROOT, tokenloom};
 pub struct Page {
     pub name: String,
     pub blocks: Vec<Block>,
+    /// What its Rust prints, and its Python too, where the page shows all of that.
+    pub output: Option<String>,
 }
 
 pub struct Block {
@@ -39,7 +41,20 @@ fn parse(name: &str, markdown: &str) -> Page {
             blocks.push(Block { name: format!("{name}_{number}"), language: language.into(), text });
         }
     }
-    Page { name: name.into(), blocks }
+    Page { name: name.into(), blocks, output: None }
+}
+
+/// The tutorial's blocks of each language are one program, which prints its `text` blocks. Those that import the
+/// wheel are left to `python/tests`.
+pub fn join_steps(page: &mut Page) {
+    let joined = |language: &str| -> String {
+        let own = page.blocks.iter().filter(|block| block.language == language);
+        own.map(|block| block.text.as_str()).collect()
+    };
+    let text = format!("fn main() -> tokenloom::Result<()> {{\n{}Ok(()) }}", joined("rust"));
+    page.output = Some(joined("text"));
+    page.blocks.retain(|block| block.language != "rust" && !block.text.contains("from tokenloom import"));
+    page.blocks.push(Block { name: page.name.clone(), language: "rust".into(), text });
 }
 
 /// For `command` and each command below it, a page with the examples in its `--help`.
