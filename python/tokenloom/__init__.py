@@ -17,6 +17,7 @@ from tokenloom._pieces import Piece
 from tokenloom._prepare import prepare
 from tokenloom._recorder import Recorder
 from tokenloom._split import random_split
+from tokenloom._stages import CustomStage
 from tokenloom._store import Store
 from tokenloom._tokenizer import Tokenizer
 from tokenloom._transform import Row
@@ -27,6 +28,7 @@ from tokenloom._windows import GPTDatasetV1
 __all__ = [
     "SAMPLE_TEXT",
     "Batch",
+    "CustomStage",
     "Documents",
     "GPTDatasetV1",
     "Loader",

@@ -61,14 +61,18 @@ def curate(
 ) -> dict[str, Any]:
     """`tokenloom.curate` on the cluster, with copies found across all inputs. It shares its work as `prepare` does.
 
-    `memory_limit` holds for each Ray task.
+    `memory_limit` holds for each Ray task. A function among the stages needs a version, and goes to each node by Ray's
+    pickling.
     """
     job = _curate.job_of(inputs, out, config, settings)
-    return _curate.report_of(_run_shares("Curate", job, overwrite, shares, options).commit())
+    native = _run_shares("Curate", job, overwrite, shares, options, {}, _curate.functions_of(settings))
+    return _curate.report_of(native.commit())
 
 
-def _run_shares(kind: str, job: Job, overwrite: bool, shares: int | None, options: Mapping[str, Any] | None) -> Any:
-    """Runs every task of the native job named `kind`, and returns that job, ready to commit."""
+def _run_shares(
+    kind: str, job: Job, overwrite: bool, shares: int | None, options: Mapping[str, Any] | None, *more: Any
+) -> Any:
+    """Runs every task of the native job named `kind`, which also takes `more`. Returns that job, ready to commit."""
     if not ray.is_initialized():
         raise RuntimeError("there is no connection to Ray; call ray.init() first")
     if _objects.of_job(job):
@@ -83,13 +87,13 @@ def _run_shares(kind: str, job: Job, overwrite: bool, shares: int | None, option
         **{"num_cpus": cpus, "name": f"tokenloom.{kind.lower()}", **(options or {})}
     )
 
-    native = getattr(_native, kind)(json.dumps(job), overwrite)
+    native = getattr(_native, kind)(json.dumps(job), overwrite, *more)
     if not overwrite and job["out"] and _native.is_file(f"{job['out']}/{LAST_FILES[kind]}"):
         native.run()  # It refuses an earlier result, which shares would take for their own.
     for phase, tasks in enumerate(native.plan()):
         count = min(tasks, shares)
         running = [
-            remote.remote(_native.VERSION, kind, job, overwrite, (phase, index, count)) for index in range(count)
+            remote.remote(_native.VERSION, kind, job, overwrite, (phase, index, count), *more) for index in range(count)
         ]
         try:
             ray.get(running)
@@ -102,7 +106,7 @@ def _run_shares(kind: str, job: Job, overwrite: bool, shares: int | None, option
     return native
 
 
-def _run_share(version: str, kind: str, job: Job, overwrite: bool, share: tuple[int, int, int]) -> None:
+def _run_share(version: str, kind: str, job: Job, overwrite: bool, share: tuple[int, int, int], *more: Any) -> None:
     node = socket.gethostname()
     if version != _native.VERSION:
         raise RuntimeError(f"{node} has tokenloom {_native.VERSION}, and the caller has {version}; install the same")
@@ -110,4 +114,4 @@ def _run_share(version: str, kind: str, job: Job, overwrite: bool, share: tuple[
         raise FileNotFoundError(
             f"{node} does not see {job['out']}; write to a bucket, or a folder that every node shares"
         )
-    getattr(_native, kind)(json.dumps(job), overwrite).run_share(*share)
+    getattr(_native, kind)(json.dumps(job), overwrite, *more).run_share(*share)

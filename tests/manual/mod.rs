@@ -18,7 +18,7 @@ use crate::support::{Finish, Finished, ROOT, Scratch, program, python_path};
 use crate::torch::{STAND_IN, dependent_crate, examples_folder};
 
 /// These need the wheel, so `python/tests` runs them.
-const PYTHON_PAGES: [&str; 3] = ["python", "cluster", "trainers"];
+const PYTHON_PAGES: [&str; 4] = ["python", "cluster", "trainers", "functions"];
 /// It has the code of `tutorial`, which is not run twice.
 const TRANSLATION: &str = "tutorial.zh-cn";
 
