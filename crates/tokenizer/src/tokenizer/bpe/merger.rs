@@ -56,7 +56,7 @@ impl Merger<'_> {
             }
             if let Some(whole_words) = &self.core.whole_words
                 && (ids.len() - start != 1 || tables.lacks_bytes)
-                && let Some(id) = whole_words.get(self.spellings, word)
+                && let Some(id) = whole_words.get(self.spellings, word, 0..word.len())
                 && ids[start..].iter().map(|&id| id.into()).ne([id])
             {
                 ids.truncate(start);

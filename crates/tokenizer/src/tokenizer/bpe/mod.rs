@@ -8,6 +8,7 @@
 //! - So is an indent, if each blank is a token as in GPT-2. Whole, its ids would not fit the cache.
 //! - Words that the cache lacks are merged side by side ([`merge`]), so that their look-ups overlap.
 
+mod composed;
 mod merge;
 mod merger;
 mod spans;
@@ -16,13 +17,13 @@ mod tables;
 mod tests;
 mod token_index;
 
+use composed::is_surely_composed;
 use merger::{Merger, Scratch};
 pub(super) use spans::Spans;
 pub(super) use tables::{MAX_RANKS, Tables};
 pub(super) use token_index::TokenIndex;
 use tokenizers::NormalizedString;
 use tokenloom_base::{Result, error};
-use unicode_normalization_alignments::{IsNormalized, is_nfc_quick};
 
 use super::encoder::Output;
 use super::split::{Block, BlockWork, MarkedSplitter, Splitter, Words, with_widest};
@@ -127,34 +128,6 @@ impl ByteLevel {
     pub(super) fn always_splits(&self, before: char, after: char) -> bool {
         let keeps_form = |character: char| !self.composes || character.is_ascii() || cuts::is_han(character);
         self.words.always_splits(before, after) && keeps_form(before) && keeps_form(after)
-    }
-}
-
-/// Unicode's quick check, on only the characters that can fail it. Each of the others starts a new
-/// combining sequence, so the runs between them are checked alone.
-fn is_surely_composed(text: &str) -> bool {
-    const STRIDE: usize = 32;
-    let is_plain =
-        |character| matches!(character, ..'\u{300}' | '\u{3400}'..='\u{9FFF}' | '\u{FF00}'..='\u{FFEF}');
-    let mut rest = text;
-    loop {
-        let strides = rest.as_bytes().as_chunks::<STRIDE>().0;
-        let low =
-            strides.iter().take_while(|bytes| bytes.iter().fold(0, |most, &byte| most.max(byte)) < 0xCC);
-        rest = &rest[rest.floor_char_boundary(low.count() * STRIDE)..];
-        let mut characters = rest.chars();
-        if rest.is_empty() {
-            return true;
-        }
-        while characters.as_str().len() + STRIDE > rest.len()
-            && let Some(first) = characters.next()
-        {
-            let others = characters.by_ref().take_while(|&character| !is_plain(character));
-            if !is_plain(first) && is_nfc_quick([first].into_iter().chain(others)) != IsNormalized::Yes {
-                return false;
-            }
-        }
-        rest = characters.as_str();
     }
 }
 

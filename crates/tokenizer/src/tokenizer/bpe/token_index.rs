@@ -1,37 +1,65 @@
 //! Finds a token's id by its bytes.
+//!
+//! Loading looks up each half of each merge, and most of those are short. A short token is its own tag, so it is
+//! found with no second read and no branch on its length.
 
-use std::hash::BuildHasher;
+use std::ops::Range;
 
-use foldhash::fast::RandomState;
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
+use xxhash_rust::xxh3::xxh3_64;
 
 use super::TokenBytes;
 
+const ID_BITS: u32 = 21;
+const SHORT_BYTES: usize = 5;
+/// In place of a short token's length, in the tag of a longer one.
+const LONG: u64 = 7;
+const VACANT: u64 = 0;
+
 /// It holds ids only, so each call is given the tokens that it was made of.
 pub struct TokenIndex {
-    ids: HashTable<u32>,
-    hasher: RandomState,
+    /// A tag and an id each. One that is taken runs over into the next.
+    slots: Vec<u64>,
 }
 
 impl TokenIndex {
-    /// An index of these `ids`, unless two of them are spelt alike.
-    pub fn new(tokens: &TokenBytes, ids: impl Iterator<Item = u32>) -> Option<Self> {
-        let (mut table, hasher) = (HashTable::with_capacity(ids.size_hint().0), RandomState::default());
-        let hash = |id: &u32| hasher.hash_one(tokens.get(*id).unwrap_or_default());
+    /// An index of these `ids`, which are under 2²¹, unless two of them are spelt alike.
+    pub fn new(tokens: &TokenBytes, ids: impl ExactSizeIterator<Item = u32>) -> Option<Self> {
+        let mut index = Self { slots: vec![VACANT; 2 * ids.len() + 1] };
         for id in ids.filter(|&id| tokens.get(id).is_some()) {
-            let Entry::Vacant(entry) =
-                table.entry(hash(&id), |&other| tokens.get(other) == tokens.get(id), hash)
-            else {
-                return None;
-            };
-            entry.insert(id);
+            let place = tokens.offsets[id as usize] as usize..tokens.offsets[id as usize + 1] as usize;
+            let (slot, tag) = index.find(tokens, &tokens.bytes, place).err()?;
+            index.slots[slot] = tag << ID_BITS | u64::from(id);
         }
-        Some(Self { ids: table, hasher })
+        Some(index)
     }
 
-    #[inline]
-    pub fn get(&self, tokens: &TokenBytes, bytes: &[u8]) -> Option<u32> {
-        self.ids.find(self.hasher.hash_one(bytes), |&id| tokens.get(id) == Some(bytes)).copied()
+    /// The id of the token at `place` in `text`.
+    #[inline(always)]
+    pub fn get(&self, tokens: &TokenBytes, text: &[u8], place: Range<usize>) -> Option<u32> {
+        if place.is_empty() { None } else { self.find(tokens, text, place).ok() }
+    }
+
+    /// Its id, or else a vacant slot and its tag.
+    #[inline(always)]
+    fn find(&self, tokens: &TokenBytes, text: &[u8], place: Range<usize>) -> Result<u32, (usize, u64)> {
+        let token = &text[place.clone()];
+        let tag = if token.len() <= SHORT_BYTES {
+            let padded = || std::array::from_fn(|at| token.get(at).copied().unwrap_or(0));
+            let bytes = u64::from_le_bytes(text[place.start..].first_chunk().copied().unwrap_or_else(padded));
+            (bytes & ((1 << (8 * token.len())) - 1)) << 3 | token.len() as u64
+        } else {
+            xxh3_64(token) >> ID_BITS | LONG
+        };
+        let mut slot =
+            (((tag.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) * self.slots.len() as u64) >> 32) as usize;
+        loop {
+            let (entry, id) = (self.slots[slot], self.slots[slot] as u32 & ((1 << ID_BITS) - 1));
+            if entry >> ID_BITS == tag && (token.len() <= SHORT_BYTES || tokens.get(id) == Some(token)) {
+                return Ok(id);
+            } else if entry == VACANT {
+                return Err((slot, tag));
+            }
+            slot = if slot + 1 == self.slots.len() { 0 } else { slot + 1 };
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Where the cache keeps its words.
 //!
-//! A word of up to 15 bytes and its length are one 128-bit key, and its ids and their count are 16
+//! A word of up to 15 bytes is one 128-bit key, and its ids and their count are 16
 //! more bytes. Two such entries fill a cache line, the more recently used first. Longer words, and
 //! those with many tokens, go to a hash map. Together they stay near 20 MB, whatever the text.
 
@@ -12,7 +12,7 @@ use memmap2::MmapMut;
 
 use super::Id;
 
-/// A word's bytes, zeros, and its length in the top byte. No entry has the key of a long word.
+/// A word's bytes and then 0xFF, which UTF-8 never has. No entry has the key of a long word.
 pub type Key = u128;
 /// Ids in the output's width, with their count in the last byte.
 pub type Packed = [u8; 16];
@@ -28,22 +28,20 @@ const LONG_WORDS_BYTES: usize = 8 << 20;
 pub type Line = [u128; 4];
 pub type Lines = [Line; LINES];
 
-/// For each length, the bits of a key that hold text, and the bits that hold the length.
-const SHAPES: [(Key, Key); KEY_BYTES + 1] = {
-    let mut shapes = [(0, (KEY_BYTES as Key) << 120); KEY_BYTES + 1];
-    let mut length = 0;
+/// For each length, ones in the bytes of a key that are past the word.
+const PADDINGS: [Key; KEY_BYTES + 1] = {
+    let (mut paddings, mut length) = ([0; KEY_BYTES + 1], 0);
     while length < KEY_BYTES {
-        shapes[length] = ((1 << (8 * length)) - 1, (length as Key) << 120);
+        paddings[length] = Key::MAX << (8 * length);
         length += 1;
     }
-    shapes
+    paddings
 };
 
 /// The key of the word that takes the first `length` of these bytes.
 #[inline(always)]
 pub fn key_of(bytes: [u8; KEY_BYTES], length: usize) -> Key {
-    let (text, length) = SHAPES[length.min(KEY_BYTES)];
-    Key::from_le_bytes(bytes) & text | length
+    Key::from_le_bytes(bytes) | PADDINGS[length.min(KEY_BYTES)]
 }
 
 #[inline(always)]
@@ -80,7 +78,10 @@ impl ShortWords {
         // Look-ups land all over the table, so with small pages most of them would miss the TLB.
         #[cfg(target_os = "linux")]
         let _ = memory.advise(memmap2::Advice::HugePage);
-        Self { start: memory.as_ptr().align_offset(HUGE_PAGE_BYTES), memory }
+        let mut words = Self { start: memory.as_ptr().align_offset(HUGE_PAGE_BYTES), memory };
+        // A long word of zeros would take a vacant entry for its own.
+        words.lines()[line_of(0)] = [Key::MAX, 0, Key::MAX, 0];
+        words
     }
 
     #[inline(always)]

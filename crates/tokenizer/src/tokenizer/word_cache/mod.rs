@@ -15,7 +15,7 @@ use std::ops::Range;
 
 pub(super) use lines::LongWords;
 use lines::{KEY_BYTES, Key, Lines, Packed, ShortWords};
-use lookup::{AHEAD, Keys};
+use lookup::AHEAD;
 
 use super::Id;
 use super::split::BLOCK_BYTES;
@@ -25,6 +25,7 @@ pub(super) const GROUP_WORDS: usize = 16;
 /// A run ends with the first block that takes it to this many words.
 const RUN_WORDS: usize = 1024;
 const RUN_CAPACITY: usize = RUN_WORDS + BLOCK_BYTES + AHEAD + 1;
+const TOO_LONG: &str = "a run of words is shorter than 2 GiB";
 
 /// What gives a word its ids. They may be none or many, and must depend on the word's bytes alone.
 pub(super) trait WordModel<T> {
@@ -45,8 +46,10 @@ pub(super) trait WordModel<T> {
 pub(super) struct WordCache<T> {
     short: ShortWords,
     misses: Misses<T>,
-    starts: [usize; RUN_CAPACITY],
+    starts: [u32; RUN_CAPACITY],
     passed_over: [(usize, usize); RUN_CAPACITY],
+    /// A text's last run with zeros after it, so that each of its words can be read as a whole key.
+    padded: Vec<u8>,
 }
 
 /// The words of a run that are in no line.
@@ -70,56 +73,63 @@ struct Absent {
 impl<T: Id> WordCache<T> {
     pub fn new() -> Box<Self> {
         let (short, misses) = (ShortWords::new(), Misses::default());
-        Box::new(Self { short, misses, starts: [0; _], passed_over: [(0, 0); _] })
+        Box::new(Self { short, misses, starts: [0; _], passed_over: [(0, 0); _], padded: Vec::new() })
     }
 
-    /// Appends the ids of `text` from its first word on. A block is an offset, and a mask whose bit i is set if a
-    /// word starts at that offset plus i. The starts must rise, and lie inside the text.
+    /// Appends the ids of `text`, which is UTF-8, from its first word on. A block is an offset, and a mask whose bit i
+    /// is set if a word starts at that offset plus i. The starts must rise, and lie inside the text.
     #[inline(always)]
     pub fn encode(
         &mut self,
         text: &[u8],
-        mut blocks: impl Iterator<Item = (usize, u64)>,
+        blocks: impl Iterator<Item = (usize, u64)>,
         model: &mut impl WordModel<T>,
         ids: &mut Vec<T>,
     ) {
-        let mut count = 0;
-        loop {
-            let ended = loop {
-                let Some((offset, starts)) = blocks.next() else { break true };
-                count += unpack(starts, offset, &mut self.starts[count..]);
-                if count >= RUN_WORDS {
-                    break false;
-                }
-            };
-            if ended {
-                self.starts[count] = text.len();
-                count += 1;
+        // A run's starts are counted from `origin`.
+        let (mut count, mut origin) = (0, 0);
+        let near =
+            |distance: usize| u32::try_from(distance).ok().filter(|&near| near < 1 << 31).expect(TOO_LONG);
+        for (offset, starts) in blocks {
+            count += unpack(starts, near(offset - origin), &mut self.starts[count..]);
+            if count >= RUN_WORDS {
+                self.encode_run(&text[origin..], count - 1, model, ids);
+                // The last start ended the run's last word, and begins the next run's first.
+                self.starts[0] = self.starts[count - 1] - near(offset - origin);
+                (count, origin) = (1, offset);
             }
-            self.copy_cached(text, count - 1, ids);
-            self.misses.learn(text, model, self.short.lines());
-            self.misses.put_in(ids);
-            if ended {
-                return;
-            }
-            // The last start ended the run's last word, and begins the next run's first.
-            self.starts[0] = self.starts[count - 1];
-            count = 1;
         }
+        self.starts[count] = near(text.len() - origin);
+        self.encode_run(&text[origin..], count, model, ids);
     }
 
-    /// Appends the ids of those of the first `words` words that are in a line, and lists the others.
-    #[inline(always)]
-    fn copy_cached(&mut self, text: &[u8], words: usize, ids: &mut Vec<T>) {
+    /// Encodes the words between the first `words + 1` starts.
+    #[inline(never)]
+    fn encode_run(&mut self, text: &[u8], words: usize, model: &mut impl WordModel<T>, ids: &mut Vec<T>) {
+        let Self { short, misses, starts, passed_over, padded } = self;
         // Empty words follow the last, so that looking ahead needs no test.
-        let end = self.starts[words];
-        self.starts[words + 1..][..AHEAD].fill(end);
-        let (keys, starts) = (Keys::new(text), &self.starts[..=words + AHEAD]);
-        let count = lookup::copy_cached(&keys, starts, self.short.lines(), ids, &mut self.passed_over);
-        self.misses.absent.extend(self.passed_over[..count].iter().map(|&(index, place)| {
-            let word = starts[index]..starts[index + 1];
-            Absent { key: keys.of(word.start, word.end), word, place, ids: 0..0 }
-        }));
+        let last = starts[words];
+        starts[words + 1..][..AHEAD].fill(last);
+        let starts = &starts[..=words + AHEAD];
+        let end = starts.iter().fold(0, |end, &start| end.max(start)) as usize;
+        let readable = text.get(..end + KEY_BYTES).unwrap_or_else(|| {
+            padded.clear();
+            padded.extend_from_slice(&text[..end]);
+            padded.extend([0; KEY_BYTES]);
+            padded
+        });
+        // SAFETY: `readable` goes on for a key's length after the greatest start.
+        #[allow(unsafe_code)]
+        let count = unsafe { lookup::copy_cached(readable, starts, short.lines(), ids, passed_over) };
+        if count > 0 {
+            misses.absent.extend(passed_over[..count].iter().map(|&(index, place)| {
+                let word = starts[index] as usize..starts[index + 1] as usize;
+                let bytes = readable[word.start..].first_chunk().copied().unwrap_or_default();
+                Absent { key: lines::key_of(bytes, word.len()), word, place, ids: 0..0 }
+            }));
+            misses.learn(text, model, short.lines());
+            misses.put_in(ids);
+        }
     }
 }
 
@@ -179,24 +189,29 @@ fn remember<T: Id>(lines: &mut Lines, long: &mut LongWords<T>, key: Key, word: &
     }
 }
 
-/// Writes `offset` plus the place of each set bit, and returns how many there are. It writes in
-/// fixed strides, past the count, because a loop over the bits would mispredict once a block.
+/// The places of the set bits of each byte, and then zeros.
+const PLACES: [[u8; 8]; 256] = {
+    let (mut places, mut byte) = ([[0; 8]; 256], 0);
+    while byte < 256 {
+        let (mut bits, mut count) = (byte as u8, 0);
+        while bits != 0 {
+            places[byte][count] = bits.trailing_zeros() as u8;
+            (bits, count) = (bits & (bits - 1), count + 1);
+        }
+        byte += 1;
+    }
+    places
+};
+
+/// Writes `offset` plus the place of each set bit, and returns how many there are. It writes eight for each byte,
+/// past the count, because a loop over the bits would mispredict once a block.
 #[inline(always)]
-fn unpack(mut bits: u64, offset: usize, places: &mut [usize]) -> usize {
-    let count = bits.count_ones() as usize;
-    let mut write = |places: &mut [usize]| {
-        for place in places {
-            *place = offset + bits.trailing_zeros() as usize;
-            bits &= bits.wrapping_sub(1);
-        }
-    };
-    let places = &mut places[..BLOCK_BYTES];
-    write(&mut places[..20]);
-    if count > 20 {
-        write(&mut places[20..32]);
-        if count > 32 {
-            write(&mut places[32..]);
-        }
+fn unpack(bits: u64, offset: u32, places: &mut [u32]) -> usize {
+    let (places, mut count) = (&mut places[..BLOCK_BYTES], 0);
+    for (first, byte) in (0..8).map(|index| offset + 8 * index).zip(bits.to_le_bytes()) {
+        places[count..][..8]
+            .copy_from_slice(&PLACES[usize::from(byte)].map(|place| first + u32::from(place)));
+        count += byte.count_ones() as usize;
     }
     count
 }

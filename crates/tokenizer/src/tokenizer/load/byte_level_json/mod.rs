@@ -134,22 +134,23 @@ impl Tokens {
         let bytes: Option<Vec<u8>> = text.chars().map(byte_of).collect();
         bytes.map_or_else(
             || self.not_in_bytes.get(text).copied(),
-            |bytes| self.index.get(&self.spellings, &bytes),
+            |bytes| self.index.get(&self.spellings, &bytes, 0..bytes.len()),
         )
     }
 
     /// The ids of the left, the right and the merged token of each of these merges.
     fn merges(&self, halves: &TokenBytes, merges: Range<u32>) -> Option<Vec<[TokenId; 3]>> {
-        let (id, mut merged) = (|bytes| self.index.get(&self.spellings, bytes), 0);
+        let (spellings, text, mut merged) = (&self.spellings, &*halves.bytes, 0);
         let mut all = Vec::with_capacity(merges.len());
         for merge in merges {
-            let &[start, middle, end] = halves.offsets[2 * merge as usize..].first_chunk()?;
-            let token = &halves.bytes[start as usize..end as usize];
-            let (left, right) = token.split_at((middle - start) as usize);
+            let [start, middle, end] =
+                halves.offsets[2 * merge as usize..].first_chunk()?.map(|at| at as usize);
             // Ids mostly follow the merges.
-            let expected = [merged + 1, merged].into_iter().find(|&id| self.spellings.get(id) == Some(token));
-            merged = expected.or_else(|| id(token))?;
-            all.push([id(left)?, id(right)?, merged]);
+            let expected =
+                [merged + 1, merged].into_iter().find(|&id| spellings.get(id) == Some(&text[start..end]));
+            merged = expected.or_else(|| self.index.get(spellings, text, start..end))?;
+            let left = self.index.get(spellings, text, start..middle)?;
+            all.push([left, self.index.get(spellings, text, middle..end)?, merged]);
         }
         Some(all)
     }

@@ -115,6 +115,9 @@ impl<'a> Scanner<'a> {
                 b' ' | b'\n' | b'\r' | b'\t' => self.at += 1,
                 byte => return Some(byte),
             }
+            // Indents are half of a file.
+            let eight = self.json[self.at..].first_chunk().map_or(0, |&eight| u64::from_le_bytes(eight));
+            self.at += (eight ^ u64::from_le_bytes([b' '; 8])).trailing_zeros() as usize / 8;
         }
     }
 

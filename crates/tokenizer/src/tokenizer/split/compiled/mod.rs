@@ -147,16 +147,17 @@ impl Compiled {
         });
         let common = lanes.iter().map(|lane| lane.len()).min().unwrap_or(0);
         let (backward, forward) = (&*self.backward, &*self.forward);
-        let step = |table: &Table, state: u8, cell: &mut u8| {
-            *cell = table[usize::from(*cell)][usize::from(state)];
-            *cell
+        let step = |table: &Table, state: usize, cell: &mut u8| {
+            // As bytes, the lanes' states would be packed into one register, and wait for each other.
+            *cell = table[usize::from(*cell)][state % MAX_STATES];
+            usize::from(*cell)
         };
         let mut states = lanes
             .each_mut()
             .map(|lane| lane[common..].iter_mut().rfold(0, |state, cell| step(backward, state, cell)));
         let [a, b, c, d] = &mut lanes;
         let (a, b, c, d) = (&mut a[..common], &mut b[..common], &mut c[..common], &mut d[..common]);
-        let mut step_all = |table, [w, x, y, z]: [u8; LANES], at: usize| {
+        let mut step_all = |table, [w, x, y, z]: [usize; LANES], at: usize| {
             [
                 step(table, w, &mut a[at]),
                 step(table, x, &mut b[at]),

@@ -82,7 +82,7 @@ fn any_regex(rng: &mut Rng, depth: u8) -> String {
 #[test]
 fn any_sequence_of_regexes_and_behaviors_agrees() {
     let (mut rng, mut compiled) = (Rng::with_seed(2), 0);
-    for _ in 0..600 {
+    for _ in 0..1200 {
         let behaviors = [Isolated, Removed, Contiguous, MergedWithPrevious, MergedWithNext];
         let steps: Vec<_> = (0..rng.u8(1..3))
             .map(|_| step(&any_regex(&mut rng, 1), rng.choice(behaviors).unwrap(), rng.bool()))
