@@ -1,7 +1,4 @@
-"""`prepare` with each tokenizer: our whole process, against the peer once it has loaded.
-
-Run as a program, this is the peers' side. It turns JSONL into a file of ids as wide as ours.
-"""
+"""`prepare` with each tokenizer: our whole process, against the peer once it has loaded."""
 
 import json
 import os
@@ -10,21 +7,21 @@ import sys
 import zlib
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain
 from pathlib import Path
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from benches.measure import BenchError, Sample, Series, race, require_agreement, run, self_timed
-from benches.peers import timed
-from benches.report import Figure, number, speedup
+from benches.report import Figure, duration, number, speedup
+from benches.tokenizer_files import FILES
 from benches.workbench import Workbench
+from tools import packages
 from tools.toolchain import crate_folder
 
-SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHATGLM3 = "tokenizers/chatglm3-6b"
+#: Of each corpus, `families` takes this much, so that loading the tokenizer weighs as it does in a short job.
+FAMILY_BYTES = 25_000_000
+#: gigatoken loads none of these.
+TARGETS_OVER_TOKENIZERS = {"a made-up rule": 1.5, "SmolLM2": 1.5, "BERT": 3, "T5": 3, "XLM-R": 3}
+TARGET_OVER_BOTH = 1.5
 
 
 def _ours(
@@ -42,21 +39,34 @@ def _ours(
     return whole_process
 
 
+def _peer(bench: Workbench, peer: str, source: object, corpus: Path) -> Callable[[], Sample]:
+    python = packages.python("tokenizers") if peer == "tokenizers" else sys.executable
+    module = ["-P", "-m", "benches.tokenizer_peers"]
+    return partial(self_timed, [python, *module, peer, source, corpus, bench.scratch / "out.bin"])
+
+
 def _race(bench: Workbench, ours: Callable[[], Sample], peer: str, source: object, corpus: Path) -> list[Series]:
-    command = [sys.executable, "-P", "-m", "benches.tokenizers", peer, source, corpus, bench.scratch / "out.bin"]
-    return race({"tokenloom": ours, peer: partial(self_timed, command)}, bench.rounds)
+    results = race({"tokenloom": ours, peer: _peer(bench, peer, source, corpus)}, bench.rounds)
+    require_agreement(*results)
+    return results
+
+
+def _memory(bench: Workbench, corpus: Path, tokenizer: object, peer: Series) -> Figure:
+    """Polling takes a core from the workers now and then, so memory has a run of its own."""
+    ours_mb = _ours(bench, corpus, tokenizer, watch_memory=True)()["private_mb"]
+    peer_mb = peer["loaded_mb"] + peer["memory_mb"]
+    detail = f"tokenloom {number(ours_mb)} MB private, {peer.name} {number(peer_mb)} MB at its peak"
+    return Figure("the same, share of its memory", 100 * ours_mb / peer_mb, "%", "≤", 100 / 3, detail, [])
 
 
 def prepare(bench: Workbench) -> Iterator[Figure]:
+    from huggingface_hub import hf_hub_download
+
+    file = hf_hub_download("openai-community/gpt2", "tokenizer.json")
     for corpus in bench.corpora:
-        ours, peer = _race(bench, _ours(bench, corpus, "gpt2"), "gigatoken", "hf:openai-community/gpt2", corpus)
-        require_agreement(ours, peer)
-        yield speedup(f"prepare {corpus.name}, GPT-2", 2, ours, peer, note=f"{number(corpus.stat().st_size / 1e6)} MB")
-        # Polling takes a core from the workers now and then, so memory has a run of its own.
-        ours_mb = _ours(bench, corpus, "gpt2", watch_memory=True)()["private_mb"]
-        peer_mb = peer["loaded_mb"] + peer["memory_mb"]
-        detail = f"tokenloom {number(ours_mb)} MB private, gigatoken {number(peer_mb)} MB at its peak"
-        yield Figure("the same, share of its memory", 100 * ours_mb / peer_mb, "%", "≤", 100 / 3, detail, [])
+        ours, peer = _race(bench, _ours(bench, corpus, "gpt2"), "gigatoken", file, corpus)
+        yield speedup(f"prepare {corpus.name}, GPT-2", 3, ours, peer, note=f"{number(corpus.stat().st_size / 1e6)} MB")
+        yield _memory(bench, corpus, "gpt2", peer)
 
 
 def tokenizers(bench: Workbench) -> Iterator[Figure]:
@@ -64,27 +74,46 @@ def tokenizers(bench: Workbench) -> Iterator[Figure]:
     for name in ("cl100k", "o200k"):
         for corpus in bench.corpora:
             results = _race(bench, _ours(bench, corpus, name), "gigatoken", ranks / f"{name}_base.tiktoken", corpus)
-            require_agreement(*results)
             yield speedup(f"prepare {corpus.name}, {name}", 1.5, *results)
 
 
-def smollm2(bench: Workbench) -> Iterator[Figure]:
-    """gigatoken refuses SmolLM2's rule for digits, and its lack of some bytes. So it gets the same vocabulary
-    with GPT-2's split and those bytes, and is checked against our ids for that file. We are timed on the real one.
-    """
-    from huggingface_hub import hf_hub_download
-    from tokenizers.pre_tokenizers import ByteLevel
+def _start_of(bench: Workbench, corpus: Path) -> Path:
+    with corpus.open("rb") as lines, (start := bench.scratch / corpus.name).open("wb") as out:
+        out.writelines(lines.readlines(bench.scaled(FAMILY_BYTES)))
+    return start
 
-    real = Path(hf_hub_download(SMOLLM2, "tokenizer.json"))
-    file = json.loads(real.read_bytes())
-    file["pre_tokenizer"], vocab = file["pre_tokenizer"]["pretokenizers"][-1], file["model"]["vocab"]
-    for byte in sorted(ByteLevel.alphabet()):
-        vocab.setdefault(byte, len(vocab))
-    (stand_in := bench.scratch / "smollm2.json").write_text(json.dumps(file))
-    for corpus in bench.corpora:
-        ours, peer = _race(bench, _ours(bench, corpus, real), "gigatoken", stand_in, corpus)
-        require_agreement(Series("tokenloom", [_ours(bench, corpus, stand_in)()]), peer)
-        yield speedup(f"prepare {corpus.name}, SmolLM2", 1, ours, peer)
+
+def families(bench: Workbench) -> Iterator[Figure]:
+    """A `tokenizer.json` of each family, against the better of gigatoken and tokenizers 1."""
+    packages.install("tokenizers", venv="tokenizers")
+    corpora = [_start_of(bench, corpus) for corpus in bench.corpora]
+    for name, make in FILES.items():
+        file = make(bench.scratch)
+        peers = ["tokenizers"] if name in TARGETS_OVER_TOKENIZERS else ["gigatoken", "tokenizers"]
+        for corpus in corpora:
+            contenders = {peer: _peer(bench, peer, file, corpus) for peer in peers}
+            ours, *others = race({"tokenloom": _ours(bench, corpus, file), **contenders}, bench.rounds)
+            best = min(others, key=lambda peer: peer["seconds"])
+            require_agreement(ours, *others)
+            target = TARGETS_OVER_TOKENIZERS.get(name, TARGET_OVER_BOTH)
+            yield speedup(f"prepare {corpus.name}, {name}", target, ours, *others)
+            yield _memory(bench, corpus, file, best)
+
+
+def one_character(bench: Workbench) -> Iterator[Figure]:
+    """How the time past loading grows with a document of one character, for the slowest of four characters."""
+    count = bench.scaled(10**6)
+
+    def seconds(tokenizer: object, text: str) -> float:
+        (corpus := bench.scratch / "one.jsonl").write_text(json.dumps({"text": f"{text}x"}) + "\n")
+        return race({"tokenloom": _ours(bench, corpus, tokenizer)}, bench.rounds)[0]["seconds"]
+
+    for name, file in {"GPT-2": "gpt2", **{name: make(bench.scratch) for name, make in FILES.items()}}.items():
+        loading = seconds(file, "")
+        slowest, character = max((seconds(file, character * count), character) for character in "a 1中")
+        longer = seconds(file, character * 4 * count)
+        detail = f"{character!r}: {duration(slowest)} for {count:,} and {duration(longer)} for four times as many"
+        yield Figure(f"one character, {name}", (longer - loading) / (slowest - loading), "x", "≤", 6, detail, [])
 
 
 def chatglm3(bench: Workbench) -> Iterator[Figure]:
@@ -95,55 +124,13 @@ def chatglm3(bench: Workbench) -> Iterator[Figure]:
         results = _race(
             bench, _ours(bench, corpus, folder, "text"), "sentencepiece", folder / "tokenizer.model", corpus
         )
-        require_agreement(*results)
         yield speedup(f"prepare {corpus.name}, ChatGLM3", 5, *results)
 
 
 JOBS: dict[str, Callable[[Workbench], Iterator[Figure]]] = {
     "prepare": prepare,
     "tokenizers": tokenizers,
-    "smollm2": smollm2,
+    "families": families,
+    "one-character": one_character,
     "chatglm3": chatglm3,
 }
-
-
-def _gigatoken(source: str, corpus: str) -> Callable[[], NDArray[Any]]:
-    import awkward
-    import gigatoken
-    from huggingface_hub import hf_hub_download
-
-    if source.startswith("hf:"):
-        tokenizer = gigatoken.Tokenizer(hf_hub_download(source.removeprefix("hf:"), "tokenizer.json"))
-    elif source.endswith(".json"):
-        tokenizer = gigatoken.Tokenizer(source)
-    else:
-        tokenizer = gigatoken.Tokenizer.from_tiktoken(source)
-    records = gigatoken.JsonlFileSource([corpus], field="text")
-    width = np.uint16 if tokenizer.vocab_size <= 1 << 16 else np.uint32
-    return lambda: np.asarray(awkward.to_numpy(awkward.flatten(tokenizer.encode_files(records))), width)
-
-
-def _sentencepiece(source: str, corpus: str) -> Callable[[], NDArray[Any]]:
-    from sentencepiece import SentencePieceProcessor
-
-    model = SentencePieceProcessor(model_file=source)
-
-    def work() -> NDArray[Any]:
-        with Path(corpus).open(encoding="utf-8") as lines:
-            texts = [json.loads(line)["text"] for line in lines]
-        documents = model.encode(texts, num_threads=len(os.sched_getaffinity(0)))
-        return np.fromiter(chain.from_iterable(documents), np.uint16)
-
-    return work
-
-
-def _peer(name: str, source: str, corpus: str, out: str) -> Sample:
-    work = {"gigatoken": _gigatoken, "sentencepiece": _sentencepiece}[name](source, corpus)
-    _, report = timed(lambda: work().tofile(out))
-    crc = zlib.crc32(Path(out).read_bytes())
-    Path(out).unlink()
-    return report | {"output": crc}
-
-
-if __name__ == "__main__":
-    print(json.dumps(_peer(*sys.argv[1:])))

@@ -11,7 +11,7 @@ from tools import libtorch
 from tools.shell import SetupError, cache, output, run, say
 
 REQUIREMENTS = Path(__file__).parent / "requirements"
-SIZES_MB = {"run": 100, "newest": 100, "wheel": 30, "test": 600, "bench": 700, "streaming": 900}
+SIZES_MB = {"run": 100, "newest": 100, "wheel": 30, "test": 600, "bench": 700, "streaming": 900, "tokenizers": 100}
 TORCH_SIZE = "a download of about 3 GB and 5 GB on disk on Linux, where it brings CUDA's libraries"
 
 _LIST_INSTALLED = """

@@ -1,6 +1,7 @@
 //! Each family of tokenizer, against its Python reference.
 
 mod damaged;
+mod formats;
 mod hub;
 mod models;
 mod options;

@@ -7,6 +7,7 @@ mod arrow;
 mod files;
 mod state;
 mod text;
+mod tokenizers;
 
 use std::path::Path;
 
@@ -14,6 +15,7 @@ pub use arrow::ARROW;
 pub use files::{SHARDS, STORE};
 pub use state::STATE;
 pub use text::{JSONL, SPLITTER};
+pub use tokenizers::{REGEX, TOKENIZER};
 use tokenloom_data::{ErrorKind, Result};
 
 /// One parser under test.
@@ -43,7 +45,7 @@ fn accepted<T>(result: Result<T>) -> Option<T> {
 #[test]
 fn each_target_accepts_its_seeds_and_survives_changes_to_them() {
     let mut rng = fastrand::Rng::with_seed(1);
-    for target in [SPLITTER, JSONL, STORE, STATE, SHARDS, ARROW] {
+    for target in [SPLITTER, REGEX, TOKENIZER, JSONL, STORE, STATE, SHARDS, ARROW] {
         for seed in (target.seeds)() {
             assert!((target.check)(&seed), "{}", seed.escape_ascii());
             for _ in 0..100 {

@@ -99,11 +99,14 @@ pub struct LongWords<T> {
     /// An entry is the word's length in bytes, the number of its ids, its ids, and then its bytes.
     arena: Vec<T>,
     hasher: RandomState,
+    /// The length of the shortest word. Most that are asked for are shorter, and need no hash.
+    shortest: Option<usize>,
 }
 
 impl<T: Id> LongWords<T> {
     #[inline(always)]
     pub fn get(&self, word: &[u8]) -> Option<&[T]> {
+        self.shortest.filter(|&shortest| word.len() >= shortest)?;
         let at = self.entries.find(self.hasher.hash_one(word), |&at| entry(&self.arena, at).0 == word)?;
         Some(entry(&self.arena, *at).1)
     }
@@ -112,7 +115,8 @@ impl<T: Id> LongWords<T> {
         if word.len().max(ids.len() / 4) > LONGEST_CACHED_BYTES {
             return;
         }
-        let Self { entries, arena, hasher } = self;
+        let Self { entries, arena, hasher, shortest } = self;
+        *shortest = Some(shortest.map_or(word.len(), |shortest| shortest.min(word.len())));
         if size_of_val(&arena[..]) > LONG_WORDS_BYTES {
             entries.clear();
             arena.clear();

@@ -1,7 +1,9 @@
 //! The inner loop: a run of words against the cache.
 //!
-//! It stands apart and seldom calls anything, so that its values stay in registers.
+//! It stands apart and calls nothing, so that its values stay in registers.
 #![allow(unsafe_code)]
+
+use std::hint::{black_box, cold_path};
 
 use super::Id;
 use super::lines::{self, KEY_BYTES, Key, Line, Lines, Packed};
@@ -63,12 +65,14 @@ pub unsafe fn copy_cached<T: Id>(
 }
 
 /// Moves the line's second entry to the front, if it has this key.
-#[cold]
-#[inline(never)]
+#[inline(always)]
 fn promote(line: &mut Line, key: &Key) -> bool {
+    cold_path();
     let is_second = line[2] == *key;
     if is_second {
         *line = [line[2], line[3], line[0], line[1]];
+        // Otherwise the ids are passed on in registers, and stored in pieces on the usual path too.
+        black_box(line);
     }
     is_second
 }

@@ -14,7 +14,7 @@ mod lookup;
 use std::ops::Range;
 
 pub(super) use lines::LongWords;
-use lines::{KEY_BYTES, Key, Lines, Packed, ShortWords};
+use lines::{KEY_BYTES, Key, Lines, ShortWords};
 use lookup::AHEAD;
 
 use super::Id;
@@ -142,13 +142,11 @@ impl<T: Id> Misses<T> {
         let (mut group, mut words, mut count) = ([0; GROUP_WORDS], [&text[..0]; GROUP_WORDS], 0);
         for index in 0..absent.len() {
             let (key, word, start) = (absent[index].key, &text[absent[index].word.clone()], learnt.len());
-            // Shorter words hardly ever have enough ids to overflow a line.
-            let may_be_long = (word.len() + 1) * size_of::<T>() >= size_of::<Packed>();
             if let [first, packed, ..] = &lines[lines::line_of(key)]
                 && *first == key
             {
                 learnt.extend_from_slice(lines::unpack(packed));
-            } else if may_be_long && let Some(known) = long.get(word) {
+            } else if let Some(known) = long.get(word) {
                 learnt.extend_from_slice(known);
             } else {
                 (group[count], words[count]) = (index, word);
