@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pyarrow
 
-from benches import arrow, bucket, chat, curate, scale, speed, steering, tokenizers, train, vocabulary, wheel
+from benches import arrow, bucket, chat, classify, curate, scale, speed, steering, tokenizers, train, vocabulary, wheel
 from benches.chart import chart
 from benches.measure import BenchError
 from benches.report import Figure, table
@@ -34,6 +34,7 @@ JOBS: dict[str, Callable[[Workbench], Iterator[Figure]]] = {
     **chat.JOBS,
     **steering.JOBS,
     **curate.JOBS,
+    "classify": classify.speed,
     **wheel.JOBS,
     **arrow.JOBS,
     "bucket": bucket.bucket,

@@ -35,7 +35,8 @@ print(json.dumps(ids))
 #[test]
 fn vocab_json_with_merges_txt_is_read_as_its_class_reads_it() {
     let (scratch, texts) = (Scratch::new(), &odd_texts()[..300]);
-    let expected = python(TWO_FILES).arg(scratch.root()).finish_with(json!(texts).to_string().as_bytes()).json();
+    let expected =
+        python(TWO_FILES).arg(scratch.root()).finish_with(json!(texts).to_string().as_bytes()).json();
     let options = EncodeOptions::default().special(Special::Parse).add_special(true);
     for name in ["gpt2", "bos", "qwen", "roberta"] {
         let ours = Tokenizer::load(&scratch.path(name)).unwrap();
@@ -46,7 +47,9 @@ fn vocab_json_with_merges_txt_is_read_as_its_class_reads_it() {
     }
 
     let merges = fs::read_to_string(scratch.path("gpt2/merges.txt")).unwrap();
-    let encode = |name: &str| tokenloom(["encode", "--text", "Hello world", "--tokenizer", &scratch.path(name)]).finish();
+    let encode = |name: &str| {
+        tokenloom(["encode", "--text", "Hello world", "--tokenizer", &scratch.path(name)]).finish()
+    };
     scratch.write("gpt2/merges.txt", format!("\u{feff}{}", merges.replace('\n', "\r\n")));
     assert_eq!(encode("gpt2/merges.txt").json(), json!([15496, 995]));
     scratch.write("gpt2/merges.txt", merges.lines().take(40_000).collect::<Vec<_>>().join("\n"));
@@ -92,15 +95,22 @@ print(json.dumps([[id + 100 for id in encoding.encode(text)] for text in json.lo
     let listed = scratch.write("listed.json", tekken(Some(json!([{"rank": 3, "token_str": "[THINK]"}]))));
     assert_eq!(Tokenizer::load(&listed).unwrap().token_id("[THINK]"), Some(3));
     let cut = scratch.write("cut.json", &tekken(None)[..500_000]);
-    tokenloom(["encode", "--text", "hi", "--tokenizer", &cut]).finish().refuses(&["tekken.json", "cut short"]);
+    tokenloom(["encode", "--text", "hi", "--tokenizer", &cut])
+        .finish()
+        .refuses(&["tekken.json", "cut short"]);
 }
 
 /// Every byte, and then these tokens.
 fn ranks(scratch: &Scratch, tokens: &[&str]) -> String {
     let spelt = |token: &[u8]| base64::engine::general_purpose::STANDARD.encode(token);
     let bytes = (0..=255).map(|byte| spelt(&[byte]));
-    let all = bytes.chain(tokens.iter().map(|token| if token.is_empty() { "=".into() } else { spelt(token.as_bytes()) }));
-    scratch.write("own.tiktoken", all.zip(0..).map(|(token, rank)| format!("{token} {rank}\n")).collect::<String>())
+    let all = bytes.chain(
+        tokens.iter().map(|token| if token.is_empty() { "=".into() } else { spelt(token.as_bytes()) }),
+    );
+    scratch.write(
+        "own.tiktoken",
+        all.zip(0..).map(|(token, rank)| format!("{token} {rank}\n")).collect::<String>(),
+    )
 }
 
 #[test]

@@ -37,13 +37,15 @@ fn matrix(rows: i32, is_quantized: bool) -> Vec<u8> {
         return [vec![0], shape, weights(rows * 3)].concat();
     }
     let norms = [codes(rows), ints(&[1; 4]), weights(256)].concat();
-    [vec![1, 1], shape, ints(&[rows * 2]), codes(rows * 2), ints(&[3, 2, 2, 1]), weights(256 * 3), norms].concat()
+    [vec![1, 1], shape, ints(&[rows * 2]), codes(rows * 2), ints(&[3, 2, 2, 1]), weights(256 * 3), norms]
+        .concat()
 }
 
 /// Each loss, plain and then pruned and quantized, with two words, three labels and five buckets.
 fn models() -> Vec<Vec<u8>> {
     let model = |loss, is_quantized| {
-        let mut bytes = ints(&[793_712_314, 12, 3, 5, 5, 1, 5, 2, loss, 3, 5, 1, 3, 100, 0, 0, 5, 2, 3, 9, 0]);
+        let mut bytes =
+            ints(&[793_712_314, 12, 3, 5, 5, 1, 5, 2, loss, 3, 5, 1, 3, 100, 0, 0, 5, 2, 3, 9, 0]);
         bytes.extend(ints(if is_quantized { &[2, 0] } else { &[-1, -1] }));
         for (entry, word) in (0..).zip(["</s>", "warp", "__label__a", "__label__b", "__label__c"]) {
             bytes.extend([word.as_bytes(), &[0], &ints(&[9 - entry, 0]), &[u8::from(entry >= 2)]].concat());

@@ -4,6 +4,7 @@
 //! a file that passes its checks and then cannot be read.
 
 mod arrow;
+mod fasttext;
 mod files;
 mod state;
 mod text;
@@ -12,6 +13,7 @@ mod tokenizers;
 use std::path::Path;
 
 pub use arrow::ARROW;
+pub use fasttext::FASTTEXT;
 pub use files::{SHARDS, STORE};
 pub use state::STATE;
 pub use text::{JSONL, SPLITTER};
@@ -45,7 +47,7 @@ fn accepted<T>(result: Result<T>) -> Option<T> {
 #[test]
 fn each_target_accepts_its_seeds_and_survives_changes_to_them() {
     let mut rng = fastrand::Rng::with_seed(1);
-    for target in [SPLITTER, REGEX, TOKENIZER, JSONL, STORE, STATE, SHARDS, ARROW] {
+    for target in [SPLITTER, REGEX, TOKENIZER, JSONL, STORE, STATE, SHARDS, ARROW, FASTTEXT] {
         for seed in (target.seeds)() {
             assert!((target.check)(&seed), "{}", seed.escape_ascii());
             for _ in 0..100 {

@@ -25,7 +25,9 @@ fn split(input: &[u8]) -> bool {
 
 fn splits() -> Vec<Vec<u8>> {
     let splits: [&[&str]; 3] = [
-        &[r"2(?i:'s|'ll)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"],
+        &[
+            r"2(?i:'s|'ll)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+        ],
         &[r"2\d{1,3}(?=(?:\d{3})*(?!\d))", "6[一-龥]+", r"5\S++|\s+$"],
         &[r"8^ +?|(?<=a)b|(?>a|ab)c", r":\p{Han}{2}|\x{41}\z"],
     ];
@@ -40,20 +42,25 @@ fn encode(input: &[u8]) -> bool {
     let outcome = match ours.engine() {
         Engine::Tokenizers => return false,
         // Our own reader finds this key only as it is usually spelt, so the crate gets the file.
-        Engine::TunedBpe => Tokenizer::from_json("twin", &json.replace(r#""vocab""#, r#""\u0076ocab""#)).and_then(|twin| {
-            assert_eq!(twin.engine(), Engine::Tokenizers);
-            Encoder::new(&twin).encode(text, Special::Parse, &mut expected)
-        }),
+        Engine::TunedBpe => Tokenizer::from_json("twin", &json.replace(r#""vocab""#, r#""\u0076ocab""#))
+            .and_then(|twin| {
+                assert_eq!(twin.engine(), Engine::Tokenizers);
+                Encoder::new(&twin).encode(text, Special::Parse, &mut expected)
+            }),
         _ => Encoder::new(&ours).encode_plainly(text, Special::Parse, &mut expected),
     };
     // The crate refuses some damage that changes no id.
-    outcome.inspect(|()| assert_eq!(ours.encode_with(text, Special::Parse).unwrap(), expected, "{input}")).is_ok()
+    outcome
+        .inspect(|()| assert_eq!(ours.encode_with(text, Special::Parse).unwrap(), expected, "{input}"))
+        .is_ok()
 }
 
 fn files() -> Vec<Vec<u8>> {
     let numbered = |tokens: &[&str]| tokens.iter().copied().zip(0..).collect::<Value>();
-    let metaspace = json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": true});
-    let bytes = json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": true});
+    let metaspace =
+        json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": true});
+    let bytes =
+        json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": true});
     let files = [
         json!({"normalizer": {"type": "NFC"}, "pre_tokenizer": bytes, "decoder": bytes, "model": {
             "type": "BPE", "ignore_merges": true,

@@ -29,8 +29,16 @@ const TOOL_TEMPLATE: &str = "additional_chat_templates/tool_use.jinja";
 pub const DECLARED: &str = "tokenloom.json";
 
 /// What a model calls its vocabulary, the preferred first.
-const VOCABULARIES: [&str; 8] =
-    [JSON, MODEL, "spiece.model", "sentencepiece.bpe.model", "spm.model", "tekken.json", VOCAB_JSON, "vocab.txt"];
+const VOCABULARIES: [&str; 8] = [
+    JSON,
+    MODEL,
+    "spiece.model",
+    "sentencepiece.bpe.model",
+    "spm.model",
+    "tekken.json",
+    VOCAB_JSON,
+    "vocab.txt",
+];
 /// How many of them are kept as they are.
 const MODEL_FORMATS: usize = 5;
 const VOCAB_JSON: &str = "vocab.json";
@@ -133,7 +141,8 @@ impl Files {
             let (ranks, declared) = tekken::convert(&bytes)?;
             self.insert(MODEL, ranks.into_bytes());
             self.declare(self.parse::<Declared>(DECLARED)?.over(declared));
-        } else if path.extension().is_some_and(|end| end == "txt") && !is_json && !tiktoken::is_ranks(&bytes) {
+        } else if path.extension().is_some_and(|end| end == "txt") && !is_json && !tiktoken::is_ranks(&bytes)
+        {
             let settings = self.parse(MODEL_CONFIG).unwrap_or_default();
             self.insert(JSON, vocab_txt::to_json(&bytes, &self.parse(CONFIG)?, &settings)?.into_bytes());
         } else {
