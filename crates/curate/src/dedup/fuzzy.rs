@@ -14,7 +14,7 @@ use super::minhash::{self, BINS, Shingles, Spoken};
 use super::sort::{Sorted, Sorter};
 use super::{Entry, Id, Largest};
 use crate::Document;
-use crate::text::{extend, mix};
+use crate::text::{extend, mix, operands, operators_conflict};
 
 /// A similarity travels as a whole number of these parts.
 pub const SIMILARITY_PARTS: f64 = 1000.0;
@@ -88,7 +88,9 @@ impl FuzzyDedupConfig {
             if similarity >= self.threshold && document.conversation().is_some() {
                 similarity = similarity.min(jaccard(&spoken(document, true), &spoken(&other, true), whole));
             }
-            if similarity >= self.threshold {
+            if similarity >= self.threshold
+                && !differ_only_in_operators(&spoken(document, false), &spoken(&other, false))
+            {
                 matches.push([id, earlier, (similarity * SIMILARITY_PARTS) as u64]);
             }
             if matches.len() - before == ENOUGH_MATCHES {
@@ -112,7 +114,18 @@ fn jaccard(texts: &[Spoken], others: &[Spoken], shingles: &mut Option<Shingles>)
     minhash::jaccard(shingles.get_or_insert_with(|| minhash::shingles(texts)), &minhash::shingles(others))
 }
 
-/// Nothing, for a document with no letter or digit. A conversation's is its dialogue's.
+/// `a < b` is no copy of `a > b`, however much text stands around it.
+fn differ_only_in_operators(texts: &[Spoken], others: &[Spoken]) -> bool {
+    if texts == others {
+        return false;
+    }
+    let [ours, theirs] =
+        [texts, others].map(|texts| texts.iter().flat_map(|(_, text)| operands(text)).collect::<Vec<_>>());
+    ours.iter().map(|[word, _]| word).eq(theirs.iter().map(|[word, _]| word))
+        && ours.iter().zip(&theirs).any(|([_, one], [_, other])| operators_conflict(*one, *other))
+}
+
+/// Nothing, for a document with no token. A conversation's is its dialogue's.
 pub fn signature(document: &Document) -> Option<Signature> {
     minhash::signature(&spoken(document, false))
 }

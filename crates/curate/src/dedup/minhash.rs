@@ -4,7 +4,7 @@
 //! That costs one step a shingle where classic MinHash takes one a bin. A bin that stays empty borrows
 //! from another, in an order that is the same for every text (Shrivastava's optimal densification).
 
-use crate::text::{extend, for_each_token, mix};
+use crate::text::{TokenKind, extend, mix, tokenize};
 
 pub const BINS: usize = 128;
 
@@ -13,13 +13,14 @@ pub type Signature = [u16; BINS];
 /// A text with a number for who says it, which is 0 outside a conversation.
 pub type Spoken<'a> = (u64, &'a str);
 
-/// Calls `visit` with the hash of the shingle that ends at each token: five words, or three characters of
+/// Calls `visit` with the hash of the shingle that ends at each token: five words or operators, or three characters of
 /// a script without spaces. The first few are shorter, so that the shortest text has some. None spans two
 /// texts, and two speakers share none.
 fn for_each_shingle(texts: &[Spoken], mut visit: impl FnMut(u64)) {
     for &(speaker, text) in texts {
         let (mut last, salt) = ([0; 5], mix(speaker));
-        for_each_token(text, |token, unspaced| {
+        tokenize(text, |token, kind| {
+            let unspaced = kind == TokenKind::Character;
             last = [token, last[0], last[1], last[2], last[3]];
             let three = last[..3].iter().copied().fold(0, extend);
             visit(mix(salt ^ if unspaced { three } else { last[3..].iter().copied().fold(three, extend) }));
@@ -27,7 +28,7 @@ fn for_each_shingle(texts: &[Spoken], mut visit: impl FnMut(u64)) {
     }
 }
 
-/// Nothing, for a text with no letter or digit.
+/// Nothing, for a text with no token.
 pub fn signature(texts: &[Spoken]) -> Option<Signature> {
     let mut least = [u64::MAX; BINS];
     for_each_shingle(texts, |hash| {

@@ -1,4 +1,4 @@
-//! Refuses a page that would take the parser or the extractor minutes, by one quick pass over its tags.
+//! Refuses a page that would take html5ever or trafilatura minutes, by one quick pass over its tags.
 //!
 //! Both take time in the square of a page's depth and of a tag's attributes. The pass follows HTML's
 //! rules for closing tags only as far as it takes not to mistake a sloppy page for a deep one.

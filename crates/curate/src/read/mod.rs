@@ -13,11 +13,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use tokenloom_base::{Error, Result, choice, ensure};
+use tokenloom_base::{Error, Result, ensure};
 use tokenloom_corpus::{Chunk, Corpus, Documents, Found, Input, InputFormat, InputRange, Peeked, Visitor};
 use tokenloom_location::{Location, is_read_failure};
 
-use self::html::page;
+pub use self::html::Extractor;
 use self::limits::MAX_PAGE_BYTES;
 use crate::stage::Verdict;
 use crate::text::excerpt;
@@ -25,18 +25,6 @@ use crate::{CurateConfig, Document, Rejection, Stage};
 
 /// How much of a bad record is written beside its reason.
 const BAD_RECORD_CHARS: usize = 1 << 16;
-
-choice! {
-    /// What finds a page's main text.
-    #[derive(Default)]
-    pub enum Extractor {
-        /// The port of Trafilatura, which FineWeb used. It tries several methods on each page.
-        #[default]
-        Trafilatura = "trafilatura",
-        /// One pass that leaves out menus and the like, as Resiliparse does for DCLM.
-        Fast = "fast",
-    }
-}
 
 /// What reports call an input.
 pub struct Label {
@@ -206,7 +194,7 @@ impl Raw {
                 take(number, document, verdict);
                 Ok(())
             })?,
-            Body::Page(bytes) => match bytes.and_then(|bytes| page(&bytes, None, field)) {
+            Body::Page(bytes) => match bytes.and_then(|bytes| config.extractor.page(&bytes, None, field)) {
                 Ok(mut document) => {
                     document.set("id", &label.file.as_str().into());
                     take(0, document, Ok(()));
@@ -214,7 +202,7 @@ impl Raw {
                 Err(rejection) => take(0, plain(String::new()), Err(rejection)),
             },
             Body::Archived(number, Err(rejection)) => take(number, plain(String::new()), Err(rejection)),
-            Body::Archived(number, Ok(record)) => match warc::document(record, field) {
+            Body::Archived(number, Ok(record)) => match warc::document(record, config.extractor, field) {
                 Some((document, verdict)) => take(number, document, verdict),
                 None => return Ok(("other-warc-records", 1)),
             },

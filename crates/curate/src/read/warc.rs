@@ -12,7 +12,7 @@ use tokenloom_corpus::{InputFormat, Peeked};
 use tokenloom_location::is_read_failure;
 
 use super::limits::{MAX_PAGE_BYTES, check_size};
-use super::{charset, html, refusal};
+use super::{Extractor, charset, html, refusal};
 use crate::Document;
 use crate::stage::Verdict;
 
@@ -140,7 +140,7 @@ impl Iterator for Records {
 }
 
 /// The document in a record, unless the record is of a kind that holds none.
-pub fn document(bytes: Vec<u8>, field: &str) -> Option<(Document, Verdict)> {
+pub fn document(bytes: Vec<u8>, extractor: Extractor, field: &str) -> Option<(Document, Verdict)> {
     let nothing = || Document::named(field, String::new());
     let broken = |cause: String| Some((nothing(), Err(refusal("broken-record", cause))));
     let read = || {
@@ -155,7 +155,7 @@ pub fn document(bytes: Vec<u8>, field: &str) -> Option<(Document, Verdict)> {
             }
             _ => return None,
         }
-        let (mut document, verdict) = match content(&mut record, &bytes, field) {
+        let (mut document, verdict) = match content(&mut record, &bytes, extractor, field) {
             Ok(document) => (document, Ok(())),
             Err(rejection) => (nothing(), Err(rejection)),
         };
@@ -178,7 +178,7 @@ fn payload(record: &mut WarcRecord, decode: AutoDecode) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn content(record: &mut WarcRecord, bytes: &[u8], field: &str) -> Verdict<Document> {
+fn content(record: &mut WarcRecord, bytes: &[u8], extractor: Extractor, field: &str) -> Verdict<Document> {
     let body = payload(record, AutoDecode::All).or_else(|cause| {
         // Some crawlers store the decoded page under the headers that it was sent with.
         let stored = WarcRecord::from_reader(Cursor::new(bytes.to_vec())).and_then(|mut again| {
@@ -207,8 +207,8 @@ fn content(record: &mut WarcRecord, bytes: &[u8], field: &str) -> Verdict<Docume
         .and_then(|(_, rest)| rest.split(['"', '\'', ';']).find(|label| !label.is_empty()));
     let is_conversion = record.record_type() == WarcRecordType::Conversion;
     match stated.split(';').next().unwrap_or_default().trim() {
-        "text/html" | "application/xhtml+xml" => html::page(&body, served, field),
-        _ if !is_conversion && html::starts_as_page(&body) => html::page(&body, served, field),
+        "text/html" | "application/xhtml+xml" => extractor.page(&body, served, field),
+        _ if !is_conversion && html::starts_as_page(&body) => extractor.page(&body, served, field),
         "text/plain" => Ok(Document::named(field, charset::decode(&body, served).into())),
         "" if is_conversion => Ok(Document::named(field, charset::decode(&body, served).into())),
         other => Err(refusal("not-text", format!("its type is `{other}`"))),

@@ -1,15 +1,13 @@
-//! A page to its main text, by trafilatura, with one line for each paragraph, heading, item or table row.
+//! A page's main text by the `trafilatura` crate, whose result is HTML again and is written as lines here.
 
-use tokenloom_base::error::catch_panic;
 use trafilatura::dom::{Document as Tree, NodeId};
 use trafilatura::{Config, HtmlDateMode, Options};
 
-use super::limits::{self, MAX_DEPTH};
-use super::{charset, refusal};
+use super::Extracted;
+use crate::read::limits::{self, MAX_DEPTH};
 use crate::stage::Verdict;
 use crate::stages::licence_of_link;
 use crate::text::is_han;
-use crate::{Document, Rejection};
 
 /// Where a link to a licence speaks for the page, best first. Elsewhere it may be a picture's credit.
 const LICENCE_LINKS: [&str; 2] = [
@@ -19,32 +17,8 @@ const LICENCE_LINKS: [&str; 2] = [
 const DENSE_CHARS: usize = 80;
 const BLOCKS: &str = "p div br hr h1 h2 h3 h4 h5 h6 ul ol li dl dt dd table tr pre blockquote caption";
 
-impl Document {
-    /// The main text of a page in any charset, with the page's `url` and `license` if it states them.
-    pub fn from_html(page: &[u8]) -> Result<Self, Rejection> {
-        self::page(page, None, "text")
-    }
-}
-
-pub fn starts_as_page(bytes: &[u8]) -> bool {
-    let head = bytes[..bytes.len().min(1024)].trim_ascii_start().to_ascii_lowercase();
-    let has = |mark: &str| memchr::memmem::find(&head, mark.as_bytes()).is_some();
-    head.starts_with(b"<") && (has("<!doctype html") || has("<html"))
-}
-
-/// The page's text, in `field`, with its `url` and `license` if it states them.
-pub fn page(bytes: &[u8], served_charset: Option<&str>, field: &str) -> Verdict<Document> {
-    limits::check_size(bytes.len())?;
-    let html = charset::decode(bytes, served_charset);
-    if memchr::memchr_iter(0, html.as_bytes()).count() * 1000 > html.len() {
-        return Err(refusal("not-text", "these bytes are no page"));
-    }
-    limits::check_tags(&html)?;
-    catch_panic(|| extract(&html, field))
-        .unwrap_or_else(|cause| Err(refusal("damaged", format!("the extractor failed: {cause}"))))
-}
-
-fn extract(html: &str, field: &str) -> Verdict<Document> {
+pub fn extract(html: &str) -> Verdict<Extracted> {
+    limits::check_tags(html)?;
     let mut tree = Tree::parse(html);
     // The extractor would leave out in silence what lies too deep.
     let mut levels = std::iter::successors(Some(vec![tree.root()]), |level| {
@@ -81,14 +55,7 @@ fn extract(html: &str, field: &str) -> Verdict<Document> {
     let (content, mut text) = (Tree::parse(&content), String::new());
     write_text(&content, content.root(), false, &mut text);
     let lines: Vec<_> = text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
-    if lines.is_empty() {
-        return Err(refusal("no-main-text", "the page has no text, or only menus"));
-    }
-    let mut document = Document::named(field, lines.join("\n"));
-    for (name, value) in [("url", url), ("license", licence)] {
-        value.into_iter().for_each(|value| document.set(name, &value.into()));
-    }
-    Ok(document)
+    Ok(Extracted { text: lines.join("\n"), url, licence })
 }
 
 fn write_text(tree: &Tree, node: NodeId, verbatim: bool, out: &mut String) {
