@@ -3,13 +3,13 @@
 import json
 import os
 import shutil
-import sys
+import resource
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 
-from benches import curate_quality
-from benches.curate_inputs import read_texts, write_texts
+from benches import curate_pages, curate_quality
+from benches.curate_inputs import datatrove, read_texts, write_texts
 from benches.measure import BenchError, Sample, race, run
 from benches.report import Figure, duration, number, speedup
 from benches.workbench import Workbench
@@ -17,6 +17,8 @@ from benches.workbench import Workbench
 SPEED_BYTES = 12_000_000
 GROWTH_BYTES = 40_000_000
 MEMORY_LIMIT_MB = 100
+DEDUP_BYTES = 10_000_000
+DEDUP_TASKS = 25
 
 
 def _ours(bench: Workbench, source: Path, *flags: object) -> Sample:
@@ -25,13 +27,6 @@ def _ours(bench: Workbench, source: Path, *flags: object) -> Sample:
     shutil.rmtree(out)
     report = json.loads(sample["stdout"])
     return sample | {"input": report["input"], "kept": report["kept"]}
-
-
-def _datatrove(bench: Workbench, job: str, source: Path) -> Sample:
-    out = bench.scratch / "datatrove"
-    sample: Sample = json.loads(run([sys.executable, "-P", "-m", "benches.curate_peers", job, source, out])["stdout"])
-    shutil.rmtree(out)
-    return sample
 
 
 def speed(bench: Workbench) -> Iterator[Figure]:
@@ -43,7 +38,7 @@ def speed(bench: Workbench) -> Iterator[Figure]:
     for stage in ("quality", "fuzzy-dedup"):
         contenders = {
             "tokenloom": partial(_ours, bench, folder, "--stages", stage),
-            "datatrove": partial(_datatrove, bench, stage, folder),
+            "datatrove": partial(datatrove, bench, stage, folder),
         }
         ours, peer = race(contenders, bench.rounds)
         if abs(ours["kept"] - peer["kept"]) > 0.05 * len(texts) + 1:
@@ -53,15 +48,20 @@ def speed(bench: Workbench) -> Iterator[Figure]:
     shutil.rmtree(folder)
 
 
-def growth(bench: Workbench) -> Iterator[Figure]:
+def _ten_files(bench: Workbench, size_bytes: int) -> Path:
     """Short documents, which give the most keys to sort. Every copy of the text has other letters."""
-    texts = read_texts(bench.corpora[0], size_bytes=bench.scaled(GROWTH_BYTES))
+    texts = read_texts(bench.corpora[0], size_bytes=bench.scaled(size_bytes))
     pieces = [text[at : at + 1000] for text in texts for at in range(0, len(text), 1000)]
     pieces += [f"{piece} again" for piece in pieces[::10]]
     folder = bench.scratch / "curate-growth"
     for copy in range(10):
         table = str.maketrans("qzxjkvbywg", "qzxjkvbywg"[copy:] + "qzxjkvbywg"[:copy])
         write_texts(folder / f"{copy}.jsonl", [piece.translate(table) for piece in pieces])
+    return folder
+
+
+def growth(bench: Workbench) -> Iterator[Figure]:
+    folder = _ten_files(bench, GROWTH_BYTES)
     jobs = {
         # With other letters the copies would pass for other languages, and go unjudged.
         "quality": ["--stages", "quality", "--set", "quality.language=en"],
@@ -80,8 +80,37 @@ def growth(bench: Workbench) -> Iterator[Figure]:
     shutil.rmtree(folder)
 
 
+def _fuzzy_dedup(bench: Workbench, source: Path, shard_bytes: int) -> Sample:
+    """Its `seconds` are those of CPU, the kernel's included."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    sample = _ours(bench, source, "--stages", "fuzzy-dedup", "--shard-size", shard_bytes)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return sample | {"seconds": after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime}
+
+
+def dedup_growth(bench: Workbench) -> Iterator[Figure]:
+    folder = _ten_files(bench, DEDUP_BYTES)
+    one = folder / "0.jsonl"
+    shard_bytes = one.stat().st_size // DEDUP_TASKS
+    runs = {
+        "1x": partial(_fuzzy_dedup, bench, one, shard_bytes),
+        "ten times the tasks": partial(_fuzzy_dedup, bench, one, shard_bytes // 10),
+        "ten times the data": partial(_fuzzy_dedup, bench, folder, shard_bytes * 10),
+        "ten times both": partial(_fuzzy_dedup, bench, folder, shard_bytes),
+    }
+    small, *others = race(runs, bench.rounds)
+    for large in others:
+        detail = ", ".join(f"{number(each['input'])} documents in {duration(each['seconds'])}" for each in (small, large))
+        name, ratio = f"fuzzy-dedup, CPU at {large.name}", large["seconds"] / small["seconds"]
+        yield Figure(name, ratio, "x", "≤", 12, f"{detail}; from {DEDUP_TASKS} tasks", [small, large])
+    shutil.rmtree(folder)
+
+
 JOBS: dict[str, Callable[[Workbench], Iterator[Figure]]] = {
     "curate": speed,
     "curate-growth": growth,
+    "curate-dedup": dedup_growth,
+    "curate-extract": curate_pages.extraction,
+    "curate-crawl": curate_pages.whole_job,
     "curate-quality": curate_quality.all_figures,
 }

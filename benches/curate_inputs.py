@@ -1,15 +1,17 @@
-"""Documents for the curation jobs: seeded samples of real ones, and the program's verdicts on them."""
+"""Documents for the curation jobs: seeded samples of real ones, and what the program and datatrove make of them."""
 
 import json
 import random
 import shutil
+import sys
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import pyarrow
 
-from benches.measure import run
+from benches.measure import Sample, run
+from benches.workbench import Workbench
 
 Record = dict[str, Any]
 
@@ -44,3 +46,10 @@ def curated(tokenloom: Path, source: Path, out: Path, *flags: object) -> dict[An
     records = {record["id"]: record for path in sorted(out.glob("*/*.jsonl")) for record in read_records(path)}
     shutil.rmtree(out)
     return records
+
+
+def datatrove(bench: Workbench, job: str, source: Path) -> Sample:
+    out = bench.scratch / "datatrove"
+    sample: Sample = json.loads(run([sys.executable, "-P", "-m", "benches.curate_peers", job, source, out])["stdout"])
+    shutil.rmtree(out)
+    return sample

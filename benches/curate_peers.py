@@ -1,5 +1,6 @@
-"""datatrove as FineWeb set it up. Run as a program, it times one job from a folder of JSONL to another."""
+"""datatrove as FineWeb set it up. Run as a program, it times one job from a folder of JSONL or WARC to another."""
 
+import importlib
 import json
 import os
 import sys
@@ -12,10 +13,14 @@ from datatrove.data import Document
 from datatrove.executor import LocalPipelineExecutor
 from datatrove.pipeline import dedup, filters
 from datatrove.pipeline.dedup.minhash import MinhashConfig
-from datatrove.pipeline.readers import JsonlReader
+from datatrove.pipeline.extractors import Trafilatura
+from datatrove.pipeline.formatters import PIIFormatter
+from datatrove.pipeline.readers import JsonlReader, WarcReader
+from datatrove.pipeline.tokens import DocumentTokenizer
 from datatrove.pipeline.writers import JsonlWriter
 from datatrove.utils.hashing import HashConfig
 from datatrove.utils.text import split_into_words
+from huggingface_hub import hf_hub_download
 
 
 @cache
@@ -59,18 +64,34 @@ def verdict(language: str, text: str) -> tuple[str | None, str]:
     return next((outcome[1] for outcome in outcomes if outcome is not True), None), document.text
 
 
-def main(job: str, source: str, out: str) -> None:
-    # SHA-1 is FineWeb's choice, and datatrove's xxhash mode needs xxhash below 4.
-    cores, config = len(os.sched_getaffinity(0)), MinhashConfig(hash_config=HashConfig(hash_fc="sha1"))
+def _steps(job: str, source: str, out: str, cores: int) -> list[tuple[int, list[Any]]]:
+    """Each pipeline, with its number of tasks."""
     reader, writer = JsonlReader(source), JsonlWriter(f"{out}/kept", compression=None)
-    steps = [(cores, [reader, *quality_filters(), writer])]
-    if job == "fuzzy-dedup":
-        steps = [
-            (cores, [reader, dedup.MinhashDedupSignature(f"{out}/signatures", config)]),
-            (config.num_buckets, [dedup.MinhashDedupBuckets(f"{out}/signatures", f"{out}/buckets", config=config)]),
-            (1, [dedup.MinhashDedupCluster(f"{out}/buckets", f"{out}/remove", config)]),
-            (cores, [reader, dedup.MinhashDedupFilter(f"{out}/remove"), writer]),
-        ]
+    if job == "quality":
+        return [(cores, [reader, *quality_filters(), writer])]
+    first, last = [reader], [writer]
+    if job == "fineweb":
+        # FineWeb's URL and language filters need downloads. Leaving them out only spares datatrove work on English.
+        # A page is given time, so that none is passed over.
+        importlib.import_module("trafilatura")  # Before the clock starts, as spaCy is.
+        extractor = Trafilatura(favour_precision=True, timeout=60)
+        first = [WarcReader(source), extractor, *quality_filters(), JsonlWriter(f"{out}/filtered", compression=None)]
+        reader, gpt2 = JsonlReader(f"{out}/filtered"), hf_hub_download("openai-community/gpt2", "tokenizer.json")
+        tokenizer = DocumentTokenizer(f"{out}/store", gpt2, eos_token="<|endoftext|>", shuffle_documents=False)
+        last = [PIIFormatter(), writer, tokenizer]
+    # SHA-1 is FineWeb's choice, and datatrove's xxhash mode needs xxhash below 4.
+    config = MinhashConfig(hash_config=HashConfig(hash_fc="sha1"))
+    return [
+        (cores, [*first, dedup.MinhashDedupSignature(f"{out}/signatures", config)]),
+        (config.num_buckets, [dedup.MinhashDedupBuckets(f"{out}/signatures", f"{out}/buckets", config=config)]),
+        (1, [dedup.MinhashDedupCluster(f"{out}/buckets", f"{out}/remove", config)]),
+        (cores, [reader, dedup.MinhashDedupFilter(f"{out}/remove"), *last]),
+    ]
+
+
+def main(job: str, source: str, out: str) -> None:
+    cores = len(os.sched_getaffinity(0))
+    steps = _steps(job, source, out, cores)
     # spaCy is loaded before the clock starts, and the workers are forked with it.
     split_into_words("Loaded now.")
     start = time.perf_counter()

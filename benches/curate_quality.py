@@ -134,14 +134,19 @@ def decontamination(bench: Workbench, data: Path) -> Iterator[Figure]:
     yield Figure("decontamination, false alarms", len(alarms), "", "≤", len(clean) // 1000, detail, [])
 
 
+def word_f1(first: str, second: str) -> float:
+    """In percent."""
+    a, b = (Counter(TOKEN.findall(text.lower())) for text in (first, second))
+    return 200 * (a & b).total() / (a + b).total() if a + b else 100
+
+
 def extraction(bench: Workbench, data: Path) -> Iterator[Figure]:
     import trafilatura  # Importing it takes seconds.
 
     records, scores = _curated(bench, data / "web/html"), {}
     for name, record in records.items():
         theirs = trafilatura.extract((data / "web/html" / name).read_bytes(), include_comments=False) or ""
-        a, b = (Counter(TOKEN.findall(text.lower())) for text in (record["text"], theirs))
-        scores[name] = 200 * (a & b).total() / (a + b).total() if a + b else 100
+        scores[name] = word_f1(record["text"], theirs)
     ranked = sorted(scores, key=scores.__getitem__)
     lowest = ", ".join(f"{name} {scores[name]:.0f}%" for name in ranked[:3])
     detail = f"mean F1 of {len(scores)} pages; median {scores[ranked[len(ranked) // 2]]:.1f}%; lowest: {lowest}"

@@ -36,7 +36,7 @@ const NAMES: [(Hint, &str); 5] = [
          <crumb <share sharing social related recommend newsletter subscri <signup <login cookie consent banner \
          <ad> <ads> advert sponsor <promo> outbrain taboola widget <tags> <tagcloud byline <author> <meta> <metadata> \
          timestamp dateline caption <credit> teaser <rating pagination <pager> popup <modal> overlay <button <btn> \
-         <skip copyright <popular trending editsection",
+         <skip copyright <popular trending editsection site-header tagline <logo>",
     ),
     (
         Hint::ArticleBody,
@@ -48,7 +48,7 @@ const NAMES: [(Hint, &str); 5] = [
 ];
 
 /// Whole classes, since `overflow-hidden` hides nothing.
-const HIDING_CLASSES: [&str; 8] = [
+const HIDING_CLASSES: [&str; 9] = [
     "hidden",
     "hide",
     "noprint",
@@ -57,6 +57,7 @@ const HIDING_CLASSES: [&str; 8] = [
     "visuallyhidden",
     "screen-reader-text",
     "headerlink",
+    "permalink",
 ];
 
 struct Name {

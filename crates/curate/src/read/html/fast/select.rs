@@ -7,8 +7,8 @@ use super::tree::{Element, Gap, Kind, Tree};
 
 /// A paragraph with this much outside its links is prose.
 const PROSE_BYTES: usize = 40;
-/// With less text and less prose than these, the rules are taken to have cut too much.
-const ENOUGH: Size = Size { text: 250, links: 0, prose: 100, titles: 0 };
+/// With less text, and little prose, a page is taken to have lost too much.
+const ENOUGH_BYTES: usize = 250;
 /// An element with less prose is not taken for the article.
 const ARTICLE_BYTES: usize = 200;
 
@@ -18,7 +18,9 @@ pub struct Size {
     pub text: usize,
     links: usize,
     prose: usize,
+    /// How many `h1` it has, and how many headings of any level.
     titles: usize,
+    headings: usize,
 }
 
 impl Size {
@@ -27,6 +29,7 @@ impl Size {
         self.links += other.links;
         self.prose += other.prose;
         self.titles += other.titles;
+        self.headings += other.headings;
     }
 
     fn is_most_of(self, page: Self) -> bool {
@@ -35,7 +38,10 @@ impl Size {
 
     /// Whether, whatever its markup says, this is the article or wraps it.
     fn holds_article(self, element: &Element, page: Self) -> bool {
-        self.is_most_of(page) && (self.titles > 0 || !element.has_end_tag || element.hint == Hint::Unlikely)
+        match element.hint {
+            Hint::Unlikely => self.is_most_of(page) || self.titles > 0 && 4 * self.prose > page.prose,
+            _ => self.is_most_of(page) && (self.titles > 0 || !element.has_end_tag),
+        }
     }
 
     fn is_menu(self, kind: Kind) -> bool {
@@ -52,22 +58,27 @@ impl Size {
 /// What each element has of the main text, which for most is nothing.
 pub fn main_text(tree: &Tree) -> Vec<Size> {
     let own = own_sizes(tree);
-    let is_ruled_out = |at: usize, least: Hint, sizes: &[Size]| {
-        tree.elements[at].hint >= least && !sizes[at].holds_article(&tree.elements[at], sizes[0])
+    // What is left of `before` without the elements that have a hint of `least` or a later one.
+    let without = |least: Hint, before: &[Size]| {
+        summed(tree, &own, |at, _| {
+            let (element, size) = (&tree.elements[at], before[at]);
+            let is_suspect = element.hint >= least && element.hint != Hint::ArticleBody;
+            size.text == 0 || is_suspect && !size.holds_article(element, before[0])
+        })
     };
-    let all = summed(tree, &own, |_, _| false);
-    let shown = summed(tree, &own, |at, _| is_ruled_out(at, Hint::Hidden, &all));
-    let mut sizes = summed(tree, &own, |at, left| {
-        let Element { hint, kind, .. } = tree.elements[at];
-        shown[at].text == 0
-            || hint != Hint::ArticleBody && is_ruled_out(at, Hint::Unlikely, &shown)
-            || left.is_menu(kind)
-    });
-    // It may be an index, which is all links, or a forum, which is all comments.
-    if sizes[0].text < ENOUGH.text && sizes[0].prose < ENOUGH.prose {
-        sizes =
-            summed(tree, &own, |at, _| shown[at].text == 0 || is_ruled_out(at, Hint::Boilerplate, &shown));
-    }
+    let shown = without(Hint::Hidden, &summed(tree, &own, |_, _| false));
+    let unmarked = without(Hint::Boilerplate, &shown);
+    let unnamed = without(Hint::Unlikely, &without(Hint::Comments, &unmarked));
+    let unlinked = summed(tree, &own, |at, left| unnamed[at].text == 0 || left.is_menu(tree.elements[at].kind));
+    // A rule that leaves too little is taken back: an index is all links, and a forum all comments.
+    let (left, before) = (unlinked[0], unnamed[0]);
+    let mut sizes = if left.prose >= 2 * ARTICLE_BYTES || left.text >= ENOUGH_BYTES.max(before.text / 2) {
+        unlinked
+    } else if before.text >= ENOUGH_BYTES || before.prose >= ARTICLE_BYTES / 2 {
+        unnamed
+    } else {
+        unmarked
+    };
     clear_outside(tree, 0, &mut sizes);
     clear_outside(tree, article(tree, &sizes), &mut sizes);
     sizes
@@ -75,7 +86,7 @@ pub fn main_text(tree: &Tree) -> Vec<Size> {
 
 /// What each element holds itself, outside its children.
 fn own_sizes(tree: &Tree) -> Vec<Size> {
-    let empty = |element: &Element| Size { titles: (element.kind == Kind::Title).into(), ..Size::default() };
+    let empty = |element: &Element| Size { titles: (element.kind == Kind::Title).into(), headings: matches!(element.kind, Kind::Title | Kind::Heading).into(), ..Size::default() };
     let (mut sizes, mut parts) = (tree.elements.iter().map(empty).collect::<Vec<_>>(), Vec::new());
     for paragraph in tree.texts.chunk_by(|_, next| next.gap == Gap::None) {
         parts.extend(paragraph.iter().map(|text| {
@@ -88,7 +99,7 @@ fn own_sizes(tree: &Tree) -> Vec<Size> {
                 text,
                 links,
                 prose: if is_prose { text - links } else { 0 },
-                titles: 0,
+                ..Size::default()
             });
         }
     }
@@ -129,6 +140,8 @@ fn article(tree: &Tree, sizes: &[Size]) -> usize {
             _ => return None,
         };
         let holds = size.prose >= ARTICLE_BYTES && 100 * size.prose >= percent * page.prose;
+        // Where there is too little prose to go by, a hint with most of the headings will do.
+        let holds = holds || page.prose < 2 * ARTICLE_BYTES && hint != Hint::None && 2 * size.headings >= page.headings.max(1);
         (holds && matches!(element.kind, Kind::Block | Kind::Cell)).then_some((hint, at))
     });
     ranks.max().map_or(0, |(_, at)| at)

@@ -11,8 +11,16 @@ const MAX_CELL_BYTES: usize = 500;
 pub fn lines(tree: &Tree, sizes: &[Size]) -> String {
     let (mut lines, mut gap, mut was_in_row) = (Lines::default(), Gap::None, false);
     for text in &tree.texts {
-        gap = gap.max(text.gap);
+        gap = match (gap, text.gap) {
+            (Gap::Cells(passed), Gap::Cells(more)) => Gap::Cells(passed.saturating_add(more)),
+            _ => gap.max(text.gap),
+        };
         if sizes[text.element].text == 0 {
+            continue;
+        }
+        let decoded = decode(text.source, false);
+        // A gap waits for something to see, so that a row of blank cells is no line.
+        if gap != Gap::None && !text.is_preformatted && decoded.trim_start().is_empty() {
             continue;
         }
         let cell = tree.elements[text.element].cell;
@@ -24,9 +32,9 @@ pub fn lines(tree: &Tree, sizes: &[Size]) -> String {
             _ => lines.end_line(),
         }
         was_in_row = in_row;
-        match (decode(text.source, false), text.is_preformatted) {
-            (text, true) => lines.push_verbatim(&text),
-            (text, false) => lines.push_spaced(&text),
+        match text.is_preformatted {
+            true => lines.push_verbatim(&decoded),
+            false => lines.push_spaced(&decoded),
         }
     }
     lines.end_line();
