@@ -2,8 +2,8 @@
 
 import json
 import os
-import shutil
 import resource
+import shutil
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -100,7 +100,9 @@ def dedup_growth(bench: Workbench) -> Iterator[Figure]:
     }
     small, *others = race(runs, bench.rounds)
     for large in others:
-        detail = ", ".join(f"{number(each['input'])} documents in {duration(each['seconds'])}" for each in (small, large))
+        detail = ", ".join(
+            f"{number(each['input'])} documents in {duration(each['seconds'])}" for each in (small, large)
+        )
         name, ratio = f"fuzzy-dedup, CPU at {large.name}", large["seconds"] / small["seconds"]
         yield Figure(name, ratio, "x", "≤", 12, f"{detail}; from {DEDUP_TASKS} tasks", [small, large])
     shutil.rmtree(folder)

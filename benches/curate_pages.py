@@ -29,7 +29,7 @@ FINEWEB_STAGES = ["--stages", "language,quality,fuzzy-dedup,pii", "--languages",
 def _pages(bench: Workbench) -> list[bytes]:
     """A seeded sample, as large as the slower contenders have time for."""
     data = os.environ.get("TOKENLOOM_TEST_DATA")
-    folder = os.environ.get("TOKENLOOM_PAGES") or data and f"{data}/web/html"
+    folder = os.environ.get("TOKENLOOM_PAGES") or (data and f"{data}/web/html")
     paths = sorted(filter(Path.is_file, Path(folder).rglob("*.html"))) if folder else []
     if not paths:
         raise BenchError("there are no pages; set TOKENLOOM_PAGES to a folder of .html files")
@@ -70,7 +70,10 @@ def extraction(bench: Workbench) -> Iterator[Figure]:
     copies = max(1, bench.scaled(SPEED_BYTES) // size)
     once.write_bytes(b"".join(_warc(pages)))
     repeated.write_bytes(b"".join(_warc(islice(cycle(pages), copies * len(pages)))))
-    contenders = {"tokenloom": partial(_extract, bench, repeated, "fast"), "Resiliparse": partial(_resiliparse, repeated)}
+    contenders = {
+        "tokenloom": partial(_extract, bench, repeated, "fast"),
+        "Resiliparse": partial(_resiliparse, repeated),
+    }
     note = f"{len(pages)} pages, {copies} times over, {number(copies * size / 1e6)} MB"
     yield speedup("--extractor fast, one core", 1, *race(contenders, bench.rounds), note=note)
     (default,) = race({"tokenloom": partial(_extract, bench, once, "trafilatura")}, bench.rounds)

@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from pathlib import Path
 
 from fastwarc.warc import ArchiveIterator
 from resiliparse.extract.html2text import extract_plain_text
@@ -22,7 +23,7 @@ def main_text(html: str) -> str:
 
 
 def main(source: str) -> None:
-    with open(source, "rb") as file:
+    with Path(source).open("rb") as file:
         pages = [decoded(record.reader.read()) for record in ArchiveIterator(file)]
     start = time.perf_counter()
     for page in pages:

@@ -75,6 +75,48 @@ fn case_and_spacing_hide_no_copy_and_short_or_numeric_texts_are_told_apart() {
 }
 
 #[test]
+fn texts_that_differ_only_in_operators_all_stay() {
+    let operators =
+        ["+", "-", "*", "/", "%", "^", "**", "<", "≤", ">", "=", "==", "!=", "&&", "||", "<<", "∪", "∩"];
+    let long = format!("{ENGLISH} Is it so that warp@weft here? {ENGLISH}");
+    let forms = [
+        "Work out 12 @ 4 and give it as a whole number.",
+        "if (a@b) return",
+        "请计算12@4，并把答案写成一个整数，写在下面的横线上。",
+        &long,
+    ];
+    let texts = forms.iter().flat_map(|form| operators.map(|operator| form.replace('@', operator)));
+    let mut texts: Vec<_> = texts.collect();
+    texts.extend(
+        ["x = 5", "x = -5", "while (done) i++;", "while (!done) i++;", "while (done) i--;"].map(String::from),
+    );
+    let curated = Curated::of(&texts, &["--stages", "exact-dedup,fuzzy-dedup"]);
+    assert_eq!(curated.texts(), texts);
+}
+
+#[test]
+fn an_operators_spelling_and_marks_that_are_no_operators_hide_no_copy() {
+    let pairs = [
+        ["3*4 <= 24/2", "3 × 4 ≤ 24 ÷ 2"],
+        ["7+1=8", "７＋１＝８"],
+        ["A well-known **loom** -- it works!", "A well known loom — it works."],
+        ["Parts\n=====\n- warp\n- weft\n> shed", "Parts\n* warp\n* weft\nshed"],
+    ];
+    let curated = Curated::of(pairs.as_flattened(), &["--stages", "fuzzy-dedup"]);
+    assert_eq!(curated.texts(), pairs.map(|[first, _]| first));
+}
+
+#[test]
+fn a_benchmarks_item_is_not_found_with_other_operators() {
+    let scratch = Scratch::new();
+    let item = "Work out 12 * 4 and give the answer as a whole number.";
+    let texts = ["+", "-", "/", "*", "×", ""].map(|operator| format!("1 + {}", item.replace('*', operator)));
+    let curated =
+        Curated::of(&texts, &["--stages", "decontaminate", "--benchmark", &scratch.write("quiz.txt", item)]);
+    assert_eq!(curated.texts(), texts[..3]);
+}
+
+#[test]
 fn a_copy_stays_if_an_earlier_stage_dropped_the_first() {
     let scratch = Scratch::new();
     let records = ["GPL-3.0", "MIT", "MIT"]

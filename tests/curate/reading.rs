@@ -1,5 +1,7 @@
 //! Pages, archives and records are read however they were saved, and what is broken costs only itself.
 
+mod extractors;
+
 use std::io::Write;
 
 use flate2::write::GzEncoder;

@@ -125,7 +125,7 @@ fn differ_only_in_operators(texts: &[Spoken], others: &[Spoken]) -> bool {
         && ours.iter().zip(&theirs).any(|([_, one], [_, other])| operators_conflict(*one, *other))
 }
 
-/// Nothing, for a document with no token. A conversation's is its dialogue's.
+/// Nothing, for a document with no letter or digit. A conversation's is its dialogue's.
 pub fn signature(document: &Document) -> Option<Signature> {
     minhash::signature(&spoken(document, false))
 }

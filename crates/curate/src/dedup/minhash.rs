@@ -16,10 +16,13 @@ pub type Spoken<'a> = (u64, &'a str);
 /// Calls `visit` with the hash of the shingle that ends at each token: five words or operators, or three characters of
 /// a script without spaces. The first few are shorter, so that the shortest text has some. None spans two
 /// texts, and two speakers share none.
-fn for_each_shingle(texts: &[Spoken], mut visit: impl FnMut(u64)) {
+fn for_each_shingle<const OPERATORS: bool>(texts: &[Spoken], mut visit: impl FnMut(u64)) {
     for &(speaker, text) in texts {
         let (mut last, salt) = ([0; 5], mix(speaker));
-        tokenize(text, |token, kind| {
+        tokenize::<OPERATORS>(text, |token, kind| {
+            if kind == TokenKind::Hyphen {
+                return;
+            }
             let unspaced = kind == TokenKind::Character;
             last = [token, last[0], last[1], last[2], last[3]];
             let three = last[..3].iter().copied().fold(0, extend);
@@ -28,10 +31,10 @@ fn for_each_shingle(texts: &[Spoken], mut visit: impl FnMut(u64)) {
     }
 }
 
-/// Nothing, for a text with no token.
+/// Nothing, for a text with no letter or digit. It only proposes pairs, and leaves operators out.
 pub fn signature(texts: &[Spoken]) -> Option<Signature> {
     let mut least = [u64::MAX; BINS];
-    for_each_shingle(texts, |hash| {
+    for_each_shingle::<false>(texts, |hash| {
         let bin = &mut least[hash as usize % BINS];
         *bin = hash.min(*bin);
     });
@@ -55,7 +58,7 @@ pub type Shingles = foldhash::HashSet<u64>;
 pub fn shingles(texts: &[Spoken]) -> Shingles {
     let bytes: usize = texts.iter().map(|(_, text)| text.len()).sum();
     let mut shingles = Shingles::with_capacity_and_hasher(bytes / 5, Default::default());
-    for_each_shingle(texts, |hash| _ = shingles.insert(hash));
+    for_each_shingle::<true>(texts, |hash| _ = shingles.insert(hash));
     shingles
 }
 

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use chardetng::{EncodingDetector, Iso2022JpDetection, Utf8Detection};
-use encoding_rs::{Encoding, ISO_2022_JP, WINDOWS_1252};
+use encoding_rs::{Encoding, ISO_2022_JP, UTF_8, WINDOWS_1252};
 
 /// Browsers look for `<meta charset>` in the first 1,024 bytes, and pages put it later.
 const META_BYTES: usize = 8 << 10;
@@ -22,7 +22,7 @@ pub fn decode<'a>(bytes: &'a [u8], served: Option<&str>) -> Cow<'a, str> {
     if bytes.contains(&0x1B) && declared().any(|encoding| encoding == ISO_2022_JP) {
         return ISO_2022_JP.decode_without_bom_handling(bytes).0;
     }
-    let lossy = String::from_utf8_lossy(bytes);
+    let lossy = UTF_8.decode_without_bom_handling(bytes).0;
     if matches!(lossy, Cow::Borrowed(_)) || is_mostly_sound(&lossy) {
         return lossy;
     }

@@ -2,6 +2,7 @@
 //!
 //! Each string field of an item is a passage of its own, so a question is found without its answer. One
 //! shared n-gram is no proof, since `1 2 3 … 13` is one, so a share of a passage's n-grams must be there.
+//! An n-gram does not count where it has other operators than the item's.
 
 use std::path::PathBuf;
 
@@ -13,7 +14,7 @@ use tokenloom_corpus::{Corpus, Documents, InputFormat, InputRange, ReadOptions, 
 
 use crate::config::check_share;
 use crate::stage::{Notes, Verdict};
-use crate::text::{for_each_token, mix};
+use crate::text::{mix, operands, operators_conflict};
 use crate::{Document, Rejection, Stage};
 
 /// An item with no passage of `ngram` tokens is matched whole, down to this many.
@@ -53,8 +54,8 @@ struct Passage {
 pub struct Benchmarks {
     config: DecontaminateConfig,
     passages: Vec<Passage>,
-    /// The passages that hold each n-gram.
-    holders: HashMap<u64, Vec<u32>>,
+    /// The passages that hold each n-gram, and the operators that it has there.
+    holders: HashMap<u64, Vec<(u32, u64)>>,
     /// The lengths that n-grams have.
     lengths: Vec<usize>,
     too_short: u64,
@@ -138,9 +139,10 @@ impl Benchmarks {
             } else if !self.lengths.contains(&length) {
                 self.lengths.push(length);
             }
-            for &ngram in &ngrams {
-                self.holders.entry(ngram).or_default().push(self.passages.len() as u32);
+            for &[ngram, operators] in &ngrams {
+                self.holders.entry(ngram).or_default().push((self.passages.len() as u32, operators));
             }
+            ngrams.dedup_by_key(|[ngram, _]| *ngram);
             self.passages.push(Passage { name: format!("{item}, field `{path}`"), ngrams: ngrams.len() });
         }
     }
@@ -156,12 +158,18 @@ impl Benchmarks {
             .lengths
             .iter()
             .flat_map(|&length| texts.iter().flat_map(move |tokens| ngrams_of(tokens, length)));
-        let mut shared: Vec<_> = all.filter(|ngram| self.holders.contains_key(ngram)).collect();
+        let mut shared: Vec<_> = all.filter(|[ngram, _]| self.holders.contains_key(ngram)).collect();
         shared.sort_unstable();
         shared.dedup();
-        let mut holders: Vec<_> = shared.iter().flat_map(|ngram| &self.holders[ngram]).collect();
+        let holders = shared.iter().flat_map(|&[ngram, operators]| {
+            let alike =
+                self.holders[&ngram].iter().filter(move |holder| !operators_conflict(holder.1, operators));
+            alike.map(move |&(passage, _)| (passage as usize, ngram))
+        });
+        let mut holders: Vec<_> = holders.collect();
         holders.sort_unstable();
-        let found = holders.chunk_by(|a, b| a == b).map(|run| (&self.passages[*run[0] as usize], run.len()));
+        holders.dedup();
+        let found = holders.chunk_by(|a, b| a.0 == b.0).map(|run| (&self.passages[run[0].0], run.len()));
         let condemning =
             found.filter(|(passage, count)| *count as f64 >= self.config.min_share * passage.ngrams as f64);
         // Of passages that are equally complete, the longest says most.
@@ -199,19 +207,20 @@ fn strings_in(value: &Value, path: &str, found: &mut Vec<(String, String)>) {
     }
 }
 
-fn tokens_of(text: &str) -> Vec<u64> {
-    let mut tokens = Vec::with_capacity(text.len() / 4);
-    for_each_token(text, |hash, _| tokens.push(mix(hash)));
-    tokens
+/// Each word or character, with the operator before it or 0.
+fn tokens_of(text: &str) -> Vec<[u64; 2]> {
+    operands(text).into_iter().filter(|[word, _]| *word != 0).map(|token| token.map(mix)).collect()
 }
 
-/// A rolling hash of each run of `length` tokens.
-fn ngrams_of(tokens: &[u64], length: usize) -> impl Iterator<Item = u64> {
-    let (oldest, mut hash) = (BASE.wrapping_pow(length as u32), 0_u64);
-    let hashes = tokens.iter().enumerate().map(move |(at, &token)| {
-        let leaving = at.checked_sub(length).map_or(0, |at| tokens[at].wrapping_mul(oldest));
-        hash = hash.wrapping_mul(BASE).wrapping_add(token).wrapping_sub(leaving);
-        hash
-    });
-    hashes.skip(length - 1)
+/// Rolling hashes of each run of `length` tokens: of its words, and of the operators between them, or 0 for none.
+fn ngrams_of(tokens: &[[u64; 2]], length: usize) -> impl Iterator<Item = [u64; 2]> {
+    let rolling = move |part: usize, length: usize| {
+        let (oldest, mut hash) = (BASE.wrapping_pow(length as u32), 0_u64);
+        tokens.iter().enumerate().map(move |(at, token)| {
+            let leaving = at.checked_sub(length).map_or(0, |at| tokens[at][part].wrapping_mul(oldest));
+            hash = hash.wrapping_mul(BASE).wrapping_add(token[part]).wrapping_sub(leaving);
+            hash
+        })
+    };
+    rolling(0, length).zip(rolling(1, length - 1)).map(<[u64; 2]>::from).skip(length - 1)
 }

@@ -12,6 +12,8 @@ pub enum TokenKind {
     Character,
     /// All the operators between two of the others.
     Operator,
+    /// Between two words. It is most likely punctuation, and hashed as a minus in case it is not.
+    Hyphen,
 }
 
 pub fn is_han(character: char) -> bool {
@@ -48,15 +50,11 @@ pub fn extend(hash: u64, item: u64) -> u64 {
 
 /// Calls `visit` with the hash of each token but operators, and whether it is a character of an unspaced script.
 pub fn for_each_token(text: &str, mut visit: impl FnMut(u64, bool)) {
-    tokenize(text, |hash, kind| {
-        if kind != TokenKind::Operator {
-            visit(hash, kind == TokenKind::Character);
-        }
-    });
+    tokenize::<false>(text, |hash, kind| visit(hash, kind == TokenKind::Character));
 }
 
 /// Calls `visit` with the hash and the kind of each token.
-pub fn tokenize(text: &str, mut visit: impl FnMut(u64, TokenKind)) {
+pub fn tokenize<const OPERATORS: bool>(text: &str, mut visit: impl FnMut(u64, TokenKind)) {
     // The gap is what lies between two tokens. Few hold a symbol, and only those are looked at again.
     let (mut word, mut gap_start, mut has_symbol) = (0, 0, false);
     // The space at the end closes the last word.
@@ -68,9 +66,13 @@ pub fn tokenize(text: &str, mut visit: impl FnMut(u64, TokenKind)) {
             gap_start = at;
         }
         if has_symbol && (is_letter || is_character || at == text.len()) {
-            operators::hash(text, gap_start..at)
-                .into_iter()
-                .for_each(|hash| visit(hash, TokenKind::Operator));
+            match operators::hash(text, gap_start..at) {
+                Some(hash) => visit(hash, TokenKind::Operator),
+                None if gap_start > 0 && &text[gap_start..at] == "-" => {
+                    visit(extend(0, '-'.into()), TokenKind::Hyphen)
+                }
+                None => {}
+            }
             has_symbol = false;
         }
         if is_letter {
@@ -82,7 +84,7 @@ pub fn tokenize(text: &str, mut visit: impl FnMut(u64, TokenKind)) {
             visit(extend(0, character.into()), TokenKind::Character);
             gap_start = at + character.len_utf8();
         } else {
-            has_symbol |= operators::is_symbol(character);
+            has_symbol |= OPERATORS && operators::is_symbol(character);
         }
     }
 }
@@ -90,8 +92,8 @@ pub fn tokenize(text: &str, mut visit: impl FnMut(u64, TokenKind)) {
 /// Each word or character, with the operator that comes before it or 0. One at the very end is before a 0.
 pub fn operands(text: &str) -> Vec<[u64; 2]> {
     let (mut operands, mut operator) = (Vec::with_capacity(text.len() / 4), 0);
-    tokenize(text, |hash, kind| match kind {
-        TokenKind::Operator => operator = hash,
+    tokenize::<true>(text, |hash, kind| match kind {
+        TokenKind::Operator | TokenKind::Hyphen => operator = hash,
         _ => operands.push([hash, std::mem::take(&mut operator)]),
     });
     operands.extend((operator != 0).then_some([0, operator]));

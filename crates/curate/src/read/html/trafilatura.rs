@@ -15,7 +15,6 @@ const LICENCE_LINKS: [&str; 2] = [
     "footer a, [id*=footer] a, [class*=footer] a, [id*=licen] a, [class*=licen] a, [id*=copyright] a, [class*=copyright] a",
 ];
 const DENSE_CHARS: usize = 80;
-const BLOCKS: &str = "p div br hr h1 h2 h3 h4 h5 h6 ul ol li dl dt dd table tr pre blockquote caption";
 
 pub fn extract(html: &str) -> Verdict<Extracted> {
     limits::check_tags(html)?;
@@ -32,7 +31,11 @@ pub fn extract(html: &str) -> Verdict<Extracted> {
         let nodes = tree.query_selector_all(tree.root(), selector);
         nodes.into_iter().filter_map(|node| tree.get_attribute(node, "href"))
     };
-    let licence = LICENCE_LINKS.into_iter().flat_map(links).find_map(|link| licence_of_link(&link));
+    // Those selectors look at every link's ancestors, and most pages link to no licence at all.
+    let has_licence =
+        links("[href*=licen], [href*=publicdomain]").any(|link| licence_of_link(&link).is_some());
+    let selectors = LICENCE_LINKS.into_iter().filter(|_| has_licence);
+    let licence = selectors.flat_map(links).find_map(|link| licence_of_link(&link));
     let url = links("link[rel~=canonical]").find(|link| link.starts_with("http"));
 
     // The extractor would give a short page whole, menus and all. One that was left open holds the article.
@@ -40,6 +43,10 @@ pub fn extract(html: &str) -> Verdict<Extracted> {
         if tree.query_selector(menu, "main, article, p").is_none() {
             tree.remove(menu, true);
         }
+    }
+    // It would copy these again and again, and reads only those that hold JSON.
+    for code in tree.query_selector_all(tree.root(), "style, script:not([type*=json])") {
+        tree.set_text(code, "");
     }
     // A shorter text is taken for a failure, and replaced by a cruder one. Han says more in a character.
     let is_dense = html.chars().filter(|&character| is_han(character)).nth(DENSE_CHARS).is_some();
@@ -79,7 +86,8 @@ fn write_text(tree: &Tree, node: NodeId, verbatim: bool, out: &mut String) {
     };
     let edge = match tag {
         "p" | "div" if in_cell() => " ",
-        _ if BLOCKS.split(' ').any(|block| block == tag) => "\n",
+        "p" | "div" | "br" | "hr" | "h1" | "h2" | "h3" | "h4" | "h5" | "h6" | "ul" | "ol" | "li" | "dl"
+        | "dt" | "dd" | "table" | "tr" | "pre" | "blockquote" | "caption" => "\n",
         _ => "",
     };
     let mark = |out: &mut String| {

@@ -69,7 +69,8 @@ pub fn main_text(tree: &Tree) -> Vec<Size> {
     let shown = without(Hint::Hidden, &summed(tree, &own, |_, _| false));
     let unmarked = without(Hint::Boilerplate, &shown);
     let unnamed = without(Hint::Unlikely, &without(Hint::Comments, &unmarked));
-    let unlinked = summed(tree, &own, |at, left| unnamed[at].text == 0 || left.is_menu(tree.elements[at].kind));
+    let unlinked =
+        summed(tree, &own, |at, left| unnamed[at].text == 0 || left.is_menu(tree.elements[at].kind));
     // A rule that leaves too little is taken back: an index is all links, and a forum all comments.
     let (left, before) = (unlinked[0], unnamed[0]);
     let mut sizes = if left.prose >= 2 * ARTICLE_BYTES || left.text >= ENOUGH_BYTES.max(before.text / 2) {
@@ -86,7 +87,11 @@ pub fn main_text(tree: &Tree) -> Vec<Size> {
 
 /// What each element holds itself, outside its children.
 fn own_sizes(tree: &Tree) -> Vec<Size> {
-    let empty = |element: &Element| Size { titles: (element.kind == Kind::Title).into(), headings: matches!(element.kind, Kind::Title | Kind::Heading).into(), ..Size::default() };
+    let empty = |element: &Element| Size {
+        titles: (element.kind == Kind::Title).into(),
+        headings: matches!(element.kind, Kind::Title | Kind::Heading).into(),
+        ..Size::default()
+    };
     let (mut sizes, mut parts) = (tree.elements.iter().map(empty).collect::<Vec<_>>(), Vec::new());
     for paragraph in tree.texts.chunk_by(|_, next| next.gap == Gap::None) {
         parts.extend(paragraph.iter().map(|text| {
@@ -141,7 +146,10 @@ fn article(tree: &Tree, sizes: &[Size]) -> usize {
         };
         let holds = size.prose >= ARTICLE_BYTES && 100 * size.prose >= percent * page.prose;
         // Where there is too little prose to go by, a hint with most of the headings will do.
-        let holds = holds || page.prose < 2 * ARTICLE_BYTES && hint != Hint::None && 2 * size.headings >= page.headings.max(1);
+        let holds = holds
+            || page.prose < 2 * ARTICLE_BYTES
+                && hint != Hint::None
+                && 2 * size.headings >= page.headings.max(1);
         (holds && matches!(element.kind, Kind::Block | Kind::Cell)).then_some((hint, at))
     });
     ranks.max().map_or(0, |(_, at)| at)
