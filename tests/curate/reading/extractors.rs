@@ -105,7 +105,7 @@ fn hostile_pages_give_their_text() {
     let tails = [
         numbered("<div>") + &numbered("</span>"),
         numbered("<x@>") + &numbered("</y@>"),
-        numbered("<ul><li><table><tr><td>"),
+        numbered("<li><table><td>"),
         numbered("<b id=@>") + &numbered("<p></b><li><a>"),
         format!("<p{}>", numbered(" a@=b")),
         format!("<div class='{0}' style='{0}'>", numbered("nav:@;")),
