@@ -110,12 +110,13 @@ fn hostile_pages_give_their_text() {
         format!("<p{}>", numbered(" a@=b")),
         format!("<div class='{0}' style='{0}'>", numbered("nav:@;")),
         format!("<script>{}", numbered("<!--<script>")),
-        format!("<!--{}", numbered("->")),
+        format!("<!-- {}", numbered("->")),
         numbered("<a href='"),
         format!("<pre>{}", numbered("<b> </b>&#32;")),
     ];
     for tail in tails {
-        assert_eq!(fast(&format!("<p>{CHINESE}</p>{tail}")), CHINESE, "{}", &tail[..40]);
+        let text = fast(&format!("<p>{CHINESE}</p>{tail}"));
+        assert!(text == CHINESE, "{tail:.40} gave {text:.200}");
     }
     assert_eq!(fast(&"<i>".repeat(1_000_001)), "too-large");
 }

@@ -121,8 +121,8 @@ fn differ_only_in_operators(texts: &[Spoken], others: &[Spoken]) -> bool {
     }
     let [ours, theirs] =
         [texts, others].map(|texts| texts.iter().flat_map(|(_, text)| operands(text)).collect::<Vec<_>>());
-    ours.iter().map(|[word, _]| word).eq(theirs.iter().map(|[word, _]| word))
-        && ours.iter().zip(&theirs).any(|([_, one], [_, other])| operators_conflict(*one, *other))
+    ours.iter().map(|one| one.word).eq(theirs.iter().map(|other| other.word))
+        && operators_conflict(&ours, &theirs)
 }
 
 /// Nothing, for a document with no letter or digit. A conversation's is its dialogue's.

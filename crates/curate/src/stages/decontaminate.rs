@@ -2,7 +2,7 @@
 //!
 //! Each string field of an item is a passage of its own, so a question is found without its answer. One
 //! shared n-gram is no proof, since `1 2 3 … 13` is one, so a share of a passage's n-grams must be there.
-//! An n-gram does not count where it has other operators than the item's.
+//! An n-gram does not count where another operator stands in the place of the item's.
 
 use std::path::PathBuf;
 
@@ -14,7 +14,7 @@ use tokenloom_corpus::{Corpus, Documents, InputFormat, InputRange, ReadOptions, 
 
 use crate::config::check_share;
 use crate::stage::{Notes, Verdict};
-use crate::text::{mix, operands, operators_conflict};
+use crate::text::{Operand, mix, operands, operators_conflict};
 use crate::{Document, Rejection, Stage};
 
 /// An item with no passage of `ngram` tokens is matched whole, down to this many.
@@ -48,14 +48,15 @@ struct Passage {
     /// The file, the item's number and id, and the field.
     name: String,
     ngrams: usize,
+    tokens: Vec<Operand>,
 }
 
 #[derive(Default)]
 pub struct Benchmarks {
     config: DecontaminateConfig,
     passages: Vec<Passage>,
-    /// The passages that hold each n-gram, and the operators that it has there.
-    holders: HashMap<u64, Vec<(u32, u64)>>,
+    /// The passages that hold each n-gram, and where in each it starts.
+    holders: HashMap<u64, Vec<[u32; 2]>>,
     /// The lengths that n-grams have.
     lengths: Vec<usize>,
     too_short: u64,
@@ -131,19 +132,20 @@ impl Benchmarks {
         for (path, tokens) in fields {
             let length =
                 if is_asked(path) && tokens.len() >= MIN_TOKENS { length.min(tokens.len()) } else { length };
-            let mut ngrams: Vec<_> = ngrams_of(&tokens, length).collect();
+            let mut ngrams: Vec<_> = ngrams_of(&tokens, length).zip(0..).collect();
             ngrams.sort_unstable();
-            ngrams.dedup();
+            ngrams.dedup_by_key(|(ngram, _)| *ngram);
             if ngrams.is_empty() {
                 continue;
             } else if !self.lengths.contains(&length) {
                 self.lengths.push(length);
             }
-            for &[ngram, operators] in &ngrams {
-                self.holders.entry(ngram).or_default().push((self.passages.len() as u32, operators));
+            for &((hash, _), start) in &ngrams {
+                self.holders.entry(hash).or_default().push([self.passages.len() as u32, start]);
             }
-            ngrams.dedup_by_key(|[ngram, _]| *ngram);
-            self.passages.push(Passage { name: format!("{item}, field `{path}`"), ngrams: ngrams.len() });
+            ngrams.dedup_by_key(|((hash, _), _)| *hash);
+            let ngrams = ngrams.len();
+            self.passages.push(Passage { name: format!("{item}, field `{path}`"), ngrams, tokens });
         }
     }
 
@@ -158,24 +160,29 @@ impl Benchmarks {
             .lengths
             .iter()
             .flat_map(|&length| texts.iter().flat_map(move |tokens| ngrams_of(tokens, length)));
-        let mut shared: Vec<_> = all.filter(|[ngram, _]| self.holders.contains_key(ngram)).collect();
+        let mut shared: Vec<_> = all.filter(|(hash, _)| self.holders.contains_key(hash)).collect();
         shared.sort_unstable();
         shared.dedup();
-        let holders = shared.iter().flat_map(|&[ngram, operators]| {
-            let alike =
-                self.holders[&ngram].iter().filter(move |holder| !operators_conflict(holder.1, operators));
-            alike.map(move |&(passage, _)| (passage as usize, ngram))
-        });
-        let mut holders: Vec<_> = holders.collect();
+        let mut holders = Vec::new();
+        for (hash, ngram) in shared {
+            let agrees = |&&[passage, start]: &&[u32; 2]| {
+                !operators_conflict(
+                    &ngram[1..],
+                    &self.passages[passage as usize].tokens[start as usize + 1..],
+                )
+            };
+            holders.extend(self.holders[&hash].iter().filter(agrees).map(|&[passage, _]| (passage, hash)));
+        }
         holders.sort_unstable();
         holders.dedup();
-        let found = holders.chunk_by(|a, b| a.0 == b.0).map(|run| (&self.passages[run[0].0], run.len()));
+        let found =
+            holders.chunk_by(|a, b| a.0 == b.0).map(|run| (&self.passages[run[0].0 as usize], run.len()));
         let condemning =
             found.filter(|(passage, count)| *count as f64 >= self.config.min_share * passage.ngrams as f64);
         // Of passages that are equally complete, the longest says most.
         let best = condemning
             .min_by_key(|(passage, count)| std::cmp::Reverse((count * 100 / passage.ngrams, *count)));
-        best.map_or(Ok(()), |(Passage { name, ngrams }, count)| {
+        best.map_or(Ok(()), |(Passage { name, ngrams, .. }, count)| {
             Err(Rejection::new(
                 Stage::Decontaminate,
                 "benchmark-overlap",
@@ -207,20 +214,17 @@ fn strings_in(value: &Value, path: &str, found: &mut Vec<(String, String)>) {
     }
 }
 
-/// Each word or character, with the operator before it or 0.
-fn tokens_of(text: &str) -> Vec<[u64; 2]> {
-    operands(text).into_iter().filter(|[word, _]| *word != 0).map(|token| token.map(mix)).collect()
+fn tokens_of(text: &str) -> Vec<Operand> {
+    operands(text).into_iter().filter(|token| token.word != 0).collect()
 }
 
-/// Rolling hashes of each run of `length` tokens: of its words, and of the operators between them, or 0 for none.
-fn ngrams_of(tokens: &[[u64; 2]], length: usize) -> impl Iterator<Item = [u64; 2]> {
-    let rolling = move |part: usize, length: usize| {
-        let (oldest, mut hash) = (BASE.wrapping_pow(length as u32), 0_u64);
-        tokens.iter().enumerate().map(move |(at, token)| {
-            let leaving = at.checked_sub(length).map_or(0, |at| tokens[at][part].wrapping_mul(oldest));
-            hash = hash.wrapping_mul(BASE).wrapping_add(token[part]).wrapping_sub(leaving);
-            hash
-        })
-    };
-    rolling(0, length).zip(rolling(1, length - 1)).map(<[u64; 2]>::from).skip(length - 1)
+/// Each run of `length` tokens, with a rolling hash of its words.
+fn ngrams_of(tokens: &[Operand], length: usize) -> impl Iterator<Item = (u64, &[Operand])> {
+    let (oldest, mut hash) = (BASE.wrapping_pow(length as u32), 0_u64);
+    let hashes = tokens.iter().enumerate().map(move |(at, token)| {
+        let leaving = at.checked_sub(length).map_or(0, |at| mix(tokens[at].word).wrapping_mul(oldest));
+        hash = hash.wrapping_mul(BASE).wrapping_add(mix(token.word)).wrapping_sub(leaving);
+        hash
+    });
+    hashes.skip(length - 1).zip(tokens.windows(length))
 }

@@ -89,20 +89,27 @@ pub fn tokenize<const OPERATORS: bool>(text: &str, mut visit: impl FnMut(u64, To
     }
 }
 
-/// Each word or character, with the operator that comes before it or 0. One at the very end is before a 0.
-pub fn operands(text: &str) -> Vec<[u64; 2]> {
+/// A word or a character, with the operator that comes before it or 0. One at the very end is before the word 0.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Operand {
+    pub word: u64,
+    operator: u64,
+}
+
+pub fn operands(text: &str) -> Vec<Operand> {
     let (mut operands, mut operator) = (Vec::with_capacity(text.len() / 4), 0);
     tokenize::<true>(text, |hash, kind| match kind {
         TokenKind::Operator | TokenKind::Hyphen => operator = hash,
-        _ => operands.push([hash, std::mem::take(&mut operator)]),
+        _ => operands.push(Operand { word: hash, operator: std::mem::take(&mut operator) }),
     });
-    operands.extend((operator != 0).then_some([0, operator]));
+    operands.extend((operator != 0).then_some(Operand { word: 0, operator }));
     operands
 }
 
 /// Whether one operator stands in another's place. A missing one may be punctuation that a copy has lost.
-pub fn operators_conflict(one: u64, other: u64) -> bool {
-    one != other && one != 0 && other != 0
+pub fn operators_conflict(ours: &[Operand], theirs: &[Operand]) -> bool {
+    let mut pairs = ours.iter().zip(theirs).map(|(one, other)| (one.operator, other.operator));
+    pairs.any(|(one, other)| one != other && one != 0 && other != 0)
 }
 
 /// One form for a letter in any case and width. Going by way of the capital joins `σ` and `ς`.
