@@ -38,6 +38,7 @@ def _scored(command: list[object], out: Path) -> Sample:
 def speed(bench: Workbench) -> Iterator[Figure]:
     folder, cores = bench.scratch / "classify", len(os.sched_getaffinity(0))
     for kind, (likeness, size_bytes) in MODELS.items():
+        folder.mkdir()
         model, source, out = folder / f"model.{kind}", folder / "in", folder / "out"
         texts = [text for text in read_texts(bench.corpora[0], size_bytes=bench.scaled(size_bytes)) if text.strip()]
         # The peer gives a core one file.

@@ -116,6 +116,7 @@ def test_a_mistake_in_a_function_is_named(numbers, tmp_path, function, message):
     assert not (tmp_path / "out/report.json").exists()
 
 
+@pytest.mark.filterwarnings("ignore:no document was kept", "ignore:quality/few-words")
 def test_limits_presets_and_classifiers_are_keywords(numbers, tmp_path):
     quality = {"language": "en", "rules": ["gopher"], "limits": {"few-words": 3}}
     report = tokenloom.curate(numbers, tmp_path / "out", stages=["quality"], quality=quality)

@@ -1,4 +1,4 @@
-"""Trains a model of each kind into a folder, and prints texts with fastText's own scores: `fasttext_models.py FOLDER`."""
+"""Trains a model of each kind into the folder that is named, and prints texts with fastText's own scores."""
 
 import json
 import random

@@ -27,6 +27,8 @@ const LIMITS: [(&str, &str); 7] = [
 const LISTS: [&str; 3] = ["dup_n_grams", "stopwords", "top_n_grams"];
 /// FineWeb 2 finds words in these scripts with dictionaries that we do not have.
 const SEGMENTED: [&str; 8] = ["Hang", "Jpan", "Khmr", "Lana", "Laoo", "Mymr", "Thai", "Tibt"];
+/// For these, it splits no word at a hyphen.
+const HYPHENATED: [&str; 8] = ["dan", "deu", "fin", "nld", "nob", "por", "spa", "swe"];
 
 pub fn load(path: &Path) -> Result<Preset> {
     let file = Location::parse(path)?;
@@ -40,8 +42,12 @@ pub fn load(path: &Path) -> Result<Preset> {
 }
 
 fn parse(label: &str, text: &str) -> Result<Preset> {
-    let documents =
-        YamlLoader::load_from_str(text).map_err(|cause| error!(Input, "this is not valid YAML: {cause}"))?;
+    let documents = YamlLoader::load_from_str(text).map_err(|cause| {
+        // Escaped, the lines show what an editor hides. The fault is often found a line late.
+        let (line, why) = (cause.marker().line(), cause.info());
+        let near = Vec::from_iter(text.lines().take(line).skip(line.saturating_sub(2))).join("\n");
+        error!(Input, "this is not valid YAML ({why}), near line {line}: {:.120}", format!("{near:?}"))
+    })?;
     let [table @ Yaml::Hash(keys)] = &documents[..] else {
         return Err(error!(
             Input,
@@ -76,6 +82,7 @@ fn parse(label: &str, text: &str) -> Result<Preset> {
     let split = match &label[4..] {
         "Hani" => Some(words::chinese as Split),
         script if SEGMENTED.contains(&script) => None,
+        _ if HYPHENATED.contains(&&label[..3]) => Some(words::hyphenated as Split),
         _ if preset.stop_words.iter().any(|word| word.ends_with(['\'', '’'])) => {
             Some(words::elided as Split)
         }

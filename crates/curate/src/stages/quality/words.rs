@@ -104,6 +104,23 @@ pub fn elided<'a>(text: &'a str, emit: &mut dyn FnMut(&'a str)) {
     });
 }
 
+/// The same for those such as German, in which `Jacquard-Webstuhl` is one word.
+pub fn hyphenated<'a>(text: &'a str, emit: &mut dyn FnMut(&'a str)) {
+    for run in text.split_whitespace() {
+        let mut start = 0;
+        let joins = |at: usize| {
+            let after = run[at..].strip_prefix('-').is_some_and(|rest| rest.starts_with(char::is_alphabetic));
+            after && run[..at].ends_with(char::is_alphanumeric)
+        };
+        spaced(run, &mut |word| {
+            let end = word.as_ptr().addr() - run.as_ptr().addr() + word.len();
+            if !(joins(end) || word == "-" && joins(end - 1)) {
+                emit(&run[std::mem::replace(&mut start, end)..end]);
+            }
+        });
+    }
+}
+
 /// What `split` finds, less the punctuation.
 pub fn only_words<'a>(split: Split, text: &'a str, emit: &mut dyn FnMut(&'a str)) {
     split(text, &mut |word| {
@@ -237,5 +254,19 @@ fn infix_length(before: char, rest: &str) -> usize {
         ':' | '<' | '>' | '=' | '/' if before.is_alphanumeric() => follows(1, char::is_alphabetic),
         _ if first == '…' || is_icon(first) => first.len_utf8(),
         _ => 0,
+    }
+}
+
+#[test]
+fn other_languages_split_at_their_own_marks() {
+    let cases: [(Split, &str, &str); 3] = [
+        (hyphenated, "(Jacquard-Webstuhl), 3-fach - so", "( Jacquard-Webstuhl ) , 3-fach - so"),
+        (elided, "L'eau, jusqu’au 'soir'", "L' eau , jusqu’ au ' soir '"),
+        (spaced, "यह है। نعم، لا", "यह है । نعم ، لا"),
+    ];
+    for (split, text, expected) in cases {
+        let mut words = Vec::new();
+        split(text, &mut |word| words.push(word));
+        assert_eq!(words.join(" "), expected);
     }
 }
