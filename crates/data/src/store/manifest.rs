@@ -154,6 +154,11 @@ impl TokenizerEntry {
         }
     }
 
+    /// Takes the tokenizer that `other` was made of, if it has the same files.
+    pub fn share_source(&mut self, other: Self) {
+        self.source = other.source.filter(|_| (&self.name, &self.files) == (&other.name, &other.files));
+    }
+
     /// The tokenizer of the store in `folder`.
     pub fn load(&self, folder: &Path) -> Result<Tokenizer> {
         let tokenizer = if self.files.is_empty() {
@@ -164,6 +169,8 @@ impl TokenizerEntry {
                 "this release has no tokenizer `{name}`; upgrade tokenloom"
             );
             Tokenizer::load(name)?
+        } else if let Some(source) = &self.source {
+            source.with_origin(std::path::absolute(folder).ok().as_deref())
         } else {
             let files = Files::listed(folder, self.files.keys().map(String::as_str))?;
             for (name, hash) in file_hashes(&files) {

@@ -43,7 +43,7 @@ pub use import::{Boundary, Import};
 pub use inspect::{LengthBucket, StoreFormat, StoreInfo};
 pub(crate) use loss::Bits;
 pub(crate) use manifest::Added;
-use manifest::{Manifest, ShardEntry};
+use manifest::{Manifest, ShardEntry, TokenizerEntry};
 pub(crate) use memory::MemoryStore;
 use origin::Inputs;
 pub use origin::Origin;
@@ -106,10 +106,15 @@ impl Store {
 
     /// The same, with the cache that a remote store's shards are fetched into.
     pub fn open_with(folder: impl AsRef<Path>, cache: &CacheOptions) -> Result<Self> {
-        if Location::is_url(folder.as_ref()) {
-            return Self::require_remote(&Location::parse(folder.as_ref())?, cache);
+        Self::open_knowing(folder.as_ref(), cache, None)
+    }
+
+    /// A local store whose tokenizer is the `known` one does not load it again.
+    fn open_knowing(folder: &Path, cache: &CacheOptions, known: Option<TokenizerEntry>) -> Result<Self> {
+        if Location::is_url(folder) {
+            return Self::require_remote(&Location::parse(folder)?, cache);
         }
-        let (folder, name) = (folder.as_ref(), folder.as_ref().display().to_string());
+        let name = folder.display().to_string();
         let path = folder.join(manifest::FILE_NAME);
         let output = manifest::output(folder, String::new());
         output.settle()?;
@@ -132,7 +137,11 @@ impl Store {
             let files = Files { ids, header_bytes: 0, index: IndexFile::Native(entry.xxh3_128.clone()) };
             Shard::on_disk(files, dtype, entry.tokens, entry.documents)
         };
-        let store = Self::from_manifest(Manifest::read(&path)?, name.clone(), folder, shard);
+        let mut manifest = Manifest::read(&path)?;
+        if let Some((entry, known)) = manifest.description.tokenizer.as_mut().zip(known) {
+            entry.share_source(known);
+        }
+        let store = Self::from_manifest(manifest, name.clone(), folder, shard);
         ensure!(
             Stamp::at(&path) == Some(stamp),
             Store,

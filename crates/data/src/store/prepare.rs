@@ -16,7 +16,7 @@ use xxhash_rust::xxh3::xxh3_128;
 use super::manifest::{self, Description, InputEntry, Manifest, ShardEntry, TokenizerEntry};
 use super::origin::input_names;
 use super::tokenize::{TokenizeOptions, Tokenizing};
-use super::{Column, Store, shard::check_size, writer::ShardWriter};
+use super::{CacheOptions, Column, Store, shard::check_size, writer::ShardWriter};
 
 pub(super) const DEFAULT_SHARD_BYTES: u64 = 256 << 20;
 
@@ -80,25 +80,29 @@ impl Prepare {
 
     /// [`run`](Self::run), and how many tasks an earlier run had finished.
     pub fn run_reporting(&self) -> Result<(Store, TaskReport)> {
-        let report = self.call(Call::Run)?;
-        Ok((Store::open(&self.out)?, report))
+        self.call_and_open(Call::Run)
     }
 
     /// Runs share `index` of `shares`, counted from 0, and does not commit. Any number of processes
     /// that see the same folder or bucket may run shares at once, and running one twice is harmless.
     pub fn run_share(&self, index: u64, shares: u64) -> Result<TaskReport> {
-        self.call(Call::Share { phase: 0, index, shares })
+        let (job, destination) = self.plan()?;
+        destination.run(&Runner { job, overwrite: self.overwrite }, Call::Share { phase: 0, index, shares })
     }
 
     /// Commits the work of the shares. It runs no task, and says which are missing.
     pub fn commit(&self) -> Result<Store> {
-        self.call(Call::Commit)?;
-        Store::open(&self.out)
+        self.call_and_open(Call::Commit).map(|(store, _)| store)
     }
 
-    fn call(&self, call: Call) -> Result<TaskReport> {
+    fn call_and_open(&self, call: Call) -> Result<(Store, TaskReport)> {
         let (job, destination) = self.plan()?;
-        destination.run(&Runner { job, overwrite: self.overwrite }, call)
+        let runner = Runner { job, overwrite: self.overwrite };
+        let report = destination.run(&runner, call)?;
+        Ok((
+            Store::open_knowing(&self.out, &CacheOptions::default(), runner.job.description.tokenizer)?,
+            report,
+        ))
     }
 
     fn plan(&self) -> Result<(Plan, Destination)> {

@@ -139,6 +139,14 @@ impl TokenizerBuilder {
     }
 }
 
+impl Tokenizer {
+    /// The same tokenizer, whose files are now at `origin` too.
+    #[doc(hidden)]
+    pub fn with_origin(&self, origin: Option<&Path>) -> Self {
+        Self { origin: origin.and_then(Path::to_str).map(Into::into), ..self.clone() }
+    }
+}
+
 pub(super) fn assemble(name: &str, files: Files) -> Result<Model> {
     let declared: Declared = files.parse(DECLARED)?;
     let ranks = files.get(MODEL).filter(|bytes| tiktoken::is_ranks(bytes));
