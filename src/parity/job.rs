@@ -94,6 +94,16 @@ pub(super) fn check(config: &Config) -> Result<()> {
             "PyTorch's DataLoader has no counterpart of {setting} to compare with; {instead}"
         );
     }
+    let is_sampled = shuffles && matches!(order, Order::TorchGenerator | Order::TorchSampler)
+        || config.subset.is_some()
+        || config.row_weights.is_some()
+        || config.replacement == Some(true)
+        || config.num_samples.is_some();
+    ensure!(
+        !is_sampled,
+        Settings,
+        "parity runs no subset, random sampler or generator's order; leave it out"
+    );
     ensure!(
         config.steps != Some(0) && config.epochs != Some(0),
         Settings,

@@ -231,6 +231,8 @@ fn a_job_that_pytorch_has_no_counterpart_of_is_refused() {
         (json!({"order": "feistel"}), "feistel"),
         (json!({"world_size": 2}), "torch-distributed"),
         (json!({"repack": true}), "repack"),
+        (json!({"order": "torch-generator"}), "generator"),
+        (json!({"replacement": true}), "sampler"),
         (json!({"steps": 0}), "no batch"),
     ] {
         assert_mentions(&Parity::new().compare(&job(settings)).unwrap_err().to_string(), &[word]);
