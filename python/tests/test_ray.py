@@ -148,6 +148,11 @@ def test_curate_finds_copies_across_tasks_and_writes_the_bytes_of_one_process(cl
     assert killed
     assert files(tmp_path / "killed") == files(tmp_path / "alone")
 
+    stage = tokenloom.CustomStage(lambda records: [len(record["text"]) % 9 > 0 for record in records], version="1")
+    shared = cluster.curate(pages, tmp_path / "shared", stages=[stage], shard_size="1M", shares=2)
+    assert shared == tokenloom.curate(pages, tmp_path / "here", stages=[stage], shard_size="1M")
+    assert shared["dropped"]
+
 
 def test_a_bucket_is_all_that_the_nodes_share(cluster, pages, bucket, tmp_path):
     bucket, variables = bucket
