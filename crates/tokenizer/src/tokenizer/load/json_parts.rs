@@ -1,10 +1,11 @@
-//! The large parts of a `tokenizer.json`, read without copying their text.
+//! The vocabulary and the merges of a `tokenizer.json` of characters. They are read apart, so that two threads can.
 
 use std::borrow::Cow;
 use std::fmt;
+use std::ops::Range;
 
 use serde::Deserialize;
-use serde::de::{self, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use crate::tokenizer::TokenId;
 
@@ -12,7 +13,13 @@ use crate::tokenizer::TokenId;
 pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
 
 /// Two tokens, which older files write as one string with a blank between.
-pub struct Merge<'a>(pub Text<'a>, pub Text<'a>);
+struct Merge<'a>(Text<'a>, Text<'a>);
+
+/// Each merge's left token and then its right one, end to end.
+pub struct Merges {
+    text: String,
+    offsets: Vec<u32>,
+}
 
 /// In the file's order, which is quicker to read and to go through than a hash map.
 #[derive(Default)]
@@ -20,6 +27,64 @@ pub struct Vocab<'a> {
     pub tokens: Vec<(Text<'a>, TokenId)>,
     /// Unigram lists its tokens with these, and their places are their ids.
     pub scores: Vec<f64>,
+}
+
+/// The first list or object under `key`, and where it is.
+pub fn value_at<'a, T: Deserialize<'a>>(json: &'a str, key: &str) -> Option<(T, Range<usize>)> {
+    let key = format!("\"{key}\"");
+    let rest = memchr::memmem::find_iter(json.as_bytes(), &key).find_map(|at| {
+        let rest = json[at + key.len()..].trim_ascii_start().strip_prefix(':')?.trim_ascii_start();
+        rest.starts_with(['[', '{']).then_some(rest)
+    })?;
+    let (start, mut values) = (json.len() - rest.len(), serde_json::Deserializer::from_str(rest).into_iter());
+    Some((values.next()?.ok()?, start..start + values.byte_offset()))
+}
+
+/// Reads `json` with null in place of these values.
+pub fn without<T: DeserializeOwned>(json: &str, values: impl IntoIterator<Item = Range<usize>>) -> Option<T> {
+    let (mut values, mut rest, mut done) = (Vec::from_iter(values), String::new(), 0);
+    values.sort_by_key(|value| value.start);
+    for value in values {
+        rest.extend([json.get(done..value.start)?, "null"]);
+        done = value.end;
+    }
+    serde_json::from_str(&(rest + &json[done..])).ok()
+}
+
+impl Merges {
+    pub fn count(&self) -> usize {
+        self.offsets.len() / 2
+    }
+
+    /// The left, the right and the merged token.
+    pub fn get(&self, rank: usize) -> [&str; 3] {
+        let [start, middle, end] = [0, 1, 2].map(|at| self.offsets[2 * rank + at] as usize);
+        [start..middle, middle..end, start..end].map(|range| &self.text[range])
+    }
+}
+
+impl<'de> Deserialize<'de> for Merges {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self { text: String::new(), offsets: vec![0] })
+    }
+}
+
+impl<'de> Visitor<'de> for Merges {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("merges")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut merges: A) -> Result<Self, A::Error> {
+        while let Some(Merge(left, right)) = merges.next_element()? {
+            for Text(token) in [left, right] {
+                self.text.push_str(&token);
+                self.offsets.push(self.text.len() as u32);
+            }
+        }
+        Ok(self)
+    }
 }
 
 impl<'de: 'a, 'a> Deserialize<'de> for Merge<'a> {

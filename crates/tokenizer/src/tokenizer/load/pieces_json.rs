@@ -1,6 +1,8 @@
 //! A `tokenizer.json` of characters, for which our encoder gives the very same ids. An error is the cause of a
 //! fallback, as a clause.
 
+use std::ops::Range;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use foldhash::{HashMap, HashMapExt};
 use serde::Deserialize;
@@ -8,7 +10,7 @@ use serde_json::Value;
 use tokenizers::pre_tokenizers::metaspace::PrependScheme;
 use tokenizers::{DecoderWrapper, PostProcessorWrapper, PreTokenizerWrapper};
 
-use super::json_parts::{Merge, Text, Vocab};
+use super::json_parts::{Merges, Vocab, value_at, without};
 use super::{MAX_ID, both};
 use crate::tokenizer::TokenId;
 use crate::tokenizer::added::AddedToken;
@@ -22,9 +24,10 @@ use crate::tokenizer::spelling::{Spelling, spell_all};
 
 type Tuned<T> = Result<T, String>;
 
+/// The file, with null in place of its vocabulary and merges.
 #[derive(Deserialize)]
-struct File<'a> {
-    version: Option<&'a str>,
+struct File {
+    version: Option<String>,
     #[serde(default)]
     added_tokens: Vec<AddedToken>,
     #[serde(default)]
@@ -33,18 +36,17 @@ struct File<'a> {
     pre_tokenizer: Value,
     post_processor: Option<PostProcessorWrapper>,
     decoder: Option<DecoderWrapper>,
-    #[serde(borrow)]
-    model: Vocabulary<'a>,
+    model: Settings,
 }
 
 /// The fields of every type of model. Older files do not name the type.
 #[derive(Deserialize)]
-struct Vocabulary<'a> {
-    r#type: Option<&'a str>,
-    #[serde(borrow)]
-    vocab: Vocab<'a>,
-    #[serde(borrow)]
-    merges: Option<Vec<Merge<'a>>>,
+struct Settings {
+    r#type: Option<String>,
+    #[serde(rename = "vocab")]
+    _vocab: (),
+    #[serde(rename = "merges", default)]
+    _merges: (),
     unk_token: Option<String>,
     unk_id: Option<TokenId>,
     continuing_subword_prefix: Option<String>,
@@ -53,6 +55,14 @@ struct Vocabulary<'a> {
     fuse_unk: Option<bool>,
     byte_fallback: Option<bool>,
     ignore_merges: Option<bool>,
+}
+
+/// All that a model is built from.
+struct Vocabulary<'a> {
+    settings: Settings,
+    pieces: &'a [(&'a str, TokenId)],
+    pre_tokenizer: PreTokenizer,
+    added: &'a [AddedToken],
 }
 
 /// A model, with the id of its unknown token if it has one, and of each of the added tokens that it has.
@@ -68,25 +78,45 @@ fn require(holds: bool, cause: &str) -> Tuned<()> {
 }
 
 pub fn load(json: &str) -> Tuned<(Model, Option<PostProcessorWrapper>)> {
-    let File { version, added_tokens, normalizer, pre_tokenizer, post_processor, decoder, model } =
-        guarded(|| Ok(serde_json::from_str(json)?)).map_err(|_| "it is written in an unusual way")?;
-    require(version.is_none_or(|version| version == "1.0"), "it has an unknown version")?;
-    let pieces: Vec<_> = model.vocab.tokens.iter().map(|(text, id)| (&*text.0, *id)).collect();
-    require(!pieces.is_empty() && pieces.iter().all(|&(_, id)| id <= MAX_ID), "its ids are out of range")?;
+    const UNUSUAL: &str = "it is not written as `tokenizers` writes its files";
+    let (merges, vocab) = both(|| value_at::<Merges>(json, "merges"), || value_at::<Vocab>(json, "vocab"));
+    let ((merges, merges_at), (Vocab { tokens, scores }, vocab_at)) = (merges.unzip(), vocab.ok_or(UNUSUAL)?);
+    let file = guarded(|| Ok(without(json, merges_at.into_iter().chain([vocab_at])))).ok().flatten();
+    let File { version, added_tokens, normalizer, pre_tokenizer, post_processor, decoder, model: settings } =
+        file.ok_or(UNUSUAL)?;
+    let pieces: &[_] = &tokens.iter().map(|(text, id)| (&*text.0, *id)).collect::<Vec<_>>();
+    let has_sound_ids = !pieces.is_empty() && pieces.iter().all(|&(_, id)| id <= MAX_ID);
+    require(has_sound_ids && version.is_none_or(|version| version == "1.0"), UNUSUAL)?;
 
-    let is_scored = !model.vocab.scores.is_empty();
-    let kind = match (model.r#type, is_scored, &model.merges, model.max_input_chars_per_word) {
-        (None | Some("Unigram"), true, ..) => Vocabulary::unigram,
-        (None | Some("BPE"), false, Some(_), _) => Vocabulary::bpe,
-        (None | Some("WordPiece"), false, None, Some(_)) => Vocabulary::word_piece,
-        (name, ..) => return Err(format!("its model is {}", name.unwrap_or("WordLevel"))),
-    };
+    let name =
+        settings.r#type.clone().unwrap_or_else(|| match (&merges, settings.max_input_chars_per_word) {
+            _ if !scores.is_empty() => "Unigram".into(),
+            (Some(_), _) => "BPE".into(),
+            (None, Some(_)) => "WordPiece".into(),
+            (None, None) => "WordLevel".into(),
+        });
+    require(name != "WordLevel", "its model is WordLevel")?;
     let mut steps = Vec::new();
     read_normalizer(&normalizer, &mut steps)?;
     let pre_tokenizer = read_pre_tokenizer(&pre_tokenizer, steps.last())?;
     check_together(&steps, pre_tokenizer)?;
-    let Built { method, unknown, unknown_role, added_ids } =
-        kind(&model, &pieces, pre_tokenizer, &added_tokens)?;
+
+    let vocabulary = Vocabulary { settings, pieces, pre_tokenizer, added: &added_tokens };
+    let spelling = Spelling::of_decoder(decoder.as_ref());
+    let (spellings, built) = both(
+        || spell_all(pieces.iter().map(|&(text, id)| (spelling, text, id))),
+        || match (&*name, merges, scores.is_empty()) {
+            ("BPE", Some(merges), true) => vocabulary.bpe(merges),
+            ("WordPiece", None, true) => vocabulary.word_piece(),
+            ("Unigram", None, false) => vocabulary.unigram(&scores),
+            _ => Err(UNUSUAL.into()),
+        },
+    );
+    let Built { method, unknown, unknown_role, added_ids } = built?;
+    require(
+        !scores.is_empty() || spellings.iter().count() == pieces.len(),
+        "it has an empty token, or an id twice",
+    )?;
 
     // `tokenizers` numbers added tokens by this rule, whatever ids the file gives them.
     let (mut new_ids, mut numbered) = (pieces.len() as TokenId.., HashMap::new());
@@ -95,12 +125,6 @@ pub fn load(json: &str) -> Tuned<(Model, Option<PostProcessorWrapper>)> {
         require(Some(token.id) == expected && !token.content.is_empty(), "its added tokens are misnumbered")?;
     }
 
-    let spelling = Spelling::of_decoder(decoder.as_ref());
-    let spellings = spell_all(pieces.iter().map(|&(text, id)| (spelling, text, id)));
-    require(
-        is_scored || spellings.iter().count() == pieces.len(),
-        "it has an empty token, or two with one id",
-    )?;
     let source = Source::Json(Box::new(LazyGeneral::new(spelling, pieces.len() as TokenId)));
     let (mut core, added) =
         (Pieces::new(steps, pre_tokenizer, method, unknown, source), added_tokens.into_iter().collect());
@@ -111,61 +135,56 @@ pub fn load(json: &str) -> Tuned<(Model, Option<PostProcessorWrapper>)> {
 }
 
 impl Vocabulary<'_> {
-    fn bpe(
-        &self,
-        pieces: &[(&str, TokenId)],
-        pre_tokenizer: PreTokenizer,
-        added: &[AddedToken],
-    ) -> Tuned<Built> {
-        let affixes = [&self.continuing_subword_prefix, &self.end_of_word_suffix];
+    fn bpe(&self, merges: Merges) -> Tuned<Built> {
+        let Self { settings, pieces, pre_tokenizer, added } = self;
+        let affixes = [&settings.continuing_subword_prefix, &settings.end_of_word_suffix];
         require(affixes.into_iter().flatten().all(String::is_empty), "its BPE marks the parts of a word")?;
-        require(self.ignore_merges != Some(true), "its BPE on characters has `ignore_merges`")?;
-        require(pre_tokenizer != PreTokenizer::Bert, "its BPE has BERT's pre-tokenizer")?;
+        require(settings.ignore_merges != Some(true), "its BPE on characters has `ignore_merges`")?;
+        require(*pre_tokenizer != PreTokenizer::Bert, "its BPE has BERT's pre-tokenizer")?;
         let ids = PieceIds::new(pieces);
         require(ids.count() == pieces.len(), "it lists a token twice")?;
         let id = |text: &str| ids.get(text);
-        let (unknown_role, byte_ids) = (self.unk_token.as_deref().and_then(id), self.byte_ids(id)?);
+        let (unknown_role, byte_ids) = (settings.unk_token.as_deref().and_then(id), self.byte_ids(id)?);
         require(unknown_role.is_some() || byte_ids.is_some(), "its BPE has no unknown token")?;
 
         let is_stand_in =
             |text: &str, id| Some(id) == unknown_role || text.starts_with("<0x") && text.len() == 6;
-        let look_up = |merges: &[Merge], first_rank: usize| {
-            let (mut rules, mut joined) = (Vec::with_capacity(merges.len()), String::new());
-            for (Merge(Text(left), Text(right)), rank) in merges.iter().zip(first_rank as u32..) {
-                joined.clear();
-                joined.extend([&**left, &**right]);
-                let (first, second, merged) = (id(left)?, id(right)?, id(&joined)?);
+        let look_up = |ranks: Range<usize>| {
+            let (mut rules, mut merged) = (Vec::with_capacity(ranks.len()), 0);
+            for rank in ranks {
+                let [left, right, joined] = merges.get(rank);
+                // Ids mostly follow the merges.
+                let expected = pieces.iter().skip(merged as usize).take(2).find(|(text, _)| *text == joined);
+                merged = expected.map(|&(_, id)| id).or_else(|| id(joined))?;
+                let (first, second) = (id(left)?, id(right)?);
                 (!is_stand_in(left, first) && !is_stand_in(right, second)).then_some(())?;
-                rules.push(Rule::new((left, first), (right, second), rank, merged));
+                rules.push(Rule::new((left, first), (right, second), rank as u32, merged));
             }
             Some(rules)
         };
-        let merges = self.merges.as_deref().unwrap_or_default();
-        let (early, late) = merges.split_at(merges.len() / 2);
-        let (early, late) = both(|| look_up(early, 0), || look_up(late, early.len()));
+        let count = merges.count();
+        let (early, late) = both(|| look_up(0..count / 2), || look_up(count / 2..count));
         let (early, late) = early.zip(late).ok_or("it merges unknown text, or tokens that it lacks")?;
+        let added_ids = ids_of(added, id);
+        drop((ids, merges));
         let bpe = Bpe::new(pieces, [early, late]);
         let unknown = Unknown {
             id: unknown_role.unwrap_or_default(),
             byte_ids,
-            is_fused: self.fuse_unk == Some(true),
+            is_fused: settings.fuse_unk == Some(true),
             edges: Vec::new(),
         };
-        Ok(Built { method: Method::Bpe(bpe), unknown, unknown_role, added_ids: ids_of(added, id) })
+        Ok(Built { method: Method::Bpe(bpe), unknown, unknown_role, added_ids })
     }
 
-    fn word_piece(
-        &self,
-        pieces: &[(&str, TokenId)],
-        splitter: PreTokenizer,
-        added: &[AddedToken],
-    ) -> Tuned<Built> {
-        require(splitter == PreTokenizer::Bert, "its WordPiece lacks BERT's pre-tokenizer")?;
+    fn word_piece(&self) -> Tuned<Built> {
+        let Self { settings, pieces, pre_tokenizer, added } = self;
+        require(*pre_tokenizer == PreTokenizer::Bert, "its WordPiece lacks BERT's pre-tokenizer")?;
         let trie = Trie::new(pieces);
         require(trie.piece_count() == pieces.len(), "it has an empty token, or lists one twice")?;
-        let id = self.unk_token.as_deref().and_then(|text| trie.id(text));
-        let ((id, prefix), max_characters) = (id.zip(self.continuing_subword_prefix.as_deref()))
-            .zip(self.max_input_chars_per_word)
+        let id = settings.unk_token.as_deref().and_then(|text| trie.id(text));
+        let ((id, prefix), max_characters) = (id.zip(settings.continuing_subword_prefix.as_deref()))
+            .zip(settings.max_input_chars_per_word)
             .ok_or("its WordPiece has no unknown token, or no prefix")?;
         Ok(Built {
             added_ids: ids_of(added, |text| trie.id(text)),
@@ -175,29 +194,33 @@ impl Vocabulary<'_> {
         })
     }
 
-    fn unigram(
-        &self,
-        pieces: &[(&str, TokenId)],
-        splitter: PreTokenizer,
-        added: &[AddedToken],
-    ) -> Tuned<Built> {
-        require(splitter != PreTokenizer::Bert, "its Unigram has BERT's pre-tokenizer")?;
+    fn unigram(&self, scores: &[f64]) -> Tuned<Built> {
+        let Self { settings, pieces, pre_tokenizer, added } = self;
+        require(*pre_tokenizer != PreTokenizer::Bert, "its Unigram has BERT's pre-tokenizer")?;
         // Otherwise plain text could spell it, and would run together with unknown text.
         let is_special = |&id: &TokenId| {
             let is_own = |token: &AddedToken| token.id == id && token.content.chars().count() > 1;
             (id as usize) < pieces.len() && added.iter().any(|token| token.special && is_own(token))
         };
-        let id = self.unk_id.filter(is_special).ok_or("its Unigram has no special token for unknown text")?;
+        let id =
+            settings.unk_id.filter(is_special).ok_or("its Unigram has no special token for unknown text")?;
         let (spelt, _) = pieces[id as usize];
         let edges = spelt.chars().take(1).chain(spelt.chars().next_back()).collect();
         let unigram = Unigram::new(pieces, || {
             let mut digits = String::new();
-            let scores: Vec<_> =
-                self.vocab.scores.iter().map(|&own| as_python_reads(own, &mut digits)).collect();
+            let scores: Vec<_> = scores.iter().map(|&own| as_python_reads(own, &mut digits)).collect();
             let least = scores.iter().copied().fold(f64::INFINITY, f64::min);
-            Scores::new(pieces, scores, least, if splitter.splits() { Sums::ByWord } else { Sums::ByText })
+            Scores::new(
+                pieces,
+                scores,
+                least,
+                if pre_tokenizer.splits() { Sums::ByWord } else { Sums::ByText },
+            )
         });
-        require(!splitter.splits() || unigram.id("▁").is_some(), "its Unigram has no piece for a blank")?;
+        require(
+            !pre_tokenizer.splits() || unigram.id("▁").is_some(),
+            "its Unigram has no piece for a blank",
+        )?;
         require(unigram.scores.unknown < 0.0, "its Unigram's scores are no logarithms of probabilities")?;
         Ok(Built {
             added_ids: ids_of(added, |text| unigram.id(text)),
@@ -213,8 +236,8 @@ impl Vocabulary<'_> {
             let own = || id(str::from_utf8(&[byte]).ok()?);
             id(&format!("<0x{byte:02X}>")).or_else(own).ok_or("it falls back on bytes, but lacks some")
         };
-        let all =
-            (self.byte_fallback == Some(true)).then(|| (0..=u8::MAX).map(of_byte).collect::<Result<_, _>>());
+        let all = (self.settings.byte_fallback == Some(true))
+            .then(|| (0..=u8::MAX).map(of_byte).collect::<Result<_, _>>());
         Ok(all.transpose()?)
     }
 }
