@@ -1,9 +1,10 @@
 //! What users ask of a model's tokenizer: roles, masks, decoding, declarations and stores.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use serde_json::{Value, json};
-use tokenloom::{Dtype, EncodeOptions, ErrorKind, Padding, SAMPLE_TEXT, Special, Store, Tokenizer};
+use tokenloom::{Dtype, EncodeOptions, Engine, ErrorKind, Padding, SAMPLE_TEXT, Special, Store, Tokenizer};
 
 use super::{BERT, SMOLLM2, T5, XLM_R, made, odd_texts};
 use crate::support::{Finish, Scratch, assert_mentions, python, test_data, tokenloom};
@@ -39,6 +40,81 @@ fn roles_padding_and_decoding_are_those_of_transformers() {
         let roles =
             json!([ours.vocab_size(), ours.bos_id(), ours.eos_id(), ours.pad_id(), ours.unknown_id()]);
         assert_eq!(json!([roles, batches, decoded, ours.chat_template()]), expected, "{name}");
+    }
+}
+
+#[test]
+fn vocab_txt_is_read_as_transformers_reads_it() {
+    const REFERENCE: &str = r#"
+import json, shutil, sys
+from pathlib import Path
+from huggingface_hub import hf_hub_download
+from transformers import AutoTokenizer
+
+texts, results = json.load(sys.stdin), {}
+for name, model, config in [
+    ("uncased", "bert-base-uncased", {}),
+    ("cased", "bert-base-cased", {"do_lower_case": False}),
+    ("accents", "bert-base-cased", {"strip_accents": False, "tokenize_chinese_chars": False}),
+]:
+    (folder := Path(sys.argv[1], name)).mkdir()
+    for file in ["vocab.txt", "config.json"]:
+        shutil.copy(hf_hub_download(f"google-bert/{model}", file), folder)
+    if config:
+        (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    t = AutoTokenizer.from_pretrained(folder)
+    results[name] = [t(texts)["input_ids"], len(t), t.sep_token_id, t.pad_token_id, t.unk_token_id]
+print(json.dumps(results))"#;
+    let (scratch, texts) = (Scratch::new(), &odd_texts()[..300]);
+    let expected =
+        python(REFERENCE).arg(scratch.root()).finish_with(json!(texts).to_string().as_bytes()).json();
+    let options = EncodeOptions::default().special(Special::Parse).add_special(true);
+    for name in ["uncased", "cased", "accents"] {
+        let ours = Tokenizer::load(&scratch.path(name)).unwrap();
+        let ids: Vec<_> =
+            ours.encode_batch(texts, &options).unwrap().into_iter().map(|own| own.input_ids).collect();
+        let results = json!([ids, ours.vocab_size(), ours.eos_id(), ours.pad_id(), ours.unknown_id()]);
+        assert!(results == expected[name], "{name}");
+    }
+
+    let (lines, bert) =
+        (fs::read_to_string(scratch.path("uncased/vocab.txt")).unwrap(), Tokenizer::load(BERT));
+    let windows = format!("\u{feff}{}", lines.trim_end().replace('\n', "\r\n"));
+    let ours = Tokenizer::load(&scratch.write("windows/vocab.txt", windows)).unwrap();
+    assert_eq!((ours.hash(), ours.encode("Hello world").unwrap()), (bert.unwrap().hash(), vec![7592, 2088]));
+    assert_eq!(ours.decode(&ours.encode("Unloomed.").unwrap()).unwrap(), "unloomed.");
+    let other = scratch.write("other/vocab.txt", "the 120\nof 80\n");
+    tokenloom(["encode", "--text", "hi", "--tokenizer", &other])
+        .finish()
+        .refuses(&["no WordPiece vocabulary"]);
+}
+
+#[test]
+fn a_long_run_of_one_character_is_encoded_as_a_short_one_is() {
+    for name in [BERT, T5, &made("llama2.json"), &made("gemma.json"), &made("unigram.model")] {
+        let ours = Tokenizer::load(name).unwrap();
+        for run in ["a", "!", "\u{301}", " ", "\n", "织"] {
+            let ids = |count| ours.encode(&format!("x {} x", run.repeat(count))).unwrap();
+            let kinds =
+                |ids: Vec<u32>| ids[ids.len() / 3..=ids.len() / 2].iter().copied().collect::<BTreeSet<_>>();
+            assert_eq!(kinds(ids(1_000_000)), kinds(ids(10_000)), "{name}: {run:?}");
+        }
+    }
+}
+
+#[test]
+fn a_file_that_is_on_no_tuned_path_gives_its_cause() {
+    let llama: Value = serde_json::from_slice(&fs::read(made("llama2.json")).unwrap()).unwrap();
+    let digits = json!({"type": "Replace", "pattern": {"Regex": "[0-9]"}, "content": "0"});
+    for (place, value, cause) in [
+        ("/normalizer", digits, "its normalizer has an unusual `Replace` step"),
+        ("/pre_tokenizer", json!({"type": "Whitespace"}), "its pre-tokenizer is Whitespace"),
+        ("/model/end_of_word_suffix", json!("</w>"), "its BPE marks the parts of a word"),
+    ] {
+        let mut file = llama.clone();
+        *file.pointer_mut(place).unwrap() = value;
+        let ours = Tokenizer::from_json("changed", &file.to_string()).unwrap();
+        assert_eq!((ours.engine(), ours.fallback_cause()), (Engine::Tokenizers, Some(cause)));
     }
 }
 

@@ -37,14 +37,13 @@ fn json_files(sources: &[&str], engine: Engine) -> Vec<Case> {
         .collect()
 }
 
-fn tuned() -> Vec<Case> {
-    let sources =
-        ["hf:openai-community/gpt2", SMOLLM2, &made("llama3.json"), &made("qwen.json"), &made("o200k.json")];
-    json_files(&sources, Engine::TunedBpe)
+fn made_files(names: &[&str], engine: Engine) -> Vec<Case> {
+    names.iter().flat_map(|name| json_files(&[&made(&format!("{name}.json"))], engine)).collect()
 }
 
-fn general() -> Vec<Case> {
-    json_files(&[BERT, T5, XLM_R, &made("unknown-pattern.json")], Engine::Tokenizers)
+fn tuned() -> Vec<Case> {
+    let made = made_files(&["llama3", "qwen", "o200k", "unknown-pattern", "deepseek"], Engine::TunedBpe);
+    [json_files(&["hf:openai-community/gpt2", SMOLLM2], Engine::TunedBpe), made].concat()
 }
 
 fn sentencepiece() -> Vec<Case> {
@@ -52,7 +51,7 @@ fn sentencepiece() -> Vec<Case> {
 print(get('google-t5/t5-small', 'spiece.model'))
 print(get('FacebookAI/xlm-roberta-base', 'sentencepiece.bpe.model'))";
     let mut files: Vec<String> = python(fetch).finish().exits(0).stdout.lines().map(Into::into).collect();
-    files.extend(["bpe.model", "bytes.model", "unigram.model"].map(made));
+    files.extend(["bpe.model", "bytes.model", "llama.model", "unigram.model"].map(made));
     files.extend(test_data("tokenizers/chatglm3-6b/tokenizer.model").map(|path| path.display().to_string()));
     files
         .into_iter()
@@ -144,8 +143,23 @@ fn byte_level_files_take_the_tuned_encoder() {
 }
 
 #[test]
+fn bpe_on_characters() {
+    agree(&made_files(&["llama2", "phi3", "mistral", "gemma", "fused"], Engine::CharacterBpe));
+}
+
+#[test]
+fn wordpiece() {
+    agree(&json_files(&[BERT, "hf:google-bert/bert-base-multilingual-cased"], Engine::WordPiece));
+}
+
+#[test]
+fn unigram() {
+    agree(&json_files(&[T5, "hf:google/flan-t5-small", XLM_R], Engine::Unigram));
+}
+
+#[test]
 fn other_files_take_the_tokenizers_crate() {
-    agree(&general());
+    agree(&made_files(&["nfkc"], Engine::Tokenizers));
 }
 
 #[test]

@@ -10,21 +10,27 @@ use serde::de::{self, DeserializeOwned, Deserializer, MapAccess, SeqAccess, Visi
 use crate::tokenizer::TokenId;
 
 #[derive(Deserialize)]
-pub struct Text<'a>(#[serde(borrow)] pub Cow<'a, str>);
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
 
 /// Two tokens, which older files write as one string with a blank between.
 struct Merge<'a>(Text<'a>, Text<'a>);
 
-/// Each merge's left token and then its right one, end to end.
-pub struct Merges {
-    text: String,
-    offsets: Vec<u32>,
+/// Tokens end to end, and where each ends.
+#[derive(Default)]
+struct Texts {
+    all: String,
+    ends: Vec<u32>,
 }
 
-/// In the file's order, which is quicker to read and to go through than a hash map.
+/// Each merge's left token and then its right one.
 #[derive(Default)]
-pub struct Vocab<'a> {
-    pub tokens: Vec<(Text<'a>, TokenId)>,
+pub struct Merges(Texts);
+
+/// In the file's order.
+#[derive(Default)]
+pub struct Vocab {
+    tokens: Texts,
+    ids: Vec<TokenId>,
     /// Unigram lists its tokens with these, and their places are their ids.
     pub scores: Vec<f64>,
 }
@@ -51,21 +57,42 @@ pub fn without<T: DeserializeOwned>(json: &str, values: impl IntoIterator<Item =
     serde_json::from_str(&(rest + &json[done..])).ok()
 }
 
+impl Texts {
+    fn push(&mut self, Text(token): Text) {
+        self.all.push_str(&token);
+        self.ends.push(self.all.len() as u32);
+    }
+
+    /// The tokens from `first` to `last`, joined.
+    #[inline]
+    fn get(&self, first: usize, last: usize) -> &str {
+        &self.all
+            [first.checked_sub(1).map_or(0, |before| self.ends[before] as usize)..self.ends[last] as usize]
+    }
+}
+
+impl Vocab {
+    pub fn pieces(&self) -> impl Iterator<Item = (&str, TokenId)> {
+        self.ids.iter().enumerate().map(|(place, &id)| (self.tokens.get(place, place), id))
+    }
+}
+
 impl Merges {
     pub fn count(&self) -> usize {
-        self.offsets.len() / 2
+        self.0.ends.len() / 2
     }
 
     /// The left, the right and the merged token.
+    #[inline]
     pub fn get(&self, rank: usize) -> [&str; 3] {
-        let [start, middle, end] = [0, 1, 2].map(|at| self.offsets[2 * rank + at] as usize);
-        [start..middle, middle..end, start..end].map(|range| &self.text[range])
+        let (left, right) = (2 * rank, 2 * rank + 1);
+        [self.0.get(left, left), self.0.get(right, right), self.0.get(left, right)]
     }
 }
 
 impl<'de> Deserialize<'de> for Merges {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(Self { text: String::new(), offsets: vec![0] })
+        deserializer.deserialize_seq(Self::default())
     }
 }
 
@@ -78,10 +105,8 @@ impl<'de> Visitor<'de> for Merges {
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut merges: A) -> Result<Self, A::Error> {
         while let Some(Merge(left, right)) = merges.next_element()? {
-            for Text(token) in [left, right] {
-                self.text.push_str(&token);
-                self.offsets.push(self.text.len() as u32);
-            }
+            self.0.push(left);
+            self.0.push(right);
         }
         Ok(self)
     }
@@ -118,32 +143,33 @@ impl<'de> Visitor<'de> for MergeVisitor {
     }
 }
 
-impl<'de: 'a, 'a> Deserialize<'de> for Vocab<'a> {
+impl<'de> Deserialize<'de> for Vocab {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(VocabVisitor)
+        deserializer.deserialize_any(Self::default())
     }
 }
 
-struct VocabVisitor;
-
-impl<'de> Visitor<'de> for VocabVisitor {
-    type Value = Vocab<'de>;
+impl<'de> Visitor<'de> for Vocab {
+    type Value = Self;
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str("tokens with their ids or scores")
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
-        let tokens = std::iter::from_fn(|| entries.next_entry().transpose()).collect::<Result<_, _>>()?;
-        Ok(Vocab { tokens, scores: Vec::new() })
+    fn visit_map<A: MapAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some((token, id)) = entries.next_entry()? {
+            self.tokens.push(token);
+            self.ids.push(id);
+        }
+        Ok(self)
     }
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
-        let mut vocab = Vocab::default();
-        while let Some((text, score)) = entries.next_element()? {
-            vocab.tokens.push((text, vocab.scores.len() as TokenId));
-            vocab.scores.push(score);
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut entries: A) -> Result<Self, A::Error> {
+        while let Some((token, score)) = entries.next_element()? {
+            self.tokens.push(token);
+            self.ids.push(self.scores.len() as TokenId);
+            self.scores.push(score);
         }
-        Ok(vocab)
+        Ok(self)
     }
 }

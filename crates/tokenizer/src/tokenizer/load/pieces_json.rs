@@ -79,12 +79,15 @@ fn require(holds: bool, cause: &str) -> Tuned<()> {
 
 pub fn load(json: &str) -> Tuned<(Model, Option<PostProcessorWrapper>)> {
     const UNUSUAL: &str = "it is not written as `tokenizers` writes its files";
-    let (merges, vocab) = both(|| value_at::<Merges>(json, "merges"), || value_at::<Vocab>(json, "vocab"));
-    let ((merges, merges_at), (Vocab { tokens, scores }, vocab_at)) = (merges.unzip(), vocab.ok_or(UNUSUAL)?);
+    let with_ids =
+        |(vocab, at): (Vocab, _)| (vocab.scores.is_empty().then(|| PieceIds::new(vocab.pieces())), vocab, at);
+    let (merges, vocab) =
+        both(|| value_at::<Merges>(json, "merges"), || value_at(json, "vocab").map(with_ids));
+    let ((merges, merges_at), (ids, vocab, vocab_at)) = (merges.unzip(), vocab.ok_or(UNUSUAL)?);
     let file = guarded(|| Ok(without(json, merges_at.into_iter().chain([vocab_at])))).ok().flatten();
     let File { version, added_tokens, normalizer, pre_tokenizer, post_processor, decoder, model: settings } =
         file.ok_or(UNUSUAL)?;
-    let pieces: &[_] = &tokens.iter().map(|(text, id)| (&*text.0, *id)).collect::<Vec<_>>();
+    let (pieces, scores) = (&vocab.pieces().collect::<Vec<_>>()[..], &vocab.scores[..]);
     let has_sound_ids = !pieces.is_empty() && pieces.iter().all(|&(_, id)| id <= MAX_ID);
     require(has_sound_ids && version.is_none_or(|version| version == "1.0"), UNUSUAL)?;
 
@@ -105,10 +108,11 @@ pub fn load(json: &str) -> Tuned<(Model, Option<PostProcessorWrapper>)> {
     let spelling = Spelling::of_decoder(decoder.as_ref());
     let (spellings, built) = both(
         || spell_all(pieces.iter().map(|&(text, id)| (spelling, text, id))),
-        || match (&*name, merges, scores.is_empty()) {
-            ("BPE", Some(merges), true) => vocabulary.bpe(merges),
-            ("WordPiece", None, true) => vocabulary.word_piece(),
-            ("Unigram", None, false) => vocabulary.unigram(&scores),
+        || match (&*name, merges, ids) {
+            (.., Some(None)) => Err("it lists a token twice".into()),
+            ("BPE", Some(merges), Some(Some(ids))) => vocabulary.bpe(ids, merges),
+            ("WordPiece", None, Some(_)) => vocabulary.word_piece(),
+            ("Unigram", None, None) => vocabulary.unigram(scores),
             _ => Err(UNUSUAL.into()),
         },
     );
@@ -135,14 +139,12 @@ pub fn load(json: &str) -> Tuned<(Model, Option<PostProcessorWrapper>)> {
 }
 
 impl Vocabulary<'_> {
-    fn bpe(&self, merges: Merges) -> Tuned<Built> {
+    fn bpe(&self, ids: PieceIds, merges: Merges) -> Tuned<Built> {
         let Self { settings, pieces, pre_tokenizer, added } = self;
         let affixes = [&settings.continuing_subword_prefix, &settings.end_of_word_suffix];
         require(affixes.into_iter().flatten().all(String::is_empty), "its BPE marks the parts of a word")?;
         require(settings.ignore_merges != Some(true), "its BPE on characters has `ignore_merges`")?;
         require(*pre_tokenizer != PreTokenizer::Bert, "its BPE has BERT's pre-tokenizer")?;
-        let ids = PieceIds::new(pieces);
-        require(ids.count() == pieces.len(), "it lists a token twice")?;
         let id = |text: &str| ids.get(text);
         let (unknown_role, byte_ids) = (settings.unk_token.as_deref().and_then(id), self.byte_ids(id)?);
         require(unknown_role.is_some() || byte_ids.is_some(), "its BPE has no unknown token")?;
@@ -181,7 +183,6 @@ impl Vocabulary<'_> {
         let Self { settings, pieces, pre_tokenizer, added } = self;
         require(*pre_tokenizer == PreTokenizer::Bert, "its WordPiece lacks BERT's pre-tokenizer")?;
         let trie = Trie::new(pieces);
-        require(trie.piece_count() == pieces.len(), "it has an empty token, or lists one twice")?;
         let id = settings.unk_token.as_deref().and_then(|text| trie.id(text));
         let ((id, prefix), max_characters) = (id.zip(settings.continuing_subword_prefix.as_deref()))
             .zip(settings.max_input_chars_per_word)

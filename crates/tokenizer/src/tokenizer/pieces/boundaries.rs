@@ -46,8 +46,8 @@ impl Class {
     }
 
     #[inline(always)]
-    fn image(self) -> char {
-        char::from_u32(self.0 & (Self::INERT - 1)).unwrap_or_default()
+    fn image(self) -> u32 {
+        self.0 & (Self::INERT - 1)
     }
 
     /// Whether text that ends with it surely ends in a word, once it is normalized.
@@ -228,7 +228,7 @@ impl Pieces {
     /// Whether the pre-tokenizer starts a word with `character`, as it does with a blank.
     pub(super) fn is_blank(&self, character: char) -> bool {
         let class = self.class(character);
-        class.is(Class::INERT) && class.image() == self.boundaries.blank
+        class.is(Class::INERT) && class.image() == u32::from(self.boundaries.blank)
     }
 }
 

@@ -5,7 +5,7 @@ use std::collections::BinaryHeap;
 
 use aho_corasick::AhoCorasick;
 use foldhash::{HashMap, HashMapExt};
-use tokenloom_base::Result;
+use tokenloom_base::{Result, error};
 
 use super::neighbours::Neighbours;
 use super::{PieceIds, Token, UNKNOWN, sole_character};
@@ -74,7 +74,8 @@ impl Bpe {
 
     /// SentencePiece merges any neighbours that spell a piece, the best-scored first. `scores` is by id.
     pub fn of_scores(pieces: &[(&str, TokenId)], scores: &[f64], kept: &[(&str, TokenId)]) -> Result<Self> {
-        let ids = PieceIds::new(pieces);
+        let ids = PieceIds::new(pieces.iter().copied());
+        let ids = ids.ok_or_else(|| error!(Input, "it is damaged: it lists a piece twice"))?;
         let symbol = |text: &str| ids.get(text).or_else(|| sole_character(text).map(non_piece));
         let rules = |pieces: &[(&str, TokenId)]| {
             let mut rules = Vec::with_capacity(2 * pieces.len());

@@ -11,7 +11,7 @@ pub struct Neighbours {
 impl Neighbours {
     /// An empty set, for a vocabulary of so many pieces.
     pub fn new(piece_count: usize) -> Self {
-        let bits = (16 * piece_count).next_power_of_two().clamp(1 << 20, 1 << 26);
+        let bits = (8 * piece_count).next_power_of_two().clamp(1 << 19, 1 << 26);
         Self { bits: vec![0; bits / 64], shift: 64 - bits.ilog2(), has_inner_blank: false }
     }
 
@@ -29,14 +29,14 @@ impl Neighbours {
     }
 
     #[inline(always)]
-    pub fn contains(&self, first: char, second: char) -> bool {
+    pub fn contains<C: Into<u64>>(&self, first: C, second: C) -> bool {
         let bit = self.bit(first, second);
         self.bits[bit / 64] >> (bit % 64) & 1 != 0
     }
 
     #[inline(always)]
-    fn bit(&self, first: char, second: char) -> usize {
-        let pair = u64::from(first) << 21 | u64::from(second);
+    fn bit<C: Into<u64>>(&self, first: C, second: C) -> usize {
+        let pair = first.into() << 21 | second.into();
         (pair.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> self.shift) as usize
     }
 }

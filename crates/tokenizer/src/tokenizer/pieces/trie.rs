@@ -91,10 +91,6 @@ impl Trie {
         (parent != EMPTY).then_some(Node { number: index as u32 + FIRST_NUMBER, hash, id, has_children })
     }
 
-    pub fn piece_count(&self) -> usize {
-        self.slots.iter().filter(|&&[parent, _, id]| parent != EMPTY && id != NO_PIECE).count()
-    }
-
     pub fn node(&self, text: &str) -> Option<Node> {
         text.chars().try_fold(Node::ROOT, |node, character| self.child(node, character))
     }
