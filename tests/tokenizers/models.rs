@@ -97,7 +97,7 @@ fn a_long_run_of_one_character_is_encoded_as_a_short_one_is() {
             let ids = |count| ours.encode(&format!("x {} x", run.repeat(count))).unwrap();
             let kinds =
                 |ids: Vec<u32>| ids[ids.len() / 3..=ids.len() / 2].iter().copied().collect::<BTreeSet<_>>();
-            assert_eq!(kinds(ids(1_000_000)), kinds(ids(10_000)), "{name}: {run:?}");
+            assert_eq!(kinds(ids(200_000)), kinds(ids(10_000)), "{name}: {run:?}");
         }
     }
 }

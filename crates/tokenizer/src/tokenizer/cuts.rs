@@ -5,9 +5,11 @@ use super::{Special, Tokenizer};
 
 /// The most text that an engine which holds all of it, many times over, is given at once.
 const MAX_UNCUT_BYTES: usize = 32 << 20;
+/// How far from its end a text is searched. One with no cut comes again and again, a quarter of this longer each time.
+const SEARCHED_BYTES: usize = 1 << 20;
 
 impl Tokenizer {
-    /// The last place where `text`, whatever follows it, can be cut.
+    /// The last place near its end where `text`, whatever follows it, can be cut.
     #[doc(hidden)]
     pub fn last_cut(&self, text: &str, special: Special) -> Option<usize> {
         let clear = |at| !self.model.added.touches(text, at, special == Special::Parse);
@@ -15,7 +17,12 @@ impl Tokenizer {
             Core::Bytes(core) => {
                 last(text, |at, before, after| core.always_splits(before, after) && clear(at))
             }
-            Core::Pieces(pieces) => pieces.last_cut(text, &self.model.added, special, clear),
+            Core::Pieces(pieces) => {
+                let needs_blank = pieces.cuts_need_blank(&self.model.added, special)?;
+                last(text, |at, _, after| {
+                    pieces.is_cut(text, at) && (!needs_blank || pieces.is_blank(after)) && clear(at)
+                })
+            }
             Core::General(general) if general.splits_at_white_space() => last(text, |at, before, after| {
                 (before.is_ascii_graphic() || is_han(before)) && matches!(after, ' ' | '\n') && clear(at)
             }),
@@ -26,7 +33,8 @@ impl Tokenizer {
 
 /// The last place between two characters that `allows` accepts.
 pub(super) fn last(text: &str, allows: impl Fn(usize, char, char) -> bool) -> Option<usize> {
-    let mut neighbours = text.char_indices().rev().zip(text.chars().rev().skip(1));
+    let near_end = text.char_indices().rev().take_while(|(at, _)| text.len() - at <= SEARCHED_BYTES);
+    let mut neighbours = near_end.zip(text.chars().rev().skip(1));
     neighbours.find(|&((at, after), before)| allows(at, before, after)).map(|((at, _), _)| at)
 }
 

@@ -109,7 +109,7 @@ pub fn load(json: &str) -> Tuned<(Model, Option<PostProcessorWrapper>)> {
     let (spellings, built) = both(
         || spell_all(pieces.iter().map(|&(text, id)| (spelling, text, id))),
         || match (&*name, merges, ids) {
-            (.., Some(None)) => Err("it lists a token twice".into()),
+            (.., Some(None)) => Err("it lists a token twice, or over two million".into()),
             ("BPE", Some(merges), Some(Some(ids))) => vocabulary.bpe(ids, merges),
             ("WordPiece", None, Some(_)) => vocabulary.word_piece(),
             ("Unigram", None, None) => vocabulary.unigram(scores),

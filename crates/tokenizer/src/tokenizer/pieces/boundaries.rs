@@ -216,7 +216,7 @@ impl Pieces {
 
     /// Whether `text` can be cut at `at`, whatever follows it. Such a cut also keeps the white space at the text's
     /// start and end whole.
-    pub(super) fn is_cut(&self, text: &str, at: usize) -> bool {
+    pub fn is_cut(&self, text: &str, at: usize) -> bool {
         let Some((left, right)) = text.split_at_checked(at) else { return false };
         let mut later = right.chars().map(|character| self.class(character));
         let (Some(before), Some(after)) = (left.chars().next_back(), later.next()) else { return false };
@@ -225,8 +225,8 @@ impl Pieces {
             && later.next().is_some_and(|next| next.is(Class::INERT))
     }
 
-    /// Whether the pre-tokenizer starts a word with `character`, as it does with a blank.
-    pub(super) fn is_blank(&self, character: char) -> bool {
+    /// Whether `character` reaches the model as a blank.
+    pub fn is_blank(&self, character: char) -> bool {
         let class = self.class(character);
         class.is(Class::INERT) && class.image() == u32::from(self.boundaries.blank)
     }

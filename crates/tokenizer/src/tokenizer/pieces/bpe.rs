@@ -1,20 +1,18 @@
 //! BPE on characters: of all neighbours that can be merged, the lowest in rank, and the leftmost of equals.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-
 use aho_corasick::AhoCorasick;
 use foldhash::{HashMap, HashMapExt};
 use tokenloom_base::{Result, error};
 
 use super::neighbours::Neighbours;
+use super::queue::MergeQueue;
 use super::{PieceIds, Token, UNKNOWN, sole_character};
 use crate::TokenId;
 use crate::tokenizer::added::longest_matcher;
 use crate::tokenizer::load::both;
 
-/// Up to this many symbols, searching all pairs for each merge is quicker than a heap.
-const SCANNED_SYMBOLS: usize = 48;
+/// Up to this many symbols, searching all pairs for each merge is quicker than a queue.
+const SCANNED_SYMBOLS: usize = 63;
 const CHARACTERS: usize = char::MAX as usize + 1;
 /// Symbols from here on are characters that are no piece. SentencePiece may still merge them into one.
 const FIRST_NON_PIECE: TokenId = 1 << 31;
@@ -75,7 +73,7 @@ impl Bpe {
     /// SentencePiece merges any neighbours that spell a piece, the best-scored first. `scores` is by id.
     pub fn of_scores(pieces: &[(&str, TokenId)], scores: &[f64], kept: &[(&str, TokenId)]) -> Result<Self> {
         let ids = PieceIds::new(pieces.iter().copied());
-        let ids = ids.ok_or_else(|| error!(Input, "it is damaged: it lists a piece twice"))?;
+        let ids = ids.ok_or_else(|| error!(Input, "it lists a piece twice, or over two million pieces"))?;
         let symbol = |text: &str| ids.get(text).or_else(|| sole_character(text).map(non_piece));
         let rules = |pieces: &[(&str, TokenId)]| {
             let mut rules = Vec::with_capacity(2 * pieces.len());
@@ -150,7 +148,7 @@ impl Bpe {
         if symbols.len() <= SCANNED_SYMBOLS {
             self.merge_by_scan(symbols, merges);
         } else {
-            self.merge_by_heap(symbols, merges);
+            self.merge_by_queue(symbols, merges);
         }
         let mut count = first;
         for index in first..tokens.len() {
@@ -182,19 +180,20 @@ impl Bpe {
         }
     }
 
-    /// In O(n log n): a linked list, and a heap whose stale entries are skipped.
-    fn merge_by_heap(&self, symbols: &mut [Token], merges: &mut [Merge]) {
-        let entry = |merge: Merge, place: usize| {
-            (merge.rank != NO_MERGE.rank).then_some(Reverse(u64::from(merge.rank) << 32 | place as u64))
+    /// In about linear time: a linked list, and a queue whose stale entries are skipped.
+    fn merge_by_queue(&self, symbols: &mut [Token], merges: &mut [Merge]) {
+        let push = |queue: &mut MergeQueue, merge: Merge, place: usize| {
+            if merge.rank != NO_MERGE.rank {
+                queue.push(merge.rank, place as u32);
+            }
         };
         // How many characters a token has, kept at its first and its last: the list's links both ways.
-        let mut lengths = vec![1_u32; symbols.len()];
-        let mut heap: BinaryHeap<_> =
-            merges.iter().zip(0..).filter_map(|(&merge, at)| entry(merge, at)).collect();
-        while let Some(Reverse(best)) = heap.pop() {
-            let left = best as u32 as usize;
+        let (mut lengths, mut queue) = (vec![1_u32; symbols.len()], MergeQueue::default());
+        merges.iter().enumerate().for_each(|(place, &merge)| push(&mut queue, merge, place));
+        while let Some((queued_rank, left)) = queue.pop() {
+            let left = left as usize;
             let Merge { rank, id } = merges[left];
-            if u64::from(rank) != best >> 32 {
+            if rank != queued_rank {
                 continue;
             }
             let right = left + lengths[left] as usize;
@@ -203,11 +202,11 @@ impl Bpe {
             symbols[left] = Token { id, end: std::mem::take(&mut symbols[right].end) };
             merges[right] = NO_MERGE;
             merges[left] = symbols.get(after).map_or(NO_MERGE, |after| self.merge_of(id, after.id));
-            heap.extend(entry(merges[left], left));
+            push(&mut queue, merges[left], left);
             if left > 0 {
                 let before = left - lengths[left - 1] as usize;
                 merges[before] = self.merge_of(symbols[before].id, id);
-                heap.extend(entry(merges[before], before));
+                push(&mut queue, merges[before], before);
             }
         }
     }

@@ -75,10 +75,16 @@ impl CharacterMap {
                 }
             }
         };
-        if text.is_ascii() && !text.contains('\r') {
-            (0..text.len()).for_each(|at| rewrite(&text[at..=at]));
-        } else {
-            text.graphemes(true).for_each(rewrite);
+        // Graphemes are slow to find, and one always ends between two ASCII characters, but for CR and LF.
+        let mut start = 0;
+        for run in text.as_bytes().chunk_by(|&first, &second| (first | second) >= 0x80 || first == b'\r') {
+            let run = &text[start..start + run.len()];
+            if run.len() == 1 {
+                rewrite(run)
+            } else {
+                run.graphemes(true).for_each(&mut rewrite)
+            }
+            start += run.len();
         }
     }
 

@@ -38,9 +38,6 @@ impl Pieces {
     ) -> Result<()> {
         let unigram = if let Method::Unigram(unigram) = &self.method { Some(unigram) } else { None };
         let sums = unigram.map(|unigram| unigram.scores.sums);
-        if sums.is_some_and(|sums| sums != Sums::ByWord) {
-            cuts::check_uncut(text)?;
-        }
         let batch_bytes = if sums == Some(Sums::SentencePiece) { SUMMED_BATCH_BYTES } else { BATCH_BYTES };
         let next_cut =
             |from: usize| (from..text.len()).find(|&at| self.is_cut(text, at)).unwrap_or(text.len());

@@ -4,6 +4,9 @@ use crate::TokenId;
 use crate::tokenizer::bpe::TokenIndex;
 use crate::tokenizer::token_bytes::TokenBytes;
 
+/// What the index has room for.
+const MAX_PIECES: usize = 1 << 21;
+
 /// It keeps the pieces end to end, since a look-up mostly waits for memory.
 pub struct PieceIds {
     texts: TokenBytes,
@@ -12,7 +15,7 @@ pub struct PieceIds {
 }
 
 impl PieceIds {
-    /// Nothing, if two pieces are spelt alike.
+    /// Nothing, if two pieces are spelt alike, or there are too many.
     pub fn new<'a>(pieces: impl Iterator<Item = (&'a str, TokenId)>) -> Option<Self> {
         let (mut bytes, mut offsets, mut ids) = (Vec::new(), vec![0], Vec::new());
         for (text, id) in pieces {
@@ -20,12 +23,13 @@ impl PieceIds {
             offsets.push(bytes.len() as u32);
             ids.push(id);
         }
+        (ids.len() < MAX_PIECES).then_some(())?;
         let texts = TokenBytes { bytes: bytes.into(), offsets: offsets.into() };
         Some(Self { index: TokenIndex::new(&texts, 0..texts.count())?, texts, ids })
     }
 
     #[inline]
     pub fn get(&self, text: &str) -> Option<TokenId> {
-        self.index.get(&self.texts, text.as_bytes()).map(|place| self.ids[place as usize])
+        self.index.get(&self.texts, text.as_bytes(), 0..text.len()).map(|place| self.ids[place as usize])
     }
 }

@@ -20,6 +20,7 @@ mod memo;
 mod neighbours;
 mod normalizer;
 mod pre_tokenizer;
+mod queue;
 #[cfg(test)]
 mod tests;
 mod trie;
@@ -225,14 +226,8 @@ impl Pieces {
         self.finds_added
     }
 
-    /// The last place that `allows` accepts where a document can be cut, for another worker to go on from.
-    pub fn last_cut(
-        &self,
-        text: &str,
-        added: &AddedTokens,
-        special: Special,
-        allows: impl Fn(usize) -> bool,
-    ) -> Option<usize> {
+    /// Whether a document may be cut for another worker only before a blank. Nothing, if it cannot be cut at all.
+    pub fn cuts_need_blank(&self, added: &AddedTokens, special: Special) -> Option<bool> {
         let mut needs_blank = match &self.method {
             Method::Unigram(unigram) if unigram.scores.sums != Sums::ByWord => return None,
             method => matches!(method, Method::Unigram(_)),
@@ -247,11 +242,7 @@ impl Pieces {
             }
             needs_blank = true;
         }
-        (0..text.len()).rfind(|&at| {
-            self.is_cut(text, at)
-                && (!needs_blank || text[at..].starts_with(|own| self.is_blank(own)))
-                && allows(at)
-        })
+        Some(needs_blank)
     }
 }
 

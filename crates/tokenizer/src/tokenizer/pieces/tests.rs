@@ -18,7 +18,9 @@ const LETTERS: &[&str] = &[
 const ODD: &[&str] = &[
     " ", " ", " ", " ", "  ", "                   ", "\t", "\r\n", "\r", "\0", "\u{4}", "\u{a0}", "\u{2028}", "\u{200b}",
     "\u{200d}", "\u{600}", "\u{323}", "A", "É", "İ", "ａ", "ﬁ", "¨", "\u{fffd}", "布", "\u{f900}", "。", "하", "\u{1161}", "🇮", "🙂",
-    "\u{20000}", "``", "<s>", "<unk>", "<m>", "＜s>", "bab", "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa",
+    "\u{20000}", "``", "<s>", "<unk>", "<m>", "＜s>", "bab", 
+    "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa",
+    "abaabbbabaaabababbaabbbbabaaaabbabababbbaabaababbabaabbbabaaabababbaab",
 ];
 #[rustfmt::skip]
 const RULES: &[(&str, &str)] = &[
@@ -252,11 +254,14 @@ fn aligned_tokens_end_where_tokenizers_says() {
             continue;
         }
         let (mut encoder, general) = (Encoder::<u32>::new(&tokenizer), model.general().unwrap().unwrap());
-        for text in texts(&mut rng) {
+        // The crate is given a copy with literal tokens blotted out by letters, which are then part of a word.
+        let has_single_word = model.added.iter().any(|token| token.single_word);
+        for (text, parses) in texts(&mut rng).zip([true, has_single_word].into_iter().cycle()) {
             let [mut ours, mut theirs]: [(Vec<u32>, Vec<usize>); 2] = Default::default();
-            encoder.encode_aligned(&text, &[], &mut ours.0, &mut ours.1).unwrap();
+            let literal = (!parses).then_some(0..text.len());
+            encoder.encode_aligned(&text, literal.as_slice(), &mut ours.0, &mut ours.1).unwrap();
             let out = &mut Output { ids: &mut theirs.0, ends: Some(&mut theirs.1) };
-            general.encode_aligned(&text, &model.added, |_| true, out).unwrap();
+            general.encode_aligned(&text, &model.added, |_| parses, out).unwrap();
             assert_eq!(ours, theirs, "{text:?}, seed {seed}");
         }
         own_ends += 1;
