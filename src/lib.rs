@@ -79,11 +79,11 @@ pub use tokenloom_data::{
     Layout, LayoutKind, LengthBucket, Loss, LossCoverage, Merge, OnError, Order, Origin, Overlong, Packing,
     PadTo, Padding, Pair, Pattern, Phase, PhasePlan, PositionIds, Positions, Prepare, ReadOptions,
     ReadReport, Result, Row, RowRng, RowTransform, SAMPLE_TEXT, Segment, SourceConfig, SourcePlan,
-    SourceReport, Special, Split, State, StepRanges, Store, StoreFormat, StoreInfo, StoredTensor, Tail,
-    TailReport, TaskReport, TensorComparison, TensorDiff, TensorFile, TensorSpec, TensorVerdict, Ties,
-    TokenId, TokenizeOptions, Tokenizer, TokenizerBuilder, TokenizerComparison, TokenizerTrainer, Tolerance,
-    Trace, TracedPiece, TrainedTokenizer, TrainingProgress, TrainingReport, ValueErrors, ValueMismatch,
-    Warning, WarningKind, WordSplit, random_split,
+    SourceReport, Special, Split, State, StepErrors, StepRanges, Store, StoreFormat, StoreInfo, StoredTensor,
+    Tail, TailReport, TaskReport, TensorComparison, TensorDiff, TensorDiffBuilder, TensorFile, TensorHint,
+    TensorSpec, TensorVerdict, Ties, TokenId, TokenizeOptions, Tokenizer, TokenizerBuilder,
+    TokenizerComparison, TokenizerTrainer, Tolerance, Trace, TracedPiece, TrainedTokenizer, TrainingProgress,
+    TrainingReport, ValueErrors, ValueMismatch, Warning, WarningKind, WordSplit, random_split,
 };
 #[cfg(not(feature = "torch"))]
 pub use tokenloom_data::{Loader, LoaderBuilder};

@@ -12,6 +12,7 @@ use tokenloom_data::{Config, Tokenizer};
 use super::{InputEmbeddingBuilder, PositionEmbedding, TokenEmbedding};
 use crate::TensorBatch;
 use crate::error::Doing;
+use crate::train::recorder::record_container_output;
 
 /// A [`TokenEmbedding`] and a [`PositionEmbedding`], summed. The [crate]'s first example uses it.
 #[derive(Debug)]
@@ -78,7 +79,10 @@ impl InputEmbedding {
         mut tokens: Tensor,
         vectors: impl FnOnce(&PositionEmbedding) -> Result<Tensor>,
     ) -> Result<Tensor> {
-        let Some(position) = &self.position else { return Ok(tokens) };
-        tokens.f_add_(&vectors(position)?).doing("add positions to tokens")
+        if let Some(position) = &self.position {
+            tokens = tokens.f_add_(&vectors(position)?).doing("add positions to tokens")?;
+        }
+        record_container_output(self.token.weight(), &tokens);
+        Ok(tokens)
     }
 }

@@ -9,6 +9,7 @@ use super::table::{Spec, Table};
 use crate::TensorBatch;
 use crate::bounds::Bounds;
 use crate::error::Doing;
+use crate::train::record_output;
 
 /// A vector for each position, which is checked on the host: PyTorch's `nn.Embedding(max_length, dim)`,
 /// or the fixed waves of [`Positions::Sinusoidal`](crate::Positions::Sinusoidal).
@@ -71,7 +72,7 @@ impl PositionEmbedding {
         }
         let width = batch.info().width as i64;
         self.check(Bounds::below(width))?;
-        self.weight().f_narrow(0, 0, width).doing("look up positions")
+        Ok(record_output(self.weight(), self.weight().f_narrow(0, 0, width).doing("look up positions")?))
     }
 
     /// The vectors of `positions`, with a last axis of `dim` added.

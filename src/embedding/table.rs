@@ -8,6 +8,7 @@ use crate::Libtorch;
 use crate::checks::{check_float, check_name_is_free};
 use crate::device::device_name;
 use crate::error::Doing;
+use crate::train::record_output;
 
 /// How a table is made.
 #[derive(Clone, Copy, Debug)]
@@ -121,7 +122,8 @@ impl Table {
             device_name(given)
         );
         let padding_idx = self.spec.padding_idx.map_or(-1, |index| index as i64);
-        Tensor::f_embedding(&self.layer.ws, indices, padding_idx, false, false).doing("look up embeddings")
+        let output = Tensor::f_embedding(&self.layer.ws, indices, padding_idx, false, false);
+        Ok(record_output(&self.layer.ws, output.doing("look up embeddings")?))
     }
 
     pub fn redraw(&self, std: f64) -> Result<()> {

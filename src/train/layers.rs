@@ -8,6 +8,7 @@ use tch::{TchError, Tensor, kind::FLOAT_CPU, nn};
 use tokenloom_base::machine::free_memory_bytes;
 use tokenloom_base::{Result, ensure};
 
+use super::record_output;
 use crate::Libtorch;
 use crate::checks::check_name_is_free;
 use crate::error::Doing;
@@ -17,6 +18,8 @@ use crate::error::Doing;
 pub struct Linear {
     weight: Tensor,
     bias: Option<Tensor>,
+    /// Its weight has another layer's path.
+    is_tied: bool,
 }
 
 impl Linear {
@@ -33,12 +36,14 @@ impl Linear {
         Ok(Self {
             weight: variable(path.borrow(), "weight", &[outputs, inputs], kaiming_uniform_)?,
             bias: None,
+            is_tied: false,
         })
     }
 
     /// A layer with no bias whose weight is another's, such as the token table. It adds no variable.
     ///
     /// It is `head = nn.Linear(inputs, outputs, bias=False); head.weight = weight`, so it draws a weight and drops it.
+    /// It has no path, so it records no output unless you call [`record_output`].
     pub fn tied(weight: &Tensor) -> Result<Self> {
         let size = if weight.defined() { weight.size() } else { Vec::new() };
         ensure!(size.len() == 2, Input, "a tied weight must be [outputs, inputs], but is {size:?}");
@@ -47,7 +52,7 @@ impl Linear {
                 .and_then(|mut blank| kaiming_uniform_(&mut blank))
                 .doing("draw a weight")?,
         );
-        Ok(Self { weight: weight.shallow_clone(), bias: None })
+        Ok(Self { weight: weight.shallow_clone(), bias: None, is_tied: true })
     }
 
     /// `[outputs, inputs]`.
@@ -62,7 +67,8 @@ impl Linear {
 
     /// `[…, outputs]` for `[…, inputs]`.
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.f_linear(&self.weight, self.bias()).doing("apply a linear layer")
+        let output = x.f_linear(&self.weight, self.bias()).doing("apply a linear layer")?;
+        Ok(if self.is_tied { output } else { record_output(&self.weight, output) })
     }
 }
 
@@ -105,8 +111,8 @@ impl LayerNorm {
     /// `[…, dim]` for `[…, dim]`.
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
         let bias = self.bias.defined().then_some(&self.bias);
-        x.f_layer_norm(self.weight.size(), Some(&self.weight), bias, self.eps, true)
-            .doing("apply a layer norm")
+        let output = x.f_layer_norm(self.weight.size(), Some(&self.weight), bias, self.eps, true);
+        Ok(record_output(&self.weight, output.doing("apply a layer norm")?))
     }
 }
 
@@ -136,7 +142,8 @@ impl RMSNorm {
 
     /// `[…, dim]` for `[…, dim]`.
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        x.f_rms_norm(self.weight.size(), Some(&self.weight), self.eps).doing("apply an RMS norm")
+        let output = x.f_rms_norm(self.weight.size(), Some(&self.weight), self.eps);
+        Ok(record_output(&self.weight, output.doing("apply an RMS norm")?))
     }
 }
 

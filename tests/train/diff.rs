@@ -5,10 +5,10 @@ use tokenloom::tch::{Kind, Tensor};
 use tokenloom::train::Recorder;
 use tokenloom::{TensorDiff, TensorFile, Tolerance};
 
-use super::diff_report;
+use super::{diff_report, python};
 use crate::support::{Finish, Scratch, assert_mentions, tokenloom};
 
-fn recorded(scratch: &Scratch, file: &str, tensors: &[(&str, Tensor)]) -> String {
+pub fn recorded(scratch: &Scratch, file: &str, tensors: &[(&str, Tensor)]) -> String {
     let mut recorder = Recorder::new();
     tensors.iter().for_each(|(name, tensor)| recorder.record(name, tensor).unwrap());
     recorder.save(scratch.path(file)).unwrap();
@@ -75,6 +75,120 @@ fn tolerances_are_those_of_isclose_and_never_excuse_an_integer() {
     for bad in ["-1", "nan", "inf"] {
         tokenloom(["diff", "a", "b", "--rtol", bad]).finish().refuses(&["rtol", "finite"]);
     }
+}
+
+#[test]
+fn the_automatic_tolerance_gives_the_verdicts_of_assert_close() {
+    const VERDICTS: &str = "
+import itertools, json, sys, torch
+from tokenloom_recorder import Recorder
+a, b, verdicts = Recorder(), Recorder(), []
+kinds = torch.float64, torch.float32, torch.float16, torch.bfloat16
+for ours, theirs, value, power in itertools.product(kinds, kinds, [0.0, -300.0], range(-100, 12)):
+    x, y = (torch.tensor(number, dtype=torch.float64) for number in [value + 1.2**power, value])
+    x, y = x.to(ours), y.to(theirs)
+    a.record('x', x), b.record('x', y)
+    try:
+        torch.testing.assert_close(x, y, check_dtype=False)
+        verdicts.append(True)
+    except AssertionError:
+        verdicts.append(False)
+a.save(sys.argv[1]), b.save(sys.argv[2])
+print(json.dumps(verdicts))
+";
+    let scratch = Scratch::new();
+    let (a, b) = (scratch.path("a"), scratch.path("b"));
+    let expected = python(&["-c", VERDICTS, &a, &b]).finish().json();
+    let [a, b] = [a, b].map(|path| TensorFile::open(path).unwrap());
+    let diff = TensorDiff::between(&a, &b, Tolerance::auto()).unwrap();
+    assert_eq!(diff.tensors.iter().map(|tensor| tensor.verdict.agrees()).collect::<Value>(), expected);
+
+    let (auto, narrow) = (["--tolerance", "auto"], || floats(&[0.001, 100.0]).to_kind(Kind::BFloat16));
+    assert_eq!(compared(narrow(), floats(&[0.001, 101.0]), &auto, 0)["verdict"], "close");
+    assert_eq!(compared(narrow(), floats(&[0.002, 101.0]), &auto, 1)["verdict"], "values_differ");
+    compared(narrow(), floats(&[0.002, 101.0]), &[&auto[..], &["--atol", "0.01"]].concat(), 0);
+    assert_eq!(compared(Tensor::from(1_i64), Tensor::from(1_f32), &auto, 1)["verdict"], "types_differ");
+}
+
+#[test]
+fn names_are_renamed_ignored_and_filtered_in_both_files_at_every_step() {
+    let scratch = Scratch::new();
+    let file = |file, names: [&str; 4], loss: f32| {
+        let values = [1.0, 2.0, 3.0, loss].map(Tensor::from);
+        recorded(&scratch, file, &names.into_iter().zip(values).collect::<Vec<_>>())
+    };
+    let a = file("a", ["blocks.0.attn", "blocks.0.attn#2@7", "gelu", "loss@7"], 4.0);
+    let b = file("b", ["model.h.0.self_attn", "model.h.0.self_attn#2@7", "act#2", "loss@7"], 5.0);
+    let renames =
+        ["--rename", r"^model\.h\.(\d+)=blocks.$1", "--rename", "attn$=self_attn", "--rename=act#2=gelu"];
+    let names = |flags: &[&str], status| {
+        let report = diff_report(&[&[&*a, &b], &renames[..], flags].concat(), status);
+        let names = report["tensors"].as_array().unwrap().iter().map(|row| row["name"].as_str().unwrap());
+        (names.collect::<Vec<_>>().join(" "), report["warnings"].clone())
+    };
+    assert_eq!(names(&[], 1), ("blocks.0.self_attn blocks.0.self_attn#2@7 gelu loss@7".into(), json!([])));
+    assert_eq!(names(&["--only-different"], 1).0, "loss@7");
+    assert_eq!(names(&["--ignore", "^loss$", "--ignore", "self_attn"], 0).0, "gelu");
+    assert_eq!(
+        names(&["--ignore", "@7", "--ignore", "typo"], 0),
+        ("blocks.0.self_attn gelu".into(), json!(["no name matches `typo`"]))
+    );
+    let printed = tokenloom(["diff", &a, &a, "--only-different"]).finish().exits(0).stdout;
+    assert_eq!(printed, "tensors that agree: all 4, and 4 of them bit for bit\n");
+
+    let refusals: [(_, &[_]); 5] = [
+        (["--rename", "gelu"], &["REGEX=NEW"]),
+        (["--rename", "(=x"], &["`(` is no regular expression"]),
+        (["--rename", "gelu=blocks.0.attn"], &["both `blocks.0.attn` and `gelu`"]),
+        (["--ignore", ""], &["empty pattern"]),
+        (["--ignore", "."], &["ignored", "nothing to compare"]),
+    ];
+    for (flags, words) in refusals {
+        tokenloom(["diff", &a, &b]).args(flags).finish().refuses(words);
+    }
+}
+
+#[test]
+fn the_error_is_shown_by_step_or_by_repeat() {
+    let scratch = Scratch::new();
+    for has_steps in [true, false] {
+        let [a, b] = [("a", 0.25), ("b", 0.0)].map(|(file, drift)| {
+            let mut recorder = Recorder::new();
+            for step in 0..30_u8 {
+                recorder.record("ids", &Tensor::from(step)).unwrap();
+                recorder
+                    .record("loss", &floats(&[3.0 + drift * f32::from(step.saturating_sub(3)), 4.0]))
+                    .unwrap();
+                has_steps.then(|| recorder.step().unwrap());
+            }
+            recorder.save(scratch.path(file)).unwrap();
+            scratch.path(file)
+        });
+        let steps = diff_report(&[&a, &b], 1)["steps"].take();
+        let worst = if has_steps { "loss@23" } else { "loss#24" };
+        assert_eq!((steps.as_array().unwrap().len(), &steps[3]["differing"]), (30, &json!(0)));
+        assert_eq!(
+            steps[23],
+            json!({"step": 23, "tensors": 2, "differing": 1, "max_abs": 5.0, "rel_l2": 1.0, "worst": worst})
+        );
+        let table = tokenloom(["diff", &a, &b]).finish().exits(1).stdout;
+        assert_mentions(
+            &table,
+            &["\n3     0 of 2  0 ", "\n4     1 of 2  2.50e-1  5.00e-2", "\n29    1 of 2  6.50e0"],
+        );
+        assert!(!table.contains("\n28 "), "{table}");
+    }
+}
+
+#[test]
+fn nan_on_both_sides_is_a_warning_or_on_request_a_failure() {
+    let scratch = Scratch::new();
+    let a =
+        recorded(&scratch, "a", &[("fine", floats(&[f32::INFINITY])), ("loss", floats(&[1.0, f32::NAN]))]);
+    let warned = tokenloom(["diff", &a, &a]).finish().exits(0).stderr;
+    assert_eq!(warned, "warning: both sides have NaN in `loss`; --fail-on-nan makes that a difference\n");
+    let report = diff_report(&[&a, &a, "--fail-on-nan"], 1);
+    assert_eq!([&report["first_difference"], &report["tensors"][1]["verdict"]], ["loss", "nan_in_both"]);
 }
 
 #[test]

@@ -3,10 +3,13 @@
 mod checkpoint;
 mod diff;
 mod gpt;
+mod hints;
 mod layers;
 mod pieces;
 mod porting;
+mod slips;
 mod state_dict;
+mod watch;
 
 use std::path::Path;
 use std::process::Command;

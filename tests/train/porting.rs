@@ -16,13 +16,14 @@ fn the_guide_finds_the_planted_bug() {
 
     let printed = tokenloom(["diff", &rust, &original]).finish().exits(1).stdout;
     for text in [&printed, include_str!("../../docs/porting.md")] {
-        assert_mentions(text, &["tensors that differ: 3 of 6", "the first is `activated`"]);
+        assert_mentions(text, &["tensors that differ: 36 of 42", "the first is `activation`"]);
     }
-    assert_eq!(diff_report(&[&rust, &original, "--atol", "1e-5"], 1)["first_difference"], "activated");
-    diff_report(&[&rust, &original, "--atol", "1e-3"], 0);
+    assert_eq!(diff_report(&[&rust, &original, "--atol", "1e-5"], 1)["first_difference"], "activation");
+    assert_eq!(diff_report(&[&rust, &original, "--tolerance", "auto"], 1)["first_difference"], "activation");
+    diff_report(&[&rust, &original, "--atol", "1e-3", "--ignore", "@"], 0);
 
     example("porting", &[&rust, "--fixed"]).finish().exits(0);
-    assert_bit_equal(&rust, &original, 6);
+    assert_bit_equal(&rust, &original, 42);
 }
 
 #[test]
@@ -38,10 +39,11 @@ for kind in kinds:
     recorder.record('x', x.to(getattr(torch, kind))[1])
 for name, tensor in {'x#2': x, 'turned': x.t(), 'none': x[:0], 'sparse': x.to_sparse(), 'é': x[1, 2]}.items():
     recorder.record(name, tensor)
+recorder.record('x.grad', x.grad)
 x.zero_()
 recorder.save(python)
 assert load_file(python)['turned'].tolist() == [[0, 3], [1, 4], [2, 5]]
-save_file(load_file(rust), package)
+save_file(load_file(rust), package, {'tokenloom.missing': '[\"x.grad\"]'})
 ";
     use Kind::*;
     let (mut recorder, mut x) = (Recorder::new(), Tensor::arange(6, FLOAT_CPU).view([2, 3]));
@@ -54,21 +56,18 @@ save_file(load_file(rust), package)
     {
         recorder.record(name, tensor).unwrap();
     }
-    assert_mentions(
-        &recorder.record("x.grad", &x.grad()).unwrap_err().to_string(),
-        &["`x.grad` is undefined"],
-    );
+    recorder.record("x.grad", &x.grad()).unwrap();
     _ = x.zero_();
 
     let scratch = Scratch::new();
     let [rust, theirs, package] = ["rust", "python", "package"].map(|name| scratch.path(name));
     recorder.save(&rust).unwrap();
     python(&["-c", RECORD, &rust, &theirs, &package]).finish().exits(0);
-    assert_bit_equal(&rust, &theirs, 16);
-    assert_bit_equal(&package, &theirs, 16);
+    assert_bit_equal(&rust, &theirs, 17);
+    assert_bit_equal(&package, &theirs, 17);
     for path in [rust, theirs] {
         let file = TensorFile::open(path).unwrap();
         let names: Vec<_> = file.tensors().map(|tensor| tensor.spec.name.as_str()).collect();
-        assert_eq!(names[9..], ["x#10", "x#11", "x#2#2", "turned", "none", "sparse", "é"]);
+        assert_eq!(names[9..], ["x#10", "x#11", "x#2#2", "turned", "none", "sparse", "é", "x.grad"]);
     }
 }

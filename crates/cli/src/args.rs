@@ -34,7 +34,9 @@ pub enum Command {
     #[command(after_help = "Example:\n  tokenloom parity book.txt --epochs 3 --seed 7")]
     Parity(ParityArgs),
     /// Compare two safetensors files, and name the first tensor that differs
-    #[command(after_help = "Example:\n  tokenloom diff rust.safetensors python.safetensors --atol 1e-6")]
+    #[command(
+        after_help = "Example:\n  tokenloom diff rust.safetensors python.safetensors --tolerance auto --only-different"
+    )]
     Diff(diff::Args),
     /// Say which libtorch is used, whether CUDA is linked and a GPU found, and what to do if not
     #[command(after_help = "Example:\n  tokenloom doctor --json")]

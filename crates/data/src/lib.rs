@@ -38,8 +38,8 @@ pub use store::{
     StoreFormat, StoreInfo, TokenizeOptions,
 };
 pub use tensors::{
-    StoredTensor, TensorComparison, TensorDiff, TensorFile, TensorSpec, TensorVerdict, Tolerance,
-    ValueErrors, ValueMismatch,
+    StepErrors, StoredTensor, TensorComparison, TensorDiff, TensorDiffBuilder, TensorFile, TensorHint,
+    TensorSpec, TensorVerdict, Tolerance, ValueErrors, ValueMismatch,
 };
 pub use tokenloom_base::{ByteSize, DEFAULT_SEED, Error, ErrorKind, Result, TaskReport};
 pub use tokenloom_corpus::{Corpus, Documents, InputFormat, OnError, ReadOptions, ReadReport, SAMPLE_TEXT};

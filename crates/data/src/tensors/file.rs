@@ -2,7 +2,7 @@
 //!
 //! The header is read here, since the `safetensors` crate's errors for a cut file or a wrong size name no tensor.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -87,6 +87,11 @@ struct Header {
 }
 
 impl TensorFile {
+    #[doc(hidden)]
+    pub const MISSING_KEY: &str = "tokenloom.missing";
+    #[doc(hidden)]
+    pub const OPTIONAL_KEY: &str = "tokenloom.optional";
+
     /// Opens a file. If it is cut or damaged, the error names the first tensor that is affected.
     pub fn open(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
@@ -121,6 +126,17 @@ impl TensorFile {
         self.metadata(ORDER_KEY).is_some()
     }
 
+    /// Whether it is a recording of a watched model.
+    pub(super) fn is_watched(&self) -> bool {
+        self.metadata(Self::OPTIONAL_KEY).is_some()
+    }
+
+    /// The names that the metadata lists under `key`.
+    pub(super) fn names(&self, key: &str) -> Result<HashSet<String>> {
+        let names = names_in(&self.header.metadata, key).map_err(|error| error.at(self.path.display()))?;
+        Ok(names.into_iter().collect())
+    }
+
     fn at(&self, index: usize) -> StoredTensor<'_> {
         let (spec, place) = &self.header.tensors[index];
         StoredTensor { spec, bytes: &self.contents[place.clone()] }
@@ -148,9 +164,7 @@ impl Header {
         let metadata = metadata.unwrap_or_default();
 
         let mut tensors = place(entries, 8 + length as usize, contents.len())?;
-        let order: Vec<String> =
-            serde_json::from_str(metadata.get(ORDER_KEY).map_or("[]", String::as_str))
-                .map_err(|cause| error!(Input, "`{ORDER_KEY}` is not a list of names: {cause}"))?;
+        let order = names_in(&metadata, ORDER_KEY)?;
         // A tool that adds or removes tensors may keep the metadata, so the list need not match.
         let rank: HashMap<_, _> = order.iter().zip(0..).collect();
         tensors.sort_by_cached_key(|(spec, _)| {
@@ -159,6 +173,11 @@ impl Header {
         let index_of = tensors.iter().map(|(spec, _)| spec.name.clone()).zip(0..).collect();
         Ok(Self { tensors, index_of, metadata })
     }
+}
+
+fn names_in(metadata: &BTreeMap<String, String>, key: &str) -> Result<Vec<String>> {
+    serde_json::from_str(metadata.get(key).map_or("[]", String::as_str))
+        .map_err(|cause| error!(Input, "`{key}` is not a list of names: {cause}"))
 }
 
 /// Finds each tensor's bytes. Together they must fill the file from `start` to its end.

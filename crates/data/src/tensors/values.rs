@@ -5,6 +5,7 @@ use std::fmt;
 use half::{bf16, f16};
 use serde::Serialize;
 
+use super::tolerance::Float;
 use super::{StoredTensor, Tolerance};
 
 /// The distance between two tensors' values. The largest errors are over the pairs that are both
@@ -26,6 +27,10 @@ pub struct ValueErrors {
     pub nans: [u64; 2],
     /// The first pair outside the tolerance.
     pub first: Option<ValueMismatch>,
+    /// The relative error of the whole, `‖a - b‖ / ‖b‖`, or 1 if only `b` is all 0. Values near 0 do not sway it.
+    pub rel_l2: f64,
+    /// The pairs that are both NaN.
+    pub shared_nans: u64,
 }
 
 /// One pair of values that differ.
@@ -75,36 +80,74 @@ impl fmt::Display for Number {
     }
 }
 
-/// A tensor's values, or `None` for a type that is not read as numbers: complex, and 8 bits or fewer of float.
-fn numbers<'a>(tensor: StoredTensor<'a>) -> Option<impl Iterator<Item = Number> + 'a> {
-    let (width, decode): (usize, fn(u64) -> Number) = match tensor.spec.dtype.as_str() {
-        "BOOL" | "U8" => (1, |bits| Number::Whole(bits.into())),
-        "U16" => (2, |bits| Number::Whole(bits.into())),
-        "U32" => (4, |bits| Number::Whole(bits.into())),
-        "U64" => (8, |bits| Number::Whole(bits.into())),
-        "I8" => (1, |bits| Number::Whole((bits as i8).into())),
-        "I16" => (2, |bits| Number::Whole((bits as i16).into())),
-        "I32" => (4, |bits| Number::Whole((bits as i32).into())),
-        "I64" => (8, |bits| Number::Whole((bits as i64).into())),
-        "F16" => (2, |bits| Number::float(f16::from_bits(bits as u16).into(), bits, 16)),
-        "BF16" => (2, |bits| Number::float(bf16::from_bits(bits as u16).into(), bits, 16)),
-        "F32" => (4, |bits| Number::float(f32::from_bits(bits as u32).into(), bits, 32)),
-        "F64" => (8, |bits| Number::float(f64::from_bits(bits), bits, 64)),
-        _ => return None,
-    };
-    let little_endian = |bytes: &[u8]| bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
-    Some(tensor.bytes.chunks_exact(width).map(little_endian).map(decode))
+/// A tensor's values, which are decoded as they are asked for.
+#[derive(Clone, Copy)]
+pub(super) struct Values<'a> {
+    pub shape: &'a [u64],
+    /// Their type, unless they are integers.
+    pub float: Option<Float>,
+    bytes: &'a [u8],
+    width: usize,
+    decode: fn(u64) -> Number,
+}
+
+impl<'a> Values<'a> {
+    /// `None` for a type that is not read as numbers: complex, and 8 bits or fewer of float.
+    pub fn of(tensor: StoredTensor<'a>) -> Option<Self> {
+        let (width, decode): (usize, fn(u64) -> Number) = match tensor.spec.dtype.as_str() {
+            "BOOL" | "U8" => (1, |bits| Number::Whole(bits.into())),
+            "U16" => (2, |bits| Number::Whole(bits.into())),
+            "U32" => (4, |bits| Number::Whole(bits.into())),
+            "U64" => (8, |bits| Number::Whole(bits.into())),
+            "I8" => (1, |bits| Number::Whole((bits as i8).into())),
+            "I16" => (2, |bits| Number::Whole((bits as i16).into())),
+            "I32" => (4, |bits| Number::Whole((bits as i32).into())),
+            "I64" => (8, |bits| Number::Whole((bits as i64).into())),
+            "F16" => (2, |bits| Number::float(f16::from_bits(bits as u16).into(), bits, 16)),
+            "BF16" => (2, |bits| Number::float(bf16::from_bits(bits as u16).into(), bits, 16)),
+            "F32" => (4, |bits| Number::float(f32::from_bits(bits as u32).into(), bits, 32)),
+            "F64" => (8, |bits| Number::float(f64::from_bits(bits), bits, 64)),
+            _ => return None,
+        };
+        let (shape, float) = (&tensor.spec.shape, Float::named(&tensor.spec.dtype));
+        Some(Self { shape, float, bytes: tensor.bytes, width, decode })
+    }
+
+    pub fn len(&self) -> usize {
+        self.bytes.len() / self.width
+    }
+
+    pub fn get(&self, at: usize) -> f64 {
+        self.number(at).value()
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = f64> + Clone + use<'a> {
+        (0..self.len()).map(move |at| self.get(at))
+    }
+
+    fn number(&self, at: usize) -> Number {
+        let bytes = &self.bytes[at * self.width..][..self.width];
+        (self.decode)(bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte)))
+    }
 }
 
 impl ValueErrors {
     /// Compares tensors of one shape, unless a type is not read as numbers.
     pub(super) fn between(a: StoredTensor, b: StoredTensor, tolerance: Tolerance) -> Option<Self> {
         let same_type = a.spec.dtype == b.spec.dtype;
-        let mut errors = Self::default();
-        for (x, y) in numbers(a)?.zip(numbers(b)?) {
-            if !errors.measure(x, y, same_type, tolerance) {
+        let limits = tolerance.limits(&a.spec.dtype, &b.spec.dtype);
+        let (a, b) = (Values::of(a)?, Values::of(b)?);
+        let (mut errors, mut error_squares, mut reference_squares) = (Self::default(), 0.0, 0.0);
+        for (x, y) in (0..a.len()).map(|at| (a.number(at), b.number(at))) {
+            if let error = x.value() - y.value()
+                && error.is_finite()
+            {
+                error_squares += error * error;
+                reference_squares += y.value() * y.value();
+            }
+            if !errors.measure(x, y, same_type, limits) {
                 errors.differing += 1;
-                let index = || unravel(errors.count, &a.spec.shape);
+                let index = || unravel(errors.count, a.shape);
                 errors.first.get_or_insert_with(|| ValueMismatch {
                     index: index(),
                     a: x.to_string(),
@@ -113,21 +156,25 @@ impl ValueErrors {
             }
             errors.count += 1;
         }
+        let whole = if reference_squares > 0.0 { reference_squares } else { error_squares };
+        // Where both are 0, `max` drops the NaN.
+        errors.rel_l2 = (error_squares / whole).sqrt().max(0.0);
         Some(errors)
     }
 
     /// Takes in one pair, and tells whether it is within the tolerance.
-    fn measure(&mut self, x: Number, y: Number, same_type: bool, tolerance: Tolerance) -> bool {
+    fn measure(&mut self, x: Number, y: Number, same_type: bool, (absolute, relative): (f64, f64)) -> bool {
         let (a, b) = (x.value(), y.value());
         if !(a.is_finite() && b.is_finite()) {
             self.nans[0] += u64::from(a.is_nan());
             self.nans[1] += u64::from(b.is_nan());
+            self.shared_nans += u64::from(a.is_nan() && b.is_nan());
             return a == b || (a.is_nan() && b.is_nan());
         }
         let (distance, allowed) = match (x, y) {
             // An id that is off by one is another token, however large it is.
             (Number::Whole(x), Number::Whole(y)) => (x.abs_diff(y) as f64, 0.0),
-            _ => ((a - b).abs(), tolerance.absolute + tolerance.relative * b.abs()),
+            _ => ((a - b).abs(), absolute + relative * b.abs()),
         };
         if let (Number::Float { step: x, .. }, Number::Float { step: y, .. }, true) = (x, y, same_type) {
             self.max_ulp = self.max_ulp.max(Some(x.abs_diff(y)));
