@@ -208,7 +208,7 @@ impl<'a> Trainer<'a> {
             let top_k = (sample.top_k > 0).then_some(sample.top_k);
             ids.push(sample_top_k(&known, sample.temperature, top_k)?.int64_value(&[0]));
         }
-        Ok(Some(tokenizer.decode_lossy(&ids.iter().map(|&id| id as TokenId).collect::<Vec<_>>())?))
+        Ok(Some(tokenizer.decode_escaped(&ids.iter().map(|&id| id as TokenId).collect::<Vec<_>>())?))
     }
 
     fn prompt(&self) -> Result<Option<Vec<i64>>> {

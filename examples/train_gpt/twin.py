@@ -291,7 +291,7 @@ def sample(job: Settings, model: Gpt, gpt2: tiktoken.Encoding) -> str:
         if job.sample.top_k:
             logits[logits < logits.topk(min(job.sample.top_k, len(logits))).values[-1]] = -math.inf
         ids.append(int(logits.softmax(0).multinomial(1)))
-    return gpt2.decode(ids)
+    return gpt2.decode(ids, errors="backslashreplace").replace("\ufffd", r"\xef\xbf\xbd")
 
 
 def train(job: Settings, record: Path | None) -> dict[str, object]:

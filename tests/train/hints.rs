@@ -1,7 +1,8 @@
 //! The kinds of difference that `tokenloom diff` tells, and that it tells none where there is none.
 
 use serde_json::{Value, json};
-use tokenloom::tch::{Kind, Tensor};
+use tokenloom::tch::{Device, Kind, Tensor, kind, nn};
+use tokenloom::train::{Recorder, record_output};
 use tokenloom::{TensorDiff, TensorFile, Tolerance};
 
 use super::diff::recorded;
@@ -56,6 +57,26 @@ fn rounding_is_that_of_the_narrowest_type_that_the_values_went_through() {
         let b = b.to_kind(kind);
         assert_eq!(hint(b.nextafter(&(&b * 2)), &b), rounding(dtype));
     }
+}
+
+#[test]
+fn in_a_watched_model_rounding_may_grow_from_layer_to_layer_but_not_leap() {
+    let (scratch, variables) = (Scratch::new(), nn::VarStore::new(Device::Cpu));
+    let [a, b] = [("a", 1.0), ("b", 0.0)].map(|(file, noise)| {
+        let mut recorder = Recorder::new();
+        recorder.watch(&variables);
+        for (seed, error) in (0..).zip([5e-7, 1.5e-6, 4e-6, 1e-5, 2e-4, 5e-7]) {
+            // The fourth has a long tail, as errors have after a softmax.
+            let tail = Tensor::arange(1000, kind::FLOAT_CPU).eq(0) * if seed == 3 { 15 } else { 0 };
+            let x = random(&[1000], seed).sign() + (random(&[1000], seed + 9) + tail) * error * noise;
+            drop(record_output("layer", x));
+        }
+        recorder.save(scratch.path(file)).unwrap();
+        TensorFile::open(scratch.path(file)).unwrap()
+    });
+    let diff = TensorDiff::between(&a, &b, Tolerance::default()).unwrap();
+    assert_eq!(diff.tensors.iter().map(|tensor| tensor.hints.len()).collect::<Vec<_>>(), [1, 1, 1, 1, 0, 0]);
+    assert_eq!(diff.first_beyond_rounding().unwrap().name, "layer#5");
 }
 
 #[test]

@@ -233,7 +233,10 @@ fn each_slip_is_found_at_its_layer_with_no_false_hint() {
         assert_eq!(report["first_beyond_rounding"], name, "{slip:?}");
         // A later tensor may inherit the slip's kind, and has no other.
         for tensor in tensors(&report).filter(|tensor| tensor["hints"] != json!([])) {
-            assert_eq!(tensor["hints"][0]["kind"], hint["kind"], "{slip:?}: {tensor}");
+            // With the two swapped, the scores are k qᵀ.
+            let are_scores = (slip, &tensor["name"]) == (QueryAndKeySwapped, &json!("blocks.1.scores"));
+            let expected = if are_scores { &json!("transposed") } else { &hint["kind"] };
+            assert_eq!(&tensor["hints"][0]["kind"], expected, "{slip:?}: {tensor}");
         }
     }
 }
@@ -266,8 +269,10 @@ fn other_arithmetic_is_told_from_a_slip() {
             _ => &[OtherWeightDecay],
         };
         for mut case in slips().into_iter().filter(|(slip, ..)| !hidden.contains(slip)) {
-            if (case.0, arithmetic) == (HeadsMergedWithoutTranspose, Arithmetic::Autocast) {
-                // With the errors of 16 bits, a permutation cannot be told from another sample.
+            if matches!(case.0, HeadsMergedWithoutTranspose | SumForMean)
+                && arithmetic == Arithmetic::Autocast
+            {
+                // With the errors of 16 bits, a permutation or one value's whole factor could be chance.
                 case.2 = Value::Null;
             }
             assert_found(&report(Some(case.0), arithmetic, &first_step, 1), "first_beyond_rounding", case);

@@ -10,6 +10,8 @@ use super::values::Values;
 
 /// One value may be this many times as far off as the values may be in the mean.
 const OUTLIER: f64 = 8.0;
+/// Errors that have been through layers have long tails, so a few of them may be this many times as far off.
+const RARE_OUTLIER: f64 = 32.0;
 /// A guess must leave no more than this share of the difference unexplained.
 const UNEXPLAINED: f64 = 0.25;
 /// Any two values have a ratio and a difference, so a guess of either needs this many distinct ones.
@@ -42,14 +44,15 @@ impl<'a> Fit<'a> {
         Self { a, b: a, typical: mean(a.iter().filter(|x| x.is_finite()).map(f64::abs)), limit }
     }
 
-    /// The error of A against B, if rounding can account for it.
-    pub fn rounding_error(&self) -> Option<f64> {
-        self.error(self.a.iter().zip(self.b.iter()), self.limit)
+    /// The error of A against B, if rounding can account for it. It `is_inherited` if earlier tensors had some.
+    pub fn rounding_error(&self, is_inherited: bool) -> Option<f64> {
+        let rare = if is_inherited { 4 + self.a.len() / 4096 } else { 0 };
+        self.error(self.a.iter().zip(self.b.iter()), self.limit, rare)
     }
 
     /// The same, for guesses that have to do far better than B itself does.
     pub fn demanding(self) -> Self {
-        let plain = self.error(self.a.iter().zip(self.b.iter()), f64::INFINITY).unwrap_or(f64::INFINITY);
+        let plain = self.error(self.a.iter().zip(self.b.iter()), f64::INFINITY, 0).unwrap_or(f64::INFINITY);
         Self { limit: self.limit.min(plain * UNEXPLAINED), ..self }
     }
 
@@ -153,7 +156,7 @@ impl<'a> Fit<'a> {
             kinds.push(next);
         }
         let is_varied = kinds.len() > EVIDENCE.min(b.len() - 1).max(1);
-        let is_permuted = is_varied && self.error(a.into_iter().zip(b), limit).is_some();
+        let is_permuted = is_varied && self.error(a.into_iter().zip(b), limit, 0).is_some();
         is_permuted.then_some(TensorHint::Permuted)
     }
 
@@ -166,17 +169,19 @@ impl<'a> Fit<'a> {
     }
 
     fn holds(&self, pairs: impl Iterator<Item = (f64, f64)>) -> bool {
-        self.error(pairs, self.limit).is_some()
+        self.error(pairs, self.limit, 0).is_some()
     }
 
-    /// The root mean square of the relative errors of the pairs that differ, if it is within `limit`.
-    fn error(&self, pairs: impl Iterator<Item = (f64, f64)>, limit: f64) -> Option<f64> {
+    /// The root mean square of the relative errors of the pairs that differ, if it is within `limit`. As many
+    /// as `rare` may be outliers.
+    fn error(&self, pairs: impl Iterator<Item = (f64, f64)>, limit: f64, mut rare: usize) -> Option<f64> {
         let (mut squares, mut count) = (0.0, 0.0_f64);
         for (x, y) in pairs.filter(|&(x, y)| !is_same(x, y)) {
             let error = (x - y).abs() / x.abs().max(y.abs()).max(self.typical);
-            if error.is_nan() || error > OUTLIER * limit {
+            if error.is_nan() || error > RARE_OUTLIER * limit {
                 return None;
             }
+            rare = rare.checked_sub(usize::from(error > OUTLIER * limit))?;
             (squares, count) = (squares + error * error, count + 1.0);
         }
         Some((squares / count.max(1.0)).sqrt()).filter(|&error| error <= limit)

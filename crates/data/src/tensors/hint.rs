@@ -142,9 +142,10 @@ impl<'a> Hinter<'a> {
         verdict: TensorVerdict,
     ) -> Option<TensorHint> {
         let fit = Fit::new(a, b, self.limit(float));
-        let rounded = float.zip(fit.rounding_error()).or_else(|| {
+        let is_inherited = self.is_chain && self.errors.iter().any(|&error| error > 0.0);
+        let rounded = float.zip(fit.rounding_error(is_inherited)).or_else(|| {
             let cast = fit.cast()?;
-            Some((cast, Fit::new(a, b, self.limit(Some(cast))).rounding_error()?))
+            Some((cast, Fit::new(a, b, self.limit(Some(cast))).rounding_error(false)?))
         });
         let fit = fit.demanding();
         // In 16 bits, a factor can be plain to see and yet no larger than rounding.
@@ -160,7 +161,7 @@ impl<'a> Hinter<'a> {
                 .then_some(TensorHint::Rounding { dtype: float.name() });
         }
         // Integers of two types may have the same values.
-        if verdict.agrees() || fit.rounding_error().is_some() {
+        if verdict.agrees() || fit.rounding_error(false).is_some() {
             return None;
         }
         self.has_diverged = true;
