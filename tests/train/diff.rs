@@ -72,6 +72,7 @@ fn tolerances_are_those_of_isclose_and_never_excuse_an_integer() {
     with(&["--atol", "0.5", "--rtol", "0.125"], 0);
     let ids = compared(Tensor::from(i64::MAX), Tensor::from(i64::MAX - 1), &["--atol", "9"], 1);
     assert_eq!(ids["values"]["max_abs"], 1.0);
+    assert_eq!(Tolerance::new(0.0, 0.0).unwrap(), Tolerance::default());
     for bad in ["-1", "nan", "inf"] {
         tokenloom(["diff", "a", "b", "--rtol", bad]).finish().refuses(&["rtol", "finite"]);
     }
@@ -159,7 +160,9 @@ fn the_error_is_shown_by_step_or_by_repeat() {
                 recorder
                     .record("loss", &floats(&[3.0 + drift * f32::from(step.saturating_sub(3)), 4.0]))
                     .unwrap();
-                has_steps.then(|| recorder.step().unwrap());
+                if has_steps {
+                    recorder.step().unwrap();
+                }
             }
             recorder.save(scratch.path(file)).unwrap();
             scratch.path(file)

@@ -39,8 +39,9 @@ impl Watch {
 }
 
 fn name_of(variables: &nn::Variables, tensor: &Tensor) -> Option<String> {
-    let address = tensor.defined().then(|| tensor.data_ptr()).filter(|address| !address.is_null())?;
-    let names = variables.named_variables.iter().filter(|(_, other)| other.data_ptr() == address);
+    let address_of = |tensor: &Tensor| (tensor.defined() && !tensor.is_sparse()).then(|| tensor.data_ptr());
+    let address = address_of(tensor).filter(|address| !address.is_null())?;
+    let names = variables.named_variables.iter().filter(|(_, other)| address_of(other) == Some(address));
     names.map(|(name, _)| name).min().cloned()
 }
 

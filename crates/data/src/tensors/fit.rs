@@ -65,9 +65,13 @@ impl<'a> Fit<'a> {
         [Float::BF16, Float::F16].into_iter().find(either)
     }
 
-    /// Whether A has these values, which are not all one.
+    /// Whether A has more than one value. Otherwise it means little that it equals another tensor.
+    pub fn is_varied(&self) -> bool {
+        has_distinct(self.a, 2)
+    }
+
     pub fn equals(&self, other: Values) -> bool {
-        self.holds(self.a.iter().zip(other.iter())) && has_distinct(other, 2)
+        self.holds(self.a.iter().zip(other.iter()))
     }
 
     pub fn transposed(&self) -> Option<TensorHint> {
@@ -86,7 +90,7 @@ impl<'a> Fit<'a> {
             };
             shape == self.a.shape && self.holds_at_each(|at| self.b.get(source(at)))
         })?;
-        has_distinct(self.b, 2).then_some(TensorHint::Transposed { axes })
+        self.is_varied().then_some(TensorHint::Transposed { axes })
     }
 
     /// `least` is the nearest that the factor may come to 1.

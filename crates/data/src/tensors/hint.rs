@@ -123,7 +123,7 @@ impl<'a> Hinter<'a> {
             ([Some(a), Some(b)], _) if a.shape == b.shape => self.for_values(row, [a, b], float, verdict),
             ([Some(a), Some(b)], _) if a.len() == b.len() => {
                 let fit = Fit::new(a, b, self.limit(float));
-                let reshaped = fit.equals(b).then_some(TensorHint::Reshaped);
+                let reshaped = (fit.is_varied() && fit.equals(b)).then_some(TensorHint::Reshaped);
                 reshaped.or_else(|| fit.transposed()).or_else(|| fit.permuted(own))
             }
             (_, TensorVerdict::NoGradientInA | TensorVerdict::NoGradientInB) => None,
@@ -147,7 +147,7 @@ impl<'a> Hinter<'a> {
             let cast = fit.cast()?;
             Some((cast, Fit::new(a, b, self.limit(Some(cast))).rounding_error(false)?))
         });
-        let fit = fit.demanding();
+        let fit = if verdict.agrees() { fit } else { fit.demanding() };
         // In 16 bits, a factor can be plain to see and yet no larger than rounding.
         let scaled = (!verdict.agrees()).then(|| fit.scaled(float.map_or(0.0, Float::epsilon))).flatten();
         if let (Some((float, error)), None) = (rounded, &scaled) {
@@ -187,7 +187,7 @@ impl<'a> Hinter<'a> {
 
     /// The nearest tensor of file number `side` that has the same values.
     fn equal_elsewhere(&self, row: usize, fit: &Fit, side: usize) -> Option<TensorHint> {
-        let shape = self.values[row][1 - side]?.shape;
+        let shape = self.values[row][1 - side].filter(|_| fit.is_varied())?.shape;
         let nearby = (1..=NEARBY_ROWS).flat_map(|distance| [row.wrapping_sub(distance), row + distance]);
         let mut others = nearby.filter_map(|other| Some((other, self.values.get(other)?[side]?)));
         let (other, _) = others.find(|&(_, values)| values.shape == shape && fit.equals(values))?;

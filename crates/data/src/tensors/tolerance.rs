@@ -5,11 +5,18 @@ use tokenloom_base::{Result, ensure};
 
 /// Floats agree if `|a - b| <= absolute + relative * |b|`, as in `torch.isclose`. Integers must be
 /// equal. The default allows no difference.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Tolerance {
+    /// `None` goes by the types, in either part.
     absolute: Option<f64>,
     relative: Option<f64>,
-    is_auto: bool,
+    allows_two_floats: bool,
+}
+
+impl Default for Tolerance {
+    fn default() -> Self {
+        Self { absolute: Some(0.0), relative: Some(0.0), allows_two_floats: false }
+    }
 }
 
 impl Tolerance {
@@ -20,7 +27,7 @@ impl Tolerance {
 
     /// The limits of `torch.testing.assert_close` for the narrower of each pair's types. Two types of float may agree.
     pub fn auto() -> Self {
-        Self { is_auto: true, ..Self::default() }
+        Self { absolute: None, relative: None, allows_two_floats: true }
     }
 
     /// The same, with this absolute part for every type.
@@ -35,7 +42,7 @@ impl Tolerance {
 
     /// The absolute and the relative part, for tensors of these types.
     pub(super) fn limits(self, a: &str, b: &str) -> (f64, f64) {
-        let (absolute, relative) = match Float::narrower(a, b).filter(|_| self.is_auto) {
+        let (absolute, relative) = match Float::narrower(a, b) {
             None => (0.0, 0.0),
             Some(Float::F64) => (1e-7, 1e-7),
             Some(Float::F32) => (1e-5, 1.3e-6),
@@ -46,7 +53,7 @@ impl Tolerance {
     }
 
     pub(super) fn allows_types(self, a: &str, b: &str) -> bool {
-        a == b || self.is_auto && Float::named(a).and(Float::named(b)).is_some()
+        a == b || self.allows_two_floats && Float::named(a).and(Float::named(b)).is_some()
     }
 }
 
