@@ -17,6 +17,7 @@ import os
 import tempfile
 import weakref
 from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -93,8 +94,10 @@ class Recorder:
             if (alive := recorder()) and (name := names.get(id(module))) is not None and not tracker.is_bw:
                 alive._add_output(name, output, is_layer=name in owners and not any(module.named_children()))
 
-        hooks = [module.register_forward_hook(hook) for module in model.modules()]
-        remove_hooks = weakref.finalize(self, lambda: [hook.remove() for hook in hooks])
+        hooks = ExitStack()
+        remove_hooks = weakref.finalize(self, hooks.close)
+        for module in model.modules():
+            hooks.callback(module.register_forward_hook(hook).remove)
         self._watch, self._has_watched = _Watch(model, gradients, weights, remove_hooks), True
 
     def unwatch(self) -> None:

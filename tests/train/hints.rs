@@ -92,6 +92,9 @@ fn integers_and_single_values_get_a_hint_only_on_evidence() {
 
 #[test]
 fn other_differences_get_no_hint() {
+    // One value that is a little off is no shift of them all.
+    let b = random(&[1000], 1) * 0.1 + 1;
+    assert_eq!(hint(&b + Tensor::arange(1000, kind::FLOAT_CPU).eq(0) * 5e-6, &b), None);
     for (kind, seed) in
         [Kind::Float, Kind::BFloat16].into_iter().flat_map(|kind| (0..12).map(move |seed| (kind, seed)))
     {

@@ -4,7 +4,9 @@ use std::sync::LazyLock;
 
 use serde_json::{Value, json};
 use tokenloom::tch::{self, Device, Kind, Reduction, Tensor, kind, nn};
-use tokenloom::train::{AdamW, LayerNorm, Linear, Recorder, autocast, load_weights, record_output};
+use tokenloom::train::{
+    AdamW, LayerNorm, Linear, Recorder, StateDict, autocast, load_weights, record_output,
+};
 use tokenloom::{PositionEmbedding, Result, TokenEmbedding};
 
 use super::{diff_report, python};
@@ -176,11 +178,44 @@ fn port(scratch: &Scratch, slip: Option<Slip>, arithmetic: Arithmetic) -> Result
     Ok(recorder)
 }
 
+/// What `diff` says of this port. Each hint but `rounding` is checked with libtorch.
 fn report(slip: Option<Slip>, arithmetic: Arithmetic, flags: &[&str], status: i32) -> Value {
     let scratch = Scratch::new();
     let (a, b) = (scratch.path("port"), scratch.write("original", &ORIGINAL[0]));
     port(&scratch, slip, arithmetic).unwrap().save(&a).unwrap();
-    diff_report(&[&[&*a, &b], flags].concat(), status)
+    let report = diff_report(&[&[&*a, &b], flags].concat(), status);
+    let [a, b] = [a, b].map(|path| StateDict::open(path).unwrap());
+    let most_error = if arithmetic == Arithmetic::Autocast { 0.05 } else { 1e-4 };
+    for tensor in tensors(&report) {
+        let (name, hint) = (tensor["name"].as_str().unwrap(), &tensor["hints"][0]);
+        if !hint.is_null() && hint["kind"] != "rounding" {
+            let get = |file: &StateDict, name: &str| file.get(name).unwrap().to_kind(Kind::Double);
+            let (ours, theirs) = (get(&a, name), get(&b, name));
+            let error = unexplained(hint, &ours, &get(&b, hint["name"].as_str().unwrap_or(name)));
+            let [error, size, difference] =
+                [error, ours.copy(), ours - theirs].map(|x| x.norm().double_value(&[]));
+            assert!(error <= most_error * size && error <= difference / 3.0, "{slip:?}: {tensor}");
+        }
+    }
+    report
+}
+
+/// What is left of `a` after taking away what the hint makes of `b`.
+fn unexplained(hint: &Value, a: &Tensor, b: &Tensor) -> Tensor {
+    let whole = |value: &Value| value.as_i64().unwrap();
+    match (hint["kind"].as_str().unwrap(), hint["offset"].as_f64(), hint["places"].as_i64()) {
+        ("equals", ..) => a - b,
+        ("scaled", ..) => a - b * hint["factor"].as_f64().unwrap(),
+        ("transposed", ..) => a - b.transpose(whole(&hint["axes"][0]), whole(&hint["axes"][1])),
+        ("permuted", ..) => a.flatten(0, -1).msort() - b.flatten(0, -1).msort(),
+        ("shifted", Some(offset), _) => a - b - offset,
+        ("shifted", _, Some(places)) => {
+            let axis = whole(&hint["axis"]);
+            (a - b.roll(places, axis)).narrow(axis, places.max(0), a.size()[axis as usize] - places.abs())
+        }
+        ("shifted", ..) => a - b - (a - b).flatten(0, -2).mean_dim(0, false, Kind::Double),
+        _ => panic!("no slip here makes {hint}"),
+    }
 }
 
 /// Each slip, the tensor where it first shows, and that tensor's hint.
@@ -231,8 +266,9 @@ fn each_slip_is_found_at_its_layer_with_no_false_hint() {
         let report = report(Some(slip), Arithmetic::Same, &[], 1);
         assert_found(&report, "first_difference", (slip, name, hint.clone()));
         assert_eq!(report["first_beyond_rounding"], name, "{slip:?}");
-        // A later tensor may inherit the slip's kind, and has no other.
-        for tensor in tensors(&report).filter(|tensor| tensor["hints"] != json!([])) {
+        // In the first step, a later tensor may inherit the slip's kind, and has no other.
+        let first_step = tensors(&report).filter(|tensor| !tensor["name"].as_str().unwrap().contains('@'));
+        for tensor in first_step.filter(|tensor| tensor["hints"] != json!([])) {
             // With the two swapped, the scores are k qᵀ.
             let are_scores = (slip, &tensor["name"]) == (QueryAndKeySwapped, &json!("blocks.1.scores"));
             let expected = if are_scores { &json!("transposed") } else { &hint["kind"] };

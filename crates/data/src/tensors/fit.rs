@@ -27,8 +27,10 @@ pub(super) struct Fit<'a> {
     b: Values<'a>,
     /// Errors count against a value's size, or against this if that is less, since small values come of cancellation.
     typical: f64,
-    /// The most error that a guess may leave.
+    /// The most error that a guess may leave, in the mean.
     limit: f64,
+    /// The most that its squared errors may sum to.
+    most_squares: f64,
 }
 
 impl<'a> Fit<'a> {
@@ -36,12 +38,14 @@ impl<'a> Fit<'a> {
     pub fn new(a: Values<'a>, b: Values<'a>, limit: f64) -> Self {
         // Equal values are left out, for a mask's -1e9 would drown the rest.
         let differing = a.iter().zip(b.iter()).filter(|(x, y)| x != y && (x - y).is_finite());
-        Self { a, b, typical: mean(differing.map(|(x, y)| x.abs().min(y.abs()))), limit }
+        let typical = mean(differing.map(|(x, y)| x.abs().min(y.abs())));
+        Self { a, b, typical, limit, most_squares: f64::INFINITY }
     }
 
     /// A tensor that has no reference, and can only [equal](Self::equals) another.
     pub fn alone(a: Values<'a>, limit: f64) -> Self {
-        Self { a, b: a, typical: mean(a.iter().filter(|x| x.is_finite()).map(f64::abs)), limit }
+        let typical = mean(a.iter().filter(|x| x.is_finite()).map(f64::abs));
+        Self { a, b: a, typical, limit, most_squares: f64::INFINITY }
     }
 
     /// The error of A against B, if rounding can account for it. It `is_inherited` if earlier tensors had some.
@@ -52,8 +56,10 @@ impl<'a> Fit<'a> {
 
     /// The same, for guesses that have to do far better than B itself does.
     pub fn demanding(self) -> Self {
-        let plain = self.error(self.a.iter().zip(self.b.iter()), f64::INFINITY, 0).unwrap_or(f64::INFINITY);
-        Self { limit: self.limit.min(plain * UNEXPLAINED), ..self }
+        let squares =
+            self.relative_errors(self.a.iter().zip(self.b.iter())).map(|error| (error * UNEXPLAINED).powi(2));
+        // Where a pair is not finite, `min` drops the NaN.
+        Self { most_squares: squares.sum::<f64>().min(f64::INFINITY), ..self }
     }
 
     /// The 16-bit type that one side's values were cast to, though its own type is wider.
@@ -180,15 +186,20 @@ impl<'a> Fit<'a> {
     /// as `rare` may be outliers.
     fn error(&self, pairs: impl Iterator<Item = (f64, f64)>, limit: f64, mut rare: usize) -> Option<f64> {
         let (mut squares, mut count) = (0.0, 0.0_f64);
-        for (x, y) in pairs.filter(|&(x, y)| !is_same(x, y)) {
-            let error = (x - y).abs() / x.abs().max(y.abs()).max(self.typical);
-            if error.is_nan() || error > RARE_OUTLIER * limit {
+        for error in self.relative_errors(pairs) {
+            (squares, count) = (squares + error * error, count + 1.0);
+            if error.is_nan() || error > RARE_OUTLIER * limit || squares > self.most_squares {
                 return None;
             }
             rare = rare.checked_sub(usize::from(error > OUTLIER * limit))?;
-            (squares, count) = (squares + error * error, count + 1.0);
         }
         Some((squares / count.max(1.0)).sqrt()).filter(|&error| error <= limit)
+    }
+
+    /// Of the pairs that differ.
+    fn relative_errors(&self, pairs: impl Iterator<Item = (f64, f64)>) -> impl Iterator<Item = f64> {
+        let differing = pairs.filter(|&(x, y)| !is_same(x, y));
+        differing.map(|(x, y)| (x - y).abs() / x.abs().max(y.abs()).max(self.typical))
     }
 }
 
