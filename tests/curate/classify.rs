@@ -40,7 +40,7 @@ fn expected(model: &str, text: usize, label: &str) -> f64 {
 #[test]
 fn scores_are_fasttexts_for_every_loss_plain_and_quantized() {
     let models = TRAINED.scores.as_object().unwrap();
-    assert_eq!(models.len(), 7);
+    assert_eq!(models.len(), 8);
     for (name, scores) in models {
         let mut config = CurateConfig::new([Stage::Classify]);
         config.classify = vec![ClassifyConfig::new(model(name)); 4];

@@ -43,5 +43,6 @@ scores = {}
 quantize("softmax", train("softmax", 3, dim=10, wordNgrams=2), cutoff=900)
 quantize("hs", train("hs", 260, dim=7, loss="hs", minn=1, maxn=4), cutoff=800, qnorm=True, qout=True)
 quantize("ova", train("ova", 5, dim=10, loss="ova", wordNgrams=3, minn=2, maxn=3), dsub=4, qnorm=True)
+train("few", 3, dim=19, loss="hs", wordNgrams=2)
 train("ns", 4, dim=33, loss="ns")
 print(json.dumps({"texts": texts, "scores": scores}))

@@ -36,7 +36,7 @@ fn its_commands_run_and_one_file_takes_raw_pages_to_batches() {
 #[test]
 fn its_settings_parse_and_it_names_every_key() {
     assert_eq!(CurateConfig::from_toml(blocks("toml")[0]).unwrap().language.keep, ["en", "zh"]);
-    let pages = ["curation", "filters", "quality", "classifiers", "deduplication"];
+    let pages = ["curation", "filters", "quality", "classifiers", "deduplication", "extraction"];
     let pages = pages.map(|page| fs::read_to_string(format!("{ROOT}/docs/{page}.md")).unwrap()).concat();
     let mut keys = json!(CurateConfig::default());
     keys["classify"] = json!(ClassifyConfig::default());

@@ -21,6 +21,15 @@ pub fn floats(bytes: &[u8]) -> impl Iterator<Item = f32> {
     bytes.as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes))
 }
 
+/// A file has no checksum, so a wild weight is the only sign of damage to them.
+#[inline(always)]
+pub fn check_weights(bytes: &[u8]) -> Parsed<()> {
+    /// No product of three weights, summed over a row, then overflows.
+    const LIMIT: f32 = 1e8;
+    let are_sane = floats(bytes).fold(true, |all, weight| all & (weight.abs() < LIMIT));
+    require(are_sane, || "it is damaged, since a weight is huge or no number".into())
+}
+
 pub struct Cursor<'a> {
     pub bytes: &'a [u8],
     at: usize,
@@ -73,17 +82,5 @@ impl<'a> Cursor<'a> {
         let length = rest.iter().position(|&byte| byte == 0).ok_or(CUT_SHORT)?;
         self.at += length + 1;
         Ok(&rest[..length])
-    }
-
-    /// Where the next rows of weights lie. A file has no checksum, so a wild weight is the only sign of damage to them.
-    pub fn weights(&mut self, rows: usize, dim: usize) -> Parsed<Range<usize>> {
-        /// No product of three weights, summed over a row, then overflows.
-        const LIMIT: f32 = 1e8;
-        let range = self.take(rows, dim * 4)?;
-        let is_sane = |block: &[u8]| floats(block).fold(true, |all, weight| all & (weight.abs() < LIMIT));
-        require(self.bytes[range.clone()].chunks(4096).all(is_sane), || {
-            "it is damaged, since a weight is huge or no number".into()
-        })?;
-        Ok(range)
     }
 }

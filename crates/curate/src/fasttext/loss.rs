@@ -47,12 +47,21 @@ impl Loss {
         Ok(Self { kind, columns, norms })
     }
 
-    pub fn scores(&self, hidden: &[f32]) -> Vec<f32> {
+    /// Whether a rounding error in a logit is no more than that in the score.
+    pub fn is_smooth(&self) -> bool {
+        !matches!(self.kind, Kind::Binary)
+    }
+
+    pub fn logits(&self, hidden: &[f32]) -> Vec<f32> {
         let mut values = vec![0.0_f32; self.norms.len()];
         for (column, factor) in self.columns.chunks_exact(values.len()).zip(hidden) {
             values.iter_mut().zip(column).for_each(|(value, weight)| *value += weight * factor);
         }
         values.iter_mut().zip(&self.norms).for_each(|(value, norm)| *value *= norm);
+        values
+    }
+
+    pub fn scores(&self, mut values: Vec<f32>) -> Vec<f32> {
         match &self.kind {
             Kind::Softmax => {
                 let largest = values.iter().copied().fold(f32::MIN, f32::max);

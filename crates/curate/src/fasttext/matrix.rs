@@ -2,15 +2,14 @@
 
 use std::ops::Range;
 
-use super::file::{Cursor, Parsed, floats, require, within};
-use super::prefetch;
+use super::file::{Cursor, Parsed, check_weights, floats, require, within};
+use super::{LINE_BYTES, prefetch};
 
 const CENTROIDS: usize = 256;
 /// A quantized matrix whose floats take no more than this is quicker to use as those.
 const MAX_EXPANDED_BYTES: usize = 64 << 20;
 /// How many rows are on their way from memory while one is added.
 const ROWS_AHEAD: usize = 16;
-const LINE_BYTES: usize = 64;
 
 pub struct Matrix {
     pub rows: usize,
@@ -48,7 +47,9 @@ impl Quantizer {
         require([its_dim, parts, last_dim] == expected, || {
             "it is damaged, since a quantizer does not fit its matrix".into()
         })?;
-        let centroids = floats(&cursor.bytes[cursor.weights(CENTROIDS, dim)?]).collect();
+        let bytes = &cursor.bytes[cursor.take(CENTROIDS, dim * 4)?];
+        check_weights(bytes)?;
+        let centroids = floats(bytes).collect();
         Ok(Self { parts: count, part_dim: part_dim.min(dim), centroids })
     }
 
@@ -93,7 +94,7 @@ impl Matrix {
             )
         })?;
         if !is_quantized {
-            return Ok(Self { rows, dim, weights: Weights::Plain(cursor.weights(rows, dim)?) });
+            return Ok(Self { rows, dim, weights: Weights::Plain(cursor.take(rows, dim * 4)?) });
         }
         let [count] = cursor.i32s()?;
         let codes = cursor.take(within("the number of codes", count, 0..=usize::MAX)?, 1)?;
@@ -101,6 +102,12 @@ impl Matrix {
         within("the number of codes", count, rows * quantizer.parts..=rows * quantizer.parts)?;
         let norms = if has_norms { Some((cursor.take(rows, 1)?, Quantizer::read(cursor, 1)?)) } else { None };
         Ok(Self { rows, dim, weights: Weights::Quantized(Quantized { codes, quantizer, norms }) })
+    }
+
+    /// Its weights, which are yet to be checked, unless it is quantized.
+    pub fn plain<'a>(&self, file: &'a [u8]) -> Option<&'a [u8]> {
+        let Weights::Plain(range) = &self.weights else { return None };
+        Some(&file[range.clone()])
     }
 
     pub fn expanded_if_small(self, file: &[u8]) -> Self {

@@ -3,19 +3,21 @@
 //! A text is a list of rows of the input matrix: its words, their character n-grams and its word n-grams. Their mean
 //! goes through the output matrix to a score for each label.
 //!
-//! Every sum is taken in fastText's order and precision. That is the price of its scores: one-vs-all reads them from a
-//! table whose steps are far above a rounding error. The time goes into waiting for rows, so each is asked for early.
+//! Sums are taken in fastText's order and precision wherever that shows: in a long text, where its rounding errors add up,
+//! and under one-vs-all, which reads scores from a table of coarse steps. The time goes into waiting for rows, so each is
+//! asked for early, and `projection` spares most models with few labels the wait.
 
 mod dictionary;
 mod file;
 mod loss;
 mod matrix;
+mod projection;
 
 use memmap2::Mmap;
 
 pub use self::dictionary::LABEL_PREFIX;
 use self::dictionary::{Dictionary, Ngrams};
-use self::file::{Cursor, Parsed, require};
+use self::file::{Cursor, Parsed, check_weights, require};
 use self::loss::Loss;
 use self::matrix::Matrix;
 
@@ -24,6 +26,10 @@ const SUPERVISED: i32 = 3;
 /// Far above any model's, and small enough that a damaged number costs no memory or time.
 const MAX_DIM: usize = 1 << 14;
 const MAX_NGRAM: usize = 64;
+const MAX_PROJECTED_LABELS: usize = 4;
+/// Over so many rows, fastText's own sums stay near enough to the true ones, even of one word that is repeated.
+const MAX_PROJECTED_ROWS: usize = 16_384;
+const LINE_BYTES: usize = 64;
 
 pub struct Model {
     /// The file, in which the input matrix stays.
@@ -31,6 +37,8 @@ pub struct Model {
     dictionary: Dictionary,
     input: Matrix,
     loss: Loss,
+    /// Each row's logits, or nothing.
+    projected: Vec<f32>,
 }
 
 impl Model {
@@ -64,8 +72,12 @@ impl Model {
         let is_quantized = cursor.flag()? && is_quantized;
         let output = Matrix::read(&mut cursor, is_quantized, dictionary.labels.len(), dim)?;
         require(cursor.left() == 0, || format!("{} bytes follow its end", cursor.left()))?;
+        output.plain(&bytes).map_or(Ok(()), check_weights)?;
         let loss = Loss::new(loss, &output, &bytes, &dictionary.label_counts)?;
-        Ok(Self { input: input.expanded_if_small(&bytes), bytes, dictionary, loss })
+        let labels = if loss.is_smooth() && output.rows <= MAX_PROJECTED_LABELS { output.rows } else { 0 };
+        let outputs: Vec<_> = (0..labels).map(|label| output.row(&bytes, label).0).collect();
+        let projected = projection::project(input.plain(&bytes).unwrap_or_default(), dim, &outputs)?;
+        Ok(Self { input: input.expanded_if_small(&bytes), bytes, dictionary, loss, projected })
     }
 
     /// The labels, without their prefix.
@@ -76,16 +88,27 @@ impl Model {
     /// Each label's score for `text`, in which a line break counts as a space.
     pub fn predict(&self, text: &str) -> Vec<f32> {
         let (mut hidden, mut count) = (vec![0.0; self.input.dim], 0);
+        // Rows wait here for as long as the text may yet prove short.
+        let mut held = (!self.projected.is_empty()).then(Vec::new);
         self.dictionary.rows_of(text.as_bytes(), &mut |rows| {
-            self.input.add_rows(&self.bytes, rows, &mut hidden);
             count += rows.len();
+            match &mut held {
+                Some(held) if count <= MAX_PROJECTED_ROWS => held.extend_from_slice(rows),
+                _ => {
+                    for rows in [&held.take().unwrap_or_default(), rows] {
+                        self.input.add_rows(&self.bytes, rows, &mut hidden);
+                    }
+                }
+            }
         });
         if count == 0 {
             return vec![0.0; self.labels().len()];
+        } else if let Some(rows) = held {
+            return self.loss.scores(projection::mean(&self.projected, self.labels().len(), &rows));
         }
         let share = (1.0 / count as f64) as f32;
         hidden.iter_mut().for_each(|value| *value *= share);
-        self.loss.scores(&hidden)
+        self.loss.scores(self.loss.logits(&hidden))
     }
 }
 
