@@ -56,6 +56,8 @@ tokenizer.normalizer = normalizers.NFC()
 tokenizer.add_tokens([AddedToken("\t \t \t", normalized=True), AddedToken("<think>", normalized=False)])
 tokenizer.add_special_tokens([AddedToken("<mask>", lstrip=True), AddedToken("<|end|>", rstrip=True)])
 tokenizer.save("qwen.json")
+tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+tokenizer.save("prefix-space.json")
 
 for name, settings in {
     "bpe": {"model_type": "bpe", "user_defined_symbols": ["ferry", "ｘ y"]},

@@ -42,7 +42,8 @@ fn made_files(names: &[&str], engine: Engine) -> Vec<Case> {
 }
 
 fn tuned() -> Vec<Case> {
-    let made = made_files(&["llama3", "qwen", "o200k", "unknown-pattern", "deepseek"], Engine::TunedBpe);
+    let names = ["llama3", "qwen", "prefix-space", "o200k", "unknown-pattern", "deepseek"];
+    let made = made_files(&names, Engine::TunedBpe);
     [json_files(&["hf:openai-community/gpt2", SMOLLM2], Engine::TunedBpe), made].concat()
 }
 

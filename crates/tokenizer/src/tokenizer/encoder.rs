@@ -210,7 +210,15 @@ impl<T: Id> Caches<T> {
     fn encode(&mut self, model: &Model, text: &str, start: Start, out: &mut Output<T>) -> Result<()> {
         match &model.core {
             Core::Bytes(core) => {
-                core.encode(text, &model.spellings, self.bytes.get_or_insert_with(|| core.new_caches()), out)
+                let cache = self.bytes.get_or_insert_with(|| core.new_caches());
+                if !core.adds_space || start == Start::Inside || text.is_empty() || text.starts_with(' ') {
+                    return core.encode(text, &model.spellings, cache, out);
+                }
+                // The space counts as part of the first character.
+                out.moved(
+                    |end| (end - 1).max(1),
+                    |out| core.encode(&format!(" {text}"), &model.spellings, cache, out),
+                )
             }
             Core::Pieces(pieces) => {
                 let cache = self.pieces.get_or_insert_default();

@@ -50,6 +50,8 @@ pub struct ByteLevel {
     pub words: Words,
     /// Whether text is first put in Unicode's form C.
     pub composes: bool,
+    /// Whether a space goes before a text that starts with none, and so after each added token.
+    pub adds_space: bool,
 }
 
 /// One worker's caches, for ids of type `T`.

@@ -36,7 +36,8 @@ pub fn built_in(name: &str) -> Result<Model> {
             let spans = Spans { shapes: Borrowed(built!($name, ".shapes")), hashed: Borrowed(built!($name, ".hashed")) };
             let spellings = TokenBytes { bytes: Borrowed(built!($name, ".bytes")), offsets: Borrowed(built!($name, ".offsets")) };
             let added = [$(AddedToken::special($spelling, $id)),+].into_iter().collect();
-            let core = ByteLevel { tables, spans, whole_words: None, words: Words::Known(Pattern::$pattern), composes: false };
+            let words = Words::Known(Pattern::$pattern);
+            let core = ByteLevel { tables, spans, whole_words: None, words, composes: false, adds_space: false };
             Model::new(Core::Bytes(core), spellings, added)
         }};
     }
@@ -117,7 +118,7 @@ pub fn load(bytes: &[u8], pattern: Option<&str>) -> Result<Model> {
     ensure!(!tables.lacks_bytes, Input, "it is damaged or cut short: not every byte has a token");
     let whole_words = TokenIndex::new(&spellings, unmade.iter().copied()).filter(|_| !unmade.is_empty());
     let (words, fallback) = words?;
-    let core = ByteLevel { tables, spans, whole_words, words, composes: false };
+    let core = ByteLevel { tables, spans, whole_words, words, composes: false, adds_space: false };
     Ok(Model { fallback, ..Model::new(Core::Bytes(core), spellings, Default::default()) })
 }
 

@@ -13,6 +13,7 @@ use serde_json::Value;
 use tokenizers::PostProcessorWrapper;
 
 use super::both;
+use super::json_parts::without;
 use crate::tokenizer::TokenId;
 use crate::tokenizer::added::AddedToken;
 use crate::tokenizer::bpe::{ByteLevel, MAX_RANKS, Spans, Tables, TokenIndex};
@@ -91,17 +92,11 @@ pub fn load(json: &str) -> Result<(Model, Option<PostProcessorWrapper>), String>
 
     let unknown = bpe.unk_token.as_deref().and_then(|text| tokens.id(text));
     let whole_words = Some(tokens.index).filter(|_| bpe.ignore_merges == Some(true));
-    let core = Core::Bytes(ByteLevel { tables, spans, whole_words, words: words?, composes });
+    let adds_space = stages::adds_space(&file.pre_tokenizer)?;
+    let core = Core::Bytes(ByteLevel { tables, spans, whole_words, words: words?, composes, adds_space });
     let mut model = Model::new(core, tokens.spellings, file.added_tokens.into_iter().collect());
     model.roles.unknown = unknown;
     Ok((model, file.post_processor))
-}
-
-fn without(json: &str, mut values: [Range<usize>; 2]) -> Option<File> {
-    values.sort_by_key(|value| value.start);
-    let [first, second] = values;
-    let rest = [&json[..first.start], json.get(first.end..second.start)?, &json[second.end..]];
-    serde_json::from_str(&rest.join("null")).ok()
 }
 
 /// The vocabulary, by id and by spelling.

@@ -37,15 +37,21 @@ pub fn composes(normalizer: &Value) -> Result<bool, String> {
     other.map_or(Ok(!steps.is_empty()), |step| Err(format!("its normalizer is {}", kind(step))))
 }
 
+/// Whether a space goes before each text. After another split it would go before each word.
+pub fn adds_space(pre_tokenizer: &Value) -> Result<bool, String> {
+    match steps(pre_tokenizer, "pretokenizers")[..] {
+        [.., last] if last["add_prefix_space"] == false => Ok(false),
+        [only] if only["add_prefix_space"] == true => Ok(true),
+        _ => Err("its ByteLevel step has add_prefix_space, after another split".into()),
+    }
+}
+
 pub fn words(pre_tokenizer: &Value) -> Result<Words, String> {
     let steps = steps(pre_tokenizer, "pretokenizers");
     let (last, before) = steps
         .split_last()
         .filter(|(last, _)| kind(last) == "ByteLevel")
         .ok_or("its last split is not ByteLevel")?;
-    if last["add_prefix_space"] != false {
-        return Err("its ByteLevel step has add_prefix_space".into());
-    }
     let splits_last = last["use_regex"] != false;
     if splits_last && matches!(before, [one] if **one == json!({"type": "Digits", "individual_digits": true}))
     {
