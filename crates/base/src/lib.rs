@@ -7,6 +7,7 @@ pub mod choice;
 pub mod error;
 pub mod files;
 pub mod html;
+pub mod huge_pages;
 pub mod job;
 pub mod machine;
 mod message;

@@ -255,12 +255,20 @@ impl Tokenizer {
     /// A hash of what each id stands for, by which a store knows its tokenizer again.
     pub fn hash(&self) -> &str {
         self.model.hash.get_or_init(|| {
-            let mut hash = Xxh3::new();
+            let (mut hash, mut pending) = (Xxh3::new(), Vec::new());
+            let mut added = self.model.added.iter().peekable();
             for id in 0..self.model.vocab_size() {
-                let token = self.model.bytes(id).unwrap_or_default();
-                hash.update(&(token.len() as u32).to_le_bytes());
-                hash.update(token);
+                let added = added.next_if(|token| token.id == id).map(|token| token.content.as_bytes());
+                let token = added.or_else(|| self.model.spellings.get(id)).unwrap_or_default();
+                pending.extend((token.len() as u32).to_le_bytes());
+                pending.extend(token);
+                // An update costs more than a token's bytes do.
+                if pending.len() >= 1 << 14 {
+                    hash.update(&pending);
+                    pending.clear();
+                }
             }
+            hash.update(&pending);
             format!("{:032x}", hash.digest128())
         })
     }

@@ -34,7 +34,7 @@ pub struct Model {
 
 /// What encodes the text between added tokens.
 pub enum Core {
-    Bytes(ByteLevel),
+    Bytes(Box<ByteLevel>),
     Pieces(Box<Pieces>),
     General(Box<General>),
 }

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
 use tokenloom_base::error::OnFile;
 use tokenloom_base::files::read_text;
-use tokenloom_base::{Result, ensure, error};
+use tokenloom_base::{Result, ensure, error, huge_pages};
 use tokenloom_location::Repository;
 
 use super::{Declared, tekken, tiktoken, vocab_json, vocab_txt};
@@ -284,7 +284,7 @@ fn read(path: &Path) -> Result<Vec<u8>> {
         path.display()
     );
     if size <= MAX_FILE_BYTES {
-        bytes.reserve(size as usize);
+        huge_pages::reserve(&mut bytes, size as usize);
         file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).on("read", path)?;
     }
     let (limit_mib, path) = (MAX_FILE_BYTES >> 20, path.display());

@@ -38,7 +38,7 @@ pub fn built_in(name: &str) -> Result<Model> {
             let added = [$(AddedToken::special($spelling, $id)),+].into_iter().collect();
             let words = Words::Known(Pattern::$pattern);
             let core = ByteLevel { tables, spans, whole_words: None, words, composes: false, adds_space: false };
-            Model::new(Core::Bytes(core), spellings, added)
+            Model::new(Core::Bytes(Box::new(core)), spellings, added)
         }};
     }
     let mut model = match name {
@@ -119,7 +119,7 @@ pub fn load(bytes: &[u8], pattern: Option<&str>) -> Result<Model> {
     let whole_words = TokenIndex::new(&spellings, unmade.iter().copied()).filter(|_| !unmade.is_empty());
     let (words, fallback) = words?;
     let core = ByteLevel { tables, spans, whole_words, words, composes: false, adds_space: false };
-    Ok(Model { fallback, ..Model::new(Core::Bytes(core), spellings, Default::default()) })
+    Ok(Model { fallback, ..Model::new(Core::Bytes(Box::new(core)), spellings, Default::default()) })
 }
 
 /// Appends the line's token to `bytes`, and returns its rank.

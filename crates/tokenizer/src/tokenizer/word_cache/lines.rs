@@ -9,6 +9,7 @@ use std::hash::BuildHasher;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use memmap2::MmapMut;
+use tokenloom_base::huge_pages::HUGE_PAGE_BYTES;
 
 use super::Id;
 
@@ -20,7 +21,6 @@ pub type Packed = [u8; 16];
 pub const KEY_BYTES: usize = 16;
 const LINE_BITS: u32 = 17;
 const LINES: usize = 1 << LINE_BITS;
-const HUGE_PAGE_BYTES: usize = 2 << 20;
 const LONGEST_CACHED_BYTES: usize = 256;
 const LONG_WORDS_BYTES: usize = 8 << 20;
 

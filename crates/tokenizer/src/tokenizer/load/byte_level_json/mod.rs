@@ -93,8 +93,9 @@ pub fn load(json: &str) -> Result<(Model, Option<PostProcessorWrapper>), String>
     let unknown = bpe.unk_token.as_deref().and_then(|text| tokens.id(text));
     let whole_words = Some(tokens.index).filter(|_| bpe.ignore_merges == Some(true));
     let adds_space = stages::adds_space(&file.pre_tokenizer)?;
-    let core = Core::Bytes(ByteLevel { tables, spans, whole_words, words: words?, composes, adds_space });
-    let mut model = Model::new(core, tokens.spellings, file.added_tokens.into_iter().collect());
+    let core = ByteLevel { tables, spans, whole_words, words: words?, composes, adds_space };
+    let mut model =
+        Model::new(Core::Bytes(Box::new(core)), tokens.spellings, file.added_tokens.into_iter().collect());
     model.roles.unknown = unknown;
     Ok((model, file.post_processor))
 }
