@@ -14,12 +14,12 @@ def decoded(page: bytes) -> str:
     try:
         return page.decode()
     except UnicodeDecodeError:
-        return bytes_to_str(page, detect_encoding(page) or "utf-8")
+        return str(bytes_to_str(page, detect_encoding(page) or "utf-8"))
 
 
 def main_text(html: str) -> str:
     """Without the bullets and alternative texts that it would add, it is nearer to trafilatura."""
-    return extract_plain_text(html, main_content=True, alt_texts=False, list_bullets=False)
+    return str(extract_plain_text(html, main_content=True, alt_texts=False, list_bullets=False))
 
 
 def main(source: str) -> None:

@@ -67,7 +67,7 @@ def _write(path: Path, tokens: list[bytes], merges: list[list[bytes]], regexes: 
     """Laid out as `tokenizers` saves a file."""
     from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-    spelling = bytes_to_unicode()
+    spelling = bytes_to_unicode()  # type: ignore[no-untyped-call]
 
     def spelt(token: bytes) -> str:
         return token.decode("latin-1").translate(spelling)

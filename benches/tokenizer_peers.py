@@ -42,7 +42,8 @@ def _tokenizers(source: str, corpus: str) -> Work:
     """Release 1, which is fast only when compiled."""
     import tokenizers
 
-    tokenizer: Any = tokenizers.Tokenizer.from_file(source).compile()
+    loaded: Any = tokenizers.Tokenizer.from_file(source)
+    tokenizer = loaded.compile()
     width = _width(tokenizer.get_vocab_size())
 
     def work() -> NDArray[Any]:

@@ -74,7 +74,7 @@ fn chosen_steps_have_weights_then_outputs_then_gradients_from_the_last_layer_bac
 #[test]
 fn a_missing_gradient_differs_from_any_other_and_on_both_sides_is_a_warning() {
     let scratch = Scratch::new();
-    let [missing, zero] = [("missing", Tensor::new()), ("zero", ones() * 0)]
+    let [missing, zero] = [("missing", Tensor::new()), ("zero", ones().zeros_like())]
         .map(|(file, gradient)| super::diff::recorded(&scratch, file, &[("w.grad", gradient)]));
     for (a, b, verdict) in [(&missing, &zero, "no_gradient_in_a"), (&zero, &missing, "no_gradient_in_b")] {
         assert_eq!(diff_report(&[a, b], 1)["tensors"][0]["verdict"], verdict);

@@ -38,7 +38,7 @@ fn encode(input: &[u8]) -> bool {
     let input = String::from_utf8_lossy(input);
     let Some((text, json)) = input.split_once('\0') else { return false };
     let Some(ours) = accepted(Tokenizer::from_json("ours", json)) else { return false };
-    let mut expected = Vec::new();
+    let mut expected = Vec::<u32>::new();
     let outcome = match ours.engine() {
         Engine::Tokenizers => return false,
         // Our own reader finds this key only as it is usually spelt, so the crate gets the file.

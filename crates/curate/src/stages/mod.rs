@@ -32,8 +32,10 @@ use crate::custom::Custom;
 use crate::stage::{Name, Notes, Verdict};
 use crate::{CurateConfig, Document, Rejection, Stage};
 
+type BuiltIn = dyn Fn(&mut Document, &mut Notes) -> Verdict + Send + Sync;
+
 pub(crate) enum Judge {
-    BuiltIn(Box<dyn Fn(&mut Document, &mut Notes) -> Verdict + Send + Sync>),
+    BuiltIn(Box<BuiltIn>),
     Custom(Custom),
 }
 
