@@ -41,6 +41,14 @@ fn azure(request: &Request) -> Reply {
 }
 
 #[test]
+fn a_star_may_match_nothing_on_azure() {
+    let (home, blobs) = (Scratch::new(), Server::start(azure));
+    let mut encode = isolated(&home, ["encode", "az://container/in/a.txt*"]);
+    encode.env("AZURE_STORAGE_ENDPOINT", &blobs.url).env("AZURE_STORAGE_ACCOUNT_NAME", "a");
+    assert_eq!(encode.finish().json_lines().len(), 1);
+}
+
+#[test]
 fn the_instance_is_asked_for_keys_only_on_request() {
     let (bucket, instance, blobs) = (Bucket::new(), Server::start(metadata), Server::start(azure));
     bucket.put_public("in/a.txt", "hi");

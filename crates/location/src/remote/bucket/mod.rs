@@ -15,7 +15,7 @@ use self::connector::{Streamed, finish};
 use crate::download::{Meta, Reply, Span};
 use crate::object::{Listing, Service};
 use crate::retry::Failure;
-use crate::url::Url;
+use crate::url::{Cloud, Host, Url};
 
 pub struct Buckets;
 
@@ -44,7 +44,11 @@ impl Service for Buckets {
     }
 
     fn list(&self, folder: &Url, start: &str, is_recursive: bool) -> Result<Listing, Failure> {
-        let (prefix, mut listing) = (folder.prefix() + start, Listing::default());
+        let (mut prefix, mut listing) = (folder.prefix() + start, Listing::default());
+        // On Azure the library leaves out a blob whose name is the whole prefix.
+        if matches!(folder.host, Host::Bucket { cloud: Cloud::Azure, .. }) && !start.is_empty() {
+            prefix.pop();
+        }
         let prefix = Some(&*prefix).filter(|prefix| !prefix.is_empty());
         let mut options =
             PaginatedListOptions { delimiter: (!is_recursive).then(|| "/".into()), ..Default::default() };
