@@ -109,6 +109,17 @@ fn uploads_get_through_a_server_that_often_fails() {
     assert_holds(&bucket, "out", &local(&bucket, job));
 }
 
+#[test]
+fn an_error_in_the_body_of_a_success_is_retried() {
+    let bucket = with_inputs();
+    run(&bucket, &PREPARE.replace("new", "old"), "out").exits(0);
+    let body = "<?xml version=\"1.0\"?>\n<Error><Code>InternalError</Code></Error>";
+    let faults = vec![Fault::Answer(Reply::new(200, body)); 2];
+    bucket.proxy.fail_in_turn(faults, |request| !request.header("x-amz-copy-source").is_empty());
+    run(&bucket, PREPARE, "out --overwrite").exits(0);
+    assert_holds(&bucket, "out", &local(&bucket, PREPARE));
+}
+
 /// The server refuses every write from some point on, and the job is run again.
 fn survives_a_stop_at_any_write(job: &str, replaces: bool) {
     let bucket = with_inputs();

@@ -13,7 +13,7 @@ use object_store::client::{
     HttpService,
 };
 use ureq::Body;
-use ureq::http::Request;
+use ureq::http::{Request, Response};
 
 use crate::remote::http;
 use crate::retry::Failure;
@@ -42,9 +42,22 @@ impl HttpService for Connector {
                 *tokenloom_base::pipeline::lock(place) = Some(body);
                 Vec::new()
             })),
-            None => http::whole(answer),
+            None => http::whole(answer).and_then(unless_busy),
         });
         Ok(answer.map_err(|failure| HttpError::new(HttpErrorKind::Unknown, failure))?.map(Into::into))
+    }
+}
+
+/// S3 may answer 200 to a copy, a removal or an upload's last step, and then say in the body that it failed.
+fn unless_busy(answer: Response<Vec<u8>>) -> Result<Response<Vec<u8>>, Failure> {
+    let text = std::str::from_utf8(answer.body()).unwrap_or_default();
+    let root = text.split_once("?>").map_or(text, |(_, rest)| rest).trim_start();
+    let code = ["InternalError", "SlowDown", "ServiceUnavailable", "RequestTimeout"]
+        .into_iter()
+        .find(|code| root.starts_with("<Error") && root.contains(&format!("<Code>{code}<")));
+    match code {
+        Some(code) => Err(Failure::transient(format!("the server answers with an error ({code})"))),
+        None => Ok(answer),
     }
 }
 
