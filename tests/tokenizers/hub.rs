@@ -152,6 +152,8 @@ fn variables_mean_what_they_mean_to_the_hubs_own_client() {
     home.write("token", "\n");
     encode("hf:new/a", &[("HOME", &home.path("user")), ("HUGGINGFACE_HUB_CACHE", "~/models")]).exits(0);
     assert!(home.root().join("user/models/models--new--a/refs/main").is_file());
+    encode("hf:new/a", &[("A", &home.path("a")), ("B", "b"), ("HF_HUB_CACHE", "$A/${B}c/$D")]).exits(0);
+    assert!(home.root().join("a/bc/$D/models--new--a/refs/main").is_file());
     assert!(!requests.try_iter().any(|head| head.contains("authorization")));
     encode("hf:gated/b", &[("HUGGING_FACE_HUB_TOKEN", "secret")]).exits(0);
 

@@ -51,20 +51,38 @@ fn token() -> Option<String> {
 }
 
 fn home() -> Option<PathBuf> {
-    path_in(&["HF_HOME"]).or_else(|| Some(user_cache()?.join("huggingface")))
+    let caches = || path_in(&["XDG_CACHE_HOME"]).or_else(user_cache);
+    path_in(&["HF_HOME"]).or_else(|| Some(caches()?.join("huggingface")))
 }
 
 fn is_offline() -> bool {
     is_on(&["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"])
 }
 
-/// Hugging Face's clients expand `~`, which a Dockerfile or a `.env` file leaves as it is.
+/// Hugging Face's clients expand `~` and `$NAME`, which a Dockerfile or a `.env` file may leave as they are.
 fn path_in(names: &[&str]) -> Option<PathBuf> {
     let path = names.iter().find_map(|name| variable(name))?;
+    let path = path.to_str().map(with_variables).map_or(path.clone(), PathBuf::from);
     Some(
         path.strip_prefix("~")
             .ok()
             .zip(variable("HOME"))
             .map_or(path.clone(), |(rest, home)| home.join(rest)),
     )
+}
+
+/// `text` with the value of each `$NAME` and `${NAME}` that is set.
+fn with_variables(text: &str) -> String {
+    let mut parts = text.split('$');
+    let mut all = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let end = part.find(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
+        let braced = part.strip_prefix('{').and_then(|rest| rest.split_once('}'));
+        let (name, rest) = braced.unwrap_or(part.split_at(end.unwrap_or(part.len())));
+        match std::env::var(name) {
+            Ok(value) => all.extend([value.as_str(), rest]),
+            Err(_) => all.extend(["$", part]),
+        }
+    }
+    all
 }
