@@ -58,6 +58,16 @@ fn is_write(request: &Request) -> bool {
     !["GET", "HEAD"].contains(&&*request.method)
 }
 
+#[test]
+fn a_claim_is_made_after_a_conflict_and_without_conditions() {
+    let bucket = with_inputs();
+    let conflict = Reply::new(409, "<Error><Code>ConditionalRequestConflict</Code></Error>");
+    let is_claim = |request: &Request| request.header("if-none-match") == "*";
+    bucket.proxy.fail_in_turn(vec![Fault::Answer(conflict)], is_claim);
+    run(&bucket, PREPARE, "a").exits(0);
+    bucket.command(&format!("{PREPARE} --out @/b")).env("AWS_CONDITIONAL_PUT", "disabled").finish().exits(0);
+}
+
 pub fn uploads_what_a_disk_gets(bucket: &Bucket) {
     write_inputs(bucket);
     bucket.command("tokenizer train old.jsonl --algorithm character --out own.json").finish().exits(0);

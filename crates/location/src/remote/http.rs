@@ -142,8 +142,9 @@ pub fn refusal(answer: Response<Body>) -> Failure {
             code.map(|code| format!(" ({code})")).unwrap_or_default()
         ),
         status: Some(status),
-        // S3 says so with a 400 when an upload was too slow.
-        is_transient: is_busy(status) || code == Some("RequestTimeout"),
+        // S3 says so with a 400 when an upload was too slow, and with a 409 when a conditional one met another request.
+        is_transient: is_busy(status)
+            || matches!(code, Some("RequestTimeout" | "ConditionalRequestConflict")),
         retry_after: rate_limit(&head.headers)
             .filter(|_| status == 429)
             .or_else(|| retry_after(&head.headers)),

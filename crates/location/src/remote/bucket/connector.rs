@@ -75,6 +75,10 @@ pub fn finish<T>(call: impl Future<Output = object_store::Result<T>>) -> Result<
             Poll::Ready(Err(error @ object_store::Error::NotFound { .. })) => {
                 return Err(Failure::not_found(cause_of(&error).text));
             }
+            // As a conditional put is, with `AWS_CONDITIONAL_PUT=disabled`.
+            Poll::Ready(Err(error @ object_store::Error::NotImplemented { .. })) => {
+                return Err(Failure { status: Some(501), ..cause_of(&error) });
+            }
             Poll::Ready(outcome) => return outcome.map_err(|error| cause_of(&error)),
             // Another thread is fetching the credentials.
             Poll::Pending => thread::park(),
