@@ -172,6 +172,7 @@ impl Settings {
                 && self.has(AuthorityId)
                 && (self.has(ClientSecret) || self.has(FederatedTokenFile))
             || is_on(&["AZURE_USE_AZURE_CLI"])
+            || self.variables.get("AZURE_CREDENTIAL_TYPE").is_some_and(|kind| kind == "azure_cli")
             || is_on(&["AZURE_STORAGE_USE_EMULATOR"]);
         let mut builder = self.keys().fold(builder, |builder, (key, value)| builder.with_config(key, value));
         if let Ok(endpoint) = std::env::var("IDENTITY_ENDPOINT") {
