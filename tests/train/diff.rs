@@ -137,8 +137,10 @@ fn names_are_renamed_ignored_and_filtered_in_both_files_at_every_step() {
     let printed = tokenloom(["diff", &a, &a, "--only-different"]).finish().exits(0).stdout;
     assert_eq!(printed, "tensors that agree: all 4, and 4 of them bit for bit\n");
 
-    let refusals: [(_, &[_]); 5] = [
+    let refusals: [(_, &[_]); 7] = [
         (["--rename", "gelu"], &["REGEX=NEW"]),
+        (["--rename", "(gelu)=$1_new"], &["`$1_new` is no group"]),
+        (["--rename", r"(gelu)=mlp.\1"], &["is no group"]),
         (["--rename", "(=x"], &["`(` is no regular expression"]),
         (["--rename", "gelu=blocks.0.attn"], &["both `blocks.0.attn` and `gelu`"]),
         (["--ignore", ""], &["empty pattern"]),

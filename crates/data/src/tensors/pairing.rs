@@ -33,7 +33,9 @@ pub(super) struct Pair<'a> {
 
 impl NameRules {
     pub fn rename(&mut self, pattern: &str, replacement: &str) -> Result<()> {
-        self.renames.push((regex(pattern)?, replacement.into()));
+        let pattern = regex(pattern)?;
+        check_groups(&pattern, replacement)?;
+        self.renames.push((pattern, replacement.into()));
         Ok(())
     }
 
@@ -125,6 +127,24 @@ fn replaced(name: &str, found: &Captures, replacement: &str) -> String {
         true => name.to_owned(),
         false => [&name[..old.start], &new, &name[old.end..]].concat(),
     }
+}
+
+/// A group that the pattern lacks would become nothing, and `$1_x` asks for one named `1_x`. Python's `\1` would stay.
+fn check_groups(pattern: &Regex, replacement: &str) -> Result<()> {
+    let is_group = |name: &str| match name.parse::<usize>() {
+        Ok(number) => number < pattern.captures_len(),
+        Err(_) => pattern.capture_names().flatten().any(|other| other == name),
+    };
+    let references = regex(r"\$\$|\$\{([^}]*)\}|\$([0-9A-Za-z_]+)|\\[0-9]")?;
+    for found in references.captures_iter(replacement) {
+        let (reference, name) = (&found[0], found.get(1).or(found.get(2)));
+        ensure!(
+            reference == "$$" || name.is_some_and(|name| is_group(name.as_str())),
+            Settings,
+            "`{reference}` is no group of `{pattern}`; write the first group as `${{1}}`"
+        );
+    }
+    Ok(())
 }
 
 fn regex(pattern: &str) -> Result<Regex> {
