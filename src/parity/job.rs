@@ -70,6 +70,7 @@ pub(super) fn check(config: &Config) -> Result<()> {
         (kind == LayoutKind::Random, "the random layout", "use windows"),
         (config.max_tokens.is_some(), "max_tokens", "use --batch-size"),
         (shuffles && order == Order::Feistel, "the feistel order", "use torch or torch-distributed"),
+        (shuffles && order == Order::Chunked, "the chunked order", "use torch or torch-distributed"),
         (
             shuffles && order == Order::Torch && config.world_size > Some(1),
             "ranks in the torch order",

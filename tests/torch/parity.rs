@@ -229,6 +229,7 @@ fn a_job_that_pytorch_has_no_counterpart_of_is_refused() {
     for (settings, word) in [
         (json!({"layout": "random"}), "random"),
         (json!({"order": "feistel"}), "feistel"),
+        (json!({"order": "chunked"}), "chunked"),
         (json!({"world_size": 2}), "torch-distributed"),
         (json!({"repack": true}), "repack"),
         (json!({"order": "torch-generator"}), "generator"),
