@@ -109,13 +109,14 @@ impl Args {
             config = config.overlaid(&keys)?;
         }
         let before = config.clone();
-        config = self.set.iter().try_fold(config, |config, setting| config.with(setting))?;
-        if !self.languages.is_empty() {
-            config.language.keep.clone_from(&self.languages);
-        }
+        // It comes before `--set`, which may give that classifier a name.
         if let Some(model) = &self.classifier {
             let model = model.to_str().ok_or_else(|| error!(Settings, "paths must be UTF-8"))?;
             config = config.overlaid(&json!({"classify": {"model": model}}))?;
+        }
+        config = self.set.iter().try_fold(config, |config, setting| config.with(setting))?;
+        if !self.languages.is_empty() {
+            config.language.keep.clone_from(&self.languages);
         }
         if !self.presets.is_empty() {
             config.quality.presets.clone_from(&self.presets);
