@@ -140,6 +140,20 @@ def test_with_other_rows_a_step_an_epoch_still_has_each_row_once(tmp_path, batch
     assert rows(before["batches"] + after["batches"])[: len(expected)] == expected
 
 
+def test_with_other_rows_a_step_a_run_still_goes_to_its_end(tmp_path):
+    def trainer(batch_size, **settings):
+        loader = training_loader("padded", batch_size=batch_size)
+        return make_trainer("Trainer", tmp_path, loader, gradient_accumulation_steps=1, **settings)
+
+    trainer(9, max_steps=3).train()
+    assert trainer(2, max_steps=12).train(str(tmp_path / "checkpoint-3")).global_step == 12
+
+    trainer(2, max_steps=6).train()
+    longer = trainer(9, max_steps=-1, num_train_epochs=2)
+    longer.train(str(tmp_path / "checkpoint-6"))
+    assert longer.train_dataset.state_dict()["epoch"] == 2
+
+
 def test_a_checkpoint_in_the_midst_of_a_step_goes_back_to_its_start(tmp_path):
     class Interrupt(transformers.TrainerCallback):
         def on_pre_optimizer_step(self, args, state, control, **_):

@@ -1,12 +1,14 @@
 """transformers' `Trainer`, taking a `Loader` wherever it takes a dataset. With datasets it is unchanged."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
-from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR
+from transformers.trainer import TRAINER_STATE_NAME
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, has_length
 
 from tokenloom._batch import Batch
 from tokenloom._loader import Loader
@@ -14,7 +16,14 @@ from tokenloom._trainer_batches import Arguments, Batches, EvaluationBatches, Tr
 from tokenloom.hf import model_arguments
 
 # Overriding what is not there would replay data, or weigh it wrongly, with no error.
-for _name in ("get_resumed_dataloader", "_init_training_state", "_get_num_items_in_batch", "loss_is_scaled_for_ga"):
+for _name in (
+    "get_resumed_dataloader",
+    "set_initial_training_values",
+    "_inner_training_loop",
+    "_init_training_state",
+    "_get_num_items_in_batch",
+    "loss_is_scaled_for_ga",
+):
     if not hasattr(transformers.Trainer, _name):
         raise ImportError(f"transformers {transformers.__version__} has no Trainer.{_name}; install 5.27")
 
@@ -31,6 +40,8 @@ class Trainer(transformers.Trainer):
     def __init__(self, *arguments: Any, mask: torch.dtype | None = None, **keywords: Any) -> None:
         self._mask = mask
         self._training_batches: TrainingBatches | None = None
+        #: The checkpoint that the data goes on from.
+        self._checkpoint: str | None = None
         #: Each loader that was evaluated, and the one that scores each of its rows once.
         self._scored_once: dict[Loader[torch.Tensor], Loader[torch.Tensor]] = {}
         #: The summed loss and the number of targets, of each batch of the evaluation that is under way.
@@ -118,19 +129,42 @@ class Trainer(transformers.Trainer):
             self._training_batches.save(Path(self._get_output_dir(trial), f"{PREFIX_CHECKPOINT_DIR}-{step}"), step)
         super()._save_checkpoint(model, trial)
 
+    def _inner_training_loop(self, *arguments: Any, **keywords: Any) -> Any:
+        self._checkpoint = None if self.args.ignore_data_skip else keywords.get("resume_from_checkpoint")
+        return super()._inner_training_loop(*arguments, **keywords)
+
+    def set_initial_training_values(self, args: transformers.TrainingArguments, dataloader: Any) -> Any:
+        """A run ends with its epochs or its steps, whichever is first. So the one that was not given has to fit."""
+        epochs, steps_an_epoch, *sizes, max_steps = super().set_initial_training_values(args, dataloader)
+        batches, step = self._training_batches, 0
+        if batches is not None and self._checkpoint:
+            batches.load(Path(self._checkpoint))
+            step = transformers.TrainerState.load_from_json(str(Path(self._checkpoint, TRAINER_STATE_NAME))).global_step
+        has_begun = batches is not None and batches.loader._schedule.floor() != (0, 0)
+        if batches is not None and has_begun and has_length(batches) and not args.ignore_data_skip:
+            epoch, batches_done = self._place(batches)
+            if args.max_steps < 0:
+                steps_done = epoch * steps_an_epoch + batches_done // args.gradient_accumulation_steps
+                max_steps = max(step + max_steps - steps_done, 1)
+            else:
+                # What is left of this epoch may be less than a step.
+                epochs = epoch + 1 + math.ceil((max_steps - step) / steps_an_epoch) if step < max_steps else epoch
+        return epochs, steps_an_epoch, *sizes, max_steps
+
     def _init_training_state(
         self, max_steps: int, steps_an_epoch: int, epochs: int, checkpoint: str | None, trial: Any
     ) -> tuple[int, int]:
-        """Returns the epoch to go on in, and the batches of it that are done."""
         by_steps = super()._init_training_state(max_steps, steps_an_epoch, epochs, checkpoint, trial)
         batches = self._training_batches
         if batches is None or (checkpoint and self.args.ignore_data_skip):
             return by_steps
-        if checkpoint:
-            batches.load(Path(checkpoint))
         if batches.loader._is_mixture() or batches.loader._job["stream"]:
             return by_steps
         # The count of steps says nothing once the rows a step have changed.
+        return self._place(batches)
+
+    def _place(self, batches: TrainingBatches) -> tuple[int, int]:
+        """The epoch to go on in, and the batches of it that are done."""
         (epoch, position), accumulated = batches.loader._schedule.floor(), self.args.gradient_accumulation_steps
         if batches.loader._native.batches_per_epoch() is None:
             return epoch, 0
