@@ -215,6 +215,17 @@ def test_with_a_dataset_it_is_the_librarys_own(tmp_path, name):
     assert not list(tmp_path.glob("*/loader_state.json"))
 
 
+def test_trl_evaluates_a_model_with_experts_alike_before_and_after_training(tmp_path):
+    plain = make_trainer("SFTTrainer", tmp_path, training_loader("padded"), learning_rate=0.0, max_steps=1)
+    sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2, "num_key_value_heads": 2}
+    config = transformers.MixtralConfig(vocab_size=64, num_hidden_layers=1, router_aux_loss_coef=0.5, **sizes)
+    model = transformers.AutoModelForCausalLM.from_config(config)
+    trainer = type(plain)(model, plain.args, None, plain.train_dataset, processing_class=plain.processing_class)
+    before = trainer.evaluate(validation_loader())["eval_loss"]
+    trainer.train()
+    assert trainer.evaluate(validation_loader())["eval_loss"] == pytest.approx(before)
+
+
 def test_what_cannot_work_is_refused(tmp_path):
     with pytest.raises(ValueError, match="a mixture never ends"):
         make_trainer("Trainer", tmp_path, None).evaluate(training_loader("mixture"))
@@ -229,6 +240,13 @@ def test_what_cannot_work_is_refused(tmp_path):
     pairs = write_records(tmp_path / "pairs.jsonl", [{"prompt": "1", "chosen": "2", "rejected": "3"}])
     with pytest.raises(ValueError, match="rejected answers"):
         make_trainer("Trainer", tmp_path, Loader(pairs, chat=True, pairs=True, chat_template=template)).train()
+
+
+def test_a_mask_is_not_taken_for_a_count_of_tokens(tmp_path):
+    settings = {"max_steps": 1, "include_num_input_tokens_seen": "non_padding"}
+    trainer = make_trainer("Trainer", tmp_path, training_loader("packed"), "mask", **settings)
+    trainer.train()
+    assert 0 < trainer.state.num_input_tokens_seen <= ACCUMULATED * 2 * 12
 
 
 def test_the_manuals_page(corpus, tmp_path, monkeypatch):

@@ -115,6 +115,12 @@ class Trainer(transformers.Trainer):
             arguments["shift_labels"] = batch.targets
         return arguments
 
+    def _track_num_input_tokens(self, inputs: Any) -> None:
+        """It takes a mask's sum for the tokens that are not padding, which does not hold of an additive one."""
+        if isinstance(inputs, Arguments):
+            inputs = {"input_ids": inputs["input_ids"]}
+        super()._track_num_input_tokens(inputs)  # type: ignore[no-untyped-call]
+
     # Checkpoints
 
     def get_batch_samples(self, epoch_iterator: Iterator[Any], num_batches: int, device: torch.device) -> Any:
@@ -195,7 +201,8 @@ class Trainer(transformers.Trainer):
         # A rank's loss is multiplied by this, since the ranks' gradients are averaged.
         ranks = self.args.world_size // self.get_tp_size() if self.args.average_tokens_across_devices else 1
         own, is_step = inputs.loss_tokens(), model.training and num_items_in_batch is not None
-        if self._divides_by_count():
+        # TRL evaluates with no count, and takes one for a sign of accumulated batches.
+        if self._divides_by_count() and num_items_in_batch is not None:
             count, scale = (num_items_in_batch, 1.0) if is_step else (own.clamp(min=1), 1 / ranks)
         else:
             count = None
