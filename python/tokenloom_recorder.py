@@ -101,7 +101,7 @@ class Recorder:
         self._watch, self._has_watched = _Watch(model, gradients, weights, remove_hooks), True
 
     def unwatch(self) -> None:
-        """Takes the hooks off the model. What has been recorded stays."""
+        """Takes the hooks off the model. What has been recorded stays, but the step in progress gets no gradients."""
         if self._watch:
             self._watch.remove_hooks()
         self._watch = None

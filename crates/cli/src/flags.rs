@@ -238,7 +238,7 @@ struct LoaderFlags {
 #[derive(Args, Serialize)]
 #[command(next_help_heading = "Rows")]
 struct RowFlags {
-    /// How tokens are cut into rows [default: windows; packed for chat]
+    /// How tokens are cut into rows [default: windows; packed for chat; padded for pairs]
     #[arg(long, value_parser = OneOf::new(LayoutKind::NAMES))]
     layout: Option<String>,
     /// The slots in a row [default: 256]

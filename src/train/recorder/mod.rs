@@ -97,7 +97,7 @@ impl Recorder {
         state.recording.mark_as_watched();
     }
 
-    /// Stops watching. What has been recorded stays.
+    /// Stops watching. What has been recorded stays, but the step in progress gets no gradients.
     pub fn unwatch(&mut self) {
         lock(&self.state).watch = None;
     }

@@ -27,7 +27,7 @@ pub struct Args {
     /// The relative part of that tolerance
     #[arg(long, allow_hyphen_values = true)]
     rtol: Option<f64>,
-    /// Replace the first match in both files' names, with $1 for a group. It may be repeated
+    /// Replace the first match in both files' names, with ${1} for a group. It may be repeated
     #[arg(long, value_name = "REGEX=NEW", value_parser = pattern_and_replacement)]
     rename: Vec<(String, String)>,
     /// Leave out the names that match. It may be repeated
