@@ -22,7 +22,7 @@ def run_targets(names: list[str], seconds: int) -> None:
     os.environ["PATH"] += f"{os.pathsep}{cache() / 'bin'}"
     if not shutil.which("cargo-fuzz"):
         say(f"installing {CARGO_FUZZ} in {cache()}: about 5 MB")
-        run("cargo", "install", "--debug", "--root", cache(), CARGO_FUZZ)
+        run("cargo", "install", "--locked", "--debug", "--root", cache(), CARGO_FUZZ)
     # Sanitizers are a nightly option, which this lets a stable compiler take.
     os.environ |= {"RUSTC_BOOTSTRAP": "1", "CARGO_PROFILE_RELEASE_OPT_LEVEL": "1"}
     # The targets on files write and sync some for each input.
