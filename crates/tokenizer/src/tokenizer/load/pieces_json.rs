@@ -102,6 +102,10 @@ pub fn load(json: &str) -> Tuned<(Model, Option<PostProcessorWrapper>)> {
     let mut steps = Vec::new();
     read_normalizer(&normalizer, &mut steps)?;
     let pre_tokenizer = read_pre_tokenizer(&pre_tokenizer, steps.last())?;
+    require(
+        name == "WordPiece" || pre_tokenizer != PreTokenizer::Whitespace,
+        "its pre-tokenizer is Whitespace",
+    )?;
     check_together(&steps, pre_tokenizer)?;
 
     let vocabulary = Vocabulary { settings, pieces, pre_tokenizer, added: &added_tokens };
@@ -181,7 +185,8 @@ impl Vocabulary<'_> {
 
     fn word_piece(&self) -> Tuned<Built> {
         let Self { settings, pieces, pre_tokenizer, added } = self;
-        require(*pre_tokenizer == PreTokenizer::Bert, "its WordPiece lacks BERT's pre-tokenizer")?;
+        let splits_words = matches!(pre_tokenizer, PreTokenizer::Bert | PreTokenizer::Whitespace);
+        require(splits_words, "its WordPiece has neither BERT's pre-tokenizer nor Whitespace")?;
         let trie = Trie::new(pieces);
         let id = settings.unk_token.as_deref().and_then(|text| trie.id(text));
         let ((id, prefix), max_characters) = (id.zip(settings.continuing_subword_prefix.as_deref()))
@@ -288,7 +293,7 @@ fn read_normalizer(normalizer: &Value, steps: &mut Vec<Step>) -> Tuned<()> {
 }
 
 fn read_pre_tokenizer(stage: &Value, last_step: Option<&Step>) -> Tuned<PreTokenizer> {
-    use PreTokenizerWrapper::{BertPreTokenizer, Metaspace, Split, WhitespaceSplit};
+    use PreTokenizerWrapper::{BertPreTokenizer, Metaspace, Split, Whitespace, WhitespaceSplit};
     let lacks_blanks =
         matches!(last_step, Some(Step::Replace { pattern, content }) if pattern == " " && content == "▁");
     let all = match stage["pretokenizers"].as_array() {
@@ -305,6 +310,7 @@ fn read_pre_tokenizer(stage: &Value, last_step: Option<&Step>) -> Tuned<PreToken
             PreTokenizer::None
         }
         [BertPreTokenizer(_)] | [WhitespaceSplit(_), BertPreTokenizer(_)] => PreTokenizer::Bert,
+        [Whitespace(_)] => PreTokenizer::Whitespace,
         [Metaspace(own)] if own.get_replacement() == BLANK => {
             PreTokenizer::Metaspace { prepend: own.get_prepend_scheme(), splits: own.get_split() }
         }
@@ -323,7 +329,9 @@ fn check_together(steps: &[Step], pre_tokenizer: PreTokenizer) -> Tuned<()> {
     let is_unicode =
         |step: &Step| matches!(step, Step::Nfc | Step::Nfd | Step::Nfkc | Step::Nfkd | Step::Lowercase);
     let fits = |step: &Step| match (pre_tokenizer, step) {
-        (PreTokenizer::Bert, _) => is_unicode(step) || matches!(step, Step::Bert(_) | Step::StripAccents),
+        (PreTokenizer::Bert | PreTokenizer::Whitespace, _) => {
+            is_unicode(step) || matches!(step, Step::Bert(_) | Step::StripAccents)
+        }
         (_, Step::Bert(_)) => false,
         // With this scheme, a text whose first character is removed gets no blank.
         (PreTokenizer::Metaspace { prepend: PrependScheme::First, .. }, _) => {

@@ -1,5 +1,6 @@
 //! The splitting of normalized text into the words that a model takes.
 
+use regex_syntax::is_word_character;
 use tokenizers::pre_tokenizers::metaspace::PrependScheme;
 
 use super::{BLANK, Start, bert};
@@ -9,6 +10,8 @@ pub enum PreTokenizer {
     /// The text is one word.
     None,
     Bert,
+    /// Runs of letters and digits, and runs of other marks, between white space.
+    Whitespace,
     /// Writes each blank as [`BLANK`]. If it `splits`, each of those starts a word.
     Metaspace {
         prepend: PrependScheme,
@@ -21,7 +24,7 @@ pub enum PreTokenizer {
 impl PreTokenizer {
     /// Whether all white space parts words, and a run of it does no more than one blank.
     pub fn drops_white_space(self) -> bool {
-        matches!(self, Self::Bert | Self::WhitespaceMetaspace)
+        matches!(self, Self::Bert | Self::Whitespace | Self::WhitespaceMetaspace)
     }
 
     pub fn writes_blanks(self) -> bool {
@@ -52,6 +55,15 @@ impl PreTokenizer {
             _ if text.is_empty() => {}
             Self::None => visit(text),
             Self::Bert => bert::for_each_word(text, visit),
+            Self::Whitespace => {
+                for mut rest in text.split_whitespace() {
+                    while let Some(is_word) = rest.chars().next().map(is_word_character) {
+                        let end = rest.find(|next| is_word_character(next) != is_word).unwrap_or(rest.len());
+                        visit(&rest[..end]);
+                        rest = &rest[end..];
+                    }
+                }
+            }
             Self::Metaspace { prepend, splits } => {
                 let prepends = match prepend {
                     PrependScheme::Always => start != Start::Inside,

@@ -98,7 +98,8 @@ fn stages(rng: &mut Rng, engine: Engine) -> (Vec<Value>, Value) {
         let bert = json!({"type": "BertNormalizer", "clean_text": rng.u8(..) > 30, "lowercase": rng.bool(),
             "handle_chinese_chars": rng.u8(..) > 30, "strip_accents": pick(rng, &[None, Some(true), Some(false)])});
         let step = |_| if rng.u8(..) < 170 { bert.clone() } else { pick(rng, &unicode) };
-        return ((0..2).map(step).collect::<Vec<_>>().split_off(rng.usize(..2)), plain("BertPreTokenizer"));
+        let steps = (0..2).map(step).collect::<Vec<_>>().split_off(rng.usize(..3));
+        return (steps, plain(pick(rng, &["BertPreTokenizer", "BertPreTokenizer", "Whitespace"])));
     }
     let map =
         json!({"type": "Precompiled", "precompiled_charsmap": BASE64_STANDARD.encode(character_map(rng))});
