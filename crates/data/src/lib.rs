@@ -37,6 +37,8 @@ pub use store::{
     Boundary, CacheOptions, Dtype, Export, ExportFormat, Import, LengthBucket, Origin, Prepare, Split, Store,
     StoreFormat, StoreInfo, TokenizeOptions,
 };
+#[doc(hidden)]
+pub use tensors::pickle;
 pub use tensors::{
     StepErrors, StoredTensor, TensorComparison, TensorDiff, TensorDiffBuilder, TensorFile, TensorHint,
     TensorSpec, TensorVerdict, Tolerance, ValueErrors, ValueMismatch,

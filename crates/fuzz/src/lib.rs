@@ -7,6 +7,7 @@ mod arrow;
 mod fasttext;
 mod files;
 mod html;
+mod pickle;
 mod state;
 mod text;
 mod tokenizers;
@@ -17,6 +18,7 @@ pub use arrow::ARROW;
 pub use fasttext::FASTTEXT;
 pub use files::{SHARDS, STORE};
 pub use html::HTML;
+pub use pickle::PICKLE;
 pub use state::STATE;
 pub use text::{JSONL, SPLITTER};
 pub use tokenizers::{REGEX, TOKENIZER};
@@ -49,7 +51,7 @@ fn accepted<T>(result: Result<T>) -> Option<T> {
 #[test]
 fn each_target_accepts_its_seeds_and_survives_changes_to_them() {
     let mut rng = fastrand::Rng::with_seed(1);
-    for target in [SPLITTER, REGEX, TOKENIZER, JSONL, STORE, STATE, SHARDS, ARROW, HTML, FASTTEXT] {
+    for target in [SPLITTER, REGEX, TOKENIZER, JSONL, STORE, STATE, SHARDS, ARROW, HTML, FASTTEXT, PICKLE] {
         for seed in (target.seeds)() {
             assert!((target.check)(&seed), "{}", seed.escape_ascii());
             for _ in 0..100 {

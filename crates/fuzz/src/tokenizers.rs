@@ -61,17 +61,23 @@ fn files() -> Vec<Vec<u8>> {
         json!({"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": true});
     let bytes =
         json!({"type": "ByteLevel", "add_prefix_space": false, "trim_offsets": true, "use_regex": true});
+    let on_characters = |fallback: &[String]| {
+        let mut vocab = vec!["<s>", "?", "a", "b", "▁", "ab", "▁ab", "▁▁", "b▁"];
+        vocab.extend(fallback.iter().map(String::as_str));
+        json!({"normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}, "model": {
+            "type": "BPE", "unk_token": "?", "fuse_unk": true, "byte_fallback": !fallback.is_empty(),
+            "vocab": numbered(&vocab), "merges": ["a b", "▁ ab", "▁ ▁", "b ▁"],
+        }})
+    };
+    let fallback: Vec<_> = (0..=255).map(|byte| format!("<0x{byte:02X}>")).collect();
     let files = [
         json!({"normalizer": {"type": "NFC"}, "pre_tokenizer": bytes, "decoder": bytes, "model": {
             "type": "BPE", "ignore_merges": true,
             "vocab": numbered(&["<s>", "a", "b", "Ġ", "Ċ", "Ã", "©", "\"", "ab", "Ġa", "Ġab", "abab", "Ã©", "the"]),
             "merges": [["a", "b"], ["Ġ", "a"], ["Ġ", "ab"], ["Ġa", "b"], ["ab", "ab"], ["Ã", "©"]],
         }}),
-        json!({"normalizer": {"type": "Replace", "pattern": {"String": " "}, "content": "▁"}, "model": {
-            "type": "BPE", "unk_token": "?", "fuse_unk": true, "byte_fallback": true,
-            "vocab": numbered(&["<s>", "?", "<0x0A>", "a", "b", "▁", "ab", "▁ab", "▁▁", "b▁"]),
-            "merges": ["a b", "▁ ab", "▁ ▁", "b ▁"],
-        }}),
+        on_characters(&[]),
+        on_characters(&fallback),
         json!({"pre_tokenizer": {"type": "BertPreTokenizer"}, "normalizer": {
             "type": "BertNormalizer", "clean_text": true, "handle_chinese_chars": true, "lowercase": true,
         }, "model": {
@@ -79,7 +85,7 @@ fn files() -> Vec<Vec<u8>> {
             "vocab": numbered(&["<s>", "?", "a", "b", "e", "##a", "##b", "##ab", "the", "中", ","]),
         }}),
         json!({"pre_tokenizer": metaspace, "decoder": metaspace, "model": {
-            "type": "Unigram", "unk_id": 1,
+            "type": "Unigram", "unk_id": 0,
             "vocab": [["<s>", 0.0], ["?", 0.0], ["▁", -2.0], ["a", -3.0], ["b", -3.5], ["ab", -4.0], ["▁ab", -6.0]],
         }}),
     ];

@@ -1,7 +1,6 @@
 //! Weights that were trained elsewhere, under other names, on their way into a `VarStore`.
 
 mod locate;
-mod pickle;
 mod torch_file;
 
 use std::collections::BTreeMap;

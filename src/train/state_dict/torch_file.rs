@@ -10,10 +10,11 @@ use std::path::Path;
 use tch::{Kind, Tensor};
 use tokenloom_base::machine::free_memory_bytes;
 use tokenloom_base::{Error, Result, ensure};
+use tokenloom_data::pickle::{Pickle, damaged};
 use zip::ZipArchive;
 
-use super::pickle::{Pickle, damaged};
 use crate::error::Doing;
+use crate::train::weights::kind_of;
 
 /// The number that the older stream begins with, as a pickle spells it.
 const STREAM_MAGIC: &[u8] = b"\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19";
@@ -94,7 +95,8 @@ fn storage(bytes: &[u8], size: u64) -> Result<Tensor> {
 
 fn tensors(pickle: &Pickle, storages: HashMap<&str, Tensor>) -> Result<Tensors> {
     let named = pickle.tensors()?.into_iter().map(|(name, view)| {
-        let values = storages.get(view.key).ok_or_else(damaged)?.f_view_dtype(view.kind);
+        let (storage, kind) = storages.get(view.key).zip(kind_of(view.dtype)).ok_or_else(damaged)?;
+        let values = storage.f_view_dtype(kind);
         // libtorch refuses a view that leaves its storage.
         let tensor = values.and_then(|values| values.f_as_strided(&view.size, &view.stride, view.offset));
         Ok((name.clone(), tensor.doing(&format!("read `{name}`"))?))

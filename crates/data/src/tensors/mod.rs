@@ -1,4 +1,4 @@
-//! Named tensors in safetensors files, read, written and compared without libtorch.
+//! Named tensors in safetensors files, read, written and compared without libtorch. [`pickle`] lists those of `torch.save`.
 //!
 //! The format has no order of its own, so ours is a JSON list of names under the metadata key
 //! `tokenloom.order`. Any safetensors reader can read our files, and we read any writer's.
@@ -11,6 +11,7 @@ mod file;
 mod fit;
 mod hint;
 mod pairing;
+pub mod pickle;
 mod steps;
 mod tolerance;
 mod values;

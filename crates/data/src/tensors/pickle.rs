@@ -5,36 +5,45 @@
 
 use std::collections::HashMap;
 
-use tch::Kind;
 use tokenloom_base::{Error, Result, ensure, error};
 
 const MAX_DEPTH: usize = 32;
 const MAX_ENTRIES: usize = 1 << 22;
 
+/// A type of values, by its name in safetensors, and the bytes of one.
+#[derive(Clone, Copy, Debug)]
+struct Kind(&'static str, u64);
+
+const BYTES: Kind = Kind("U8", 1);
 /// Each type, by the name of its storage's class and by its own.
 const KINDS: [(Kind, &str, &str); 13] = [
-    (Kind::Bool, "BoolStorage", "bool"),
-    (Kind::Uint8, "ByteStorage", "uint8"),
-    (Kind::Int8, "CharStorage", "int8"),
-    (Kind::Int16, "ShortStorage", "int16"),
-    (Kind::Int, "IntStorage", "int32"),
-    (Kind::Int64, "LongStorage", "int64"),
-    (Kind::Float8e4m3fn, "", "float8_e4m3fn"),
-    (Kind::Float8e5m2, "", "float8_e5m2"),
-    (Kind::Half, "HalfStorage", "float16"),
-    (Kind::BFloat16, "BFloat16Storage", "bfloat16"),
-    (Kind::Float, "FloatStorage", "float32"),
-    (Kind::Double, "DoubleStorage", "float64"),
-    (Kind::ComplexFloat, "ComplexFloatStorage", "complex64"),
+    (Kind("BOOL", 1), "BoolStorage", "bool"),
+    (BYTES, "ByteStorage", "uint8"),
+    (Kind("I8", 1), "CharStorage", "int8"),
+    (Kind("I16", 2), "ShortStorage", "int16"),
+    (Kind("I32", 4), "IntStorage", "int32"),
+    (Kind("I64", 8), "LongStorage", "int64"),
+    (Kind("F8_E4M3", 1), "", "float8_e4m3fn"),
+    (Kind("F8_E5M2", 1), "", "float8_e5m2"),
+    (Kind("F16", 2), "HalfStorage", "float16"),
+    (Kind("BF16", 2), "BFloat16Storage", "bfloat16"),
+    (Kind("F32", 4), "FloatStorage", "float32"),
+    (Kind("F64", 8), "DoubleStorage", "float64"),
+    (Kind("C64", 8), "ComplexFloatStorage", "complex64"),
 ];
 
 /// A tensor, as a part of the storage `key`.
 #[derive(Clone, Debug)]
-pub(super) struct View<'a> {
+pub struct View<'a> {
+    /// Its storage.
     pub key: &'a str,
-    pub kind: Kind,
+    /// As safetensors names it.
+    pub dtype: &'static str,
+    /// In values, as `torch.as_strided` takes it and the next two.
     pub offset: i64,
+    /// Of each dimension.
     pub size: Vec<i64>,
+    /// Of each dimension.
     pub stride: Vec<i64>,
 }
 
@@ -64,7 +73,7 @@ enum Function {
 
 /// One pickle that has been read.
 #[derive(Default)]
-pub(super) struct Pickle<'a> {
+pub struct Pickle<'a> {
     /// What follows it in the file.
     pub rest: &'a [u8],
     /// The size of each storage that it names, in bytes and in values.
@@ -76,11 +85,13 @@ pub(super) struct Pickle<'a> {
     views: Vec<View<'a>>,
 }
 
-pub(super) fn damaged() -> Error {
+/// The error for any fault that has no more to say.
+pub fn damaged() -> Error {
     error!(Input, "it is cut or damaged; copy or save it again")
 }
 
 impl<'a> Pickle<'a> {
+    /// Reads the one at the start of `bytes`.
     pub fn read(bytes: &'a [u8]) -> Result<Self> {
         let is_older = bytes.first().is_some_and(|&first| first != 0x80);
         ensure!(
@@ -228,8 +239,7 @@ impl<'a> Pickle<'a> {
         else {
             return Err(damaged());
         };
-        self.storages
-            .insert(key, ((count as u64).saturating_mul(kind.elt_size_in_bytes() as u64), count as u64));
+        self.storages.insert(key, ((count as u64).saturating_mul(kind.1), count as u64));
         Ok(Value::Storage(key, kind))
     }
 
@@ -254,7 +264,7 @@ impl<'a> Pickle<'a> {
                 let kind = if let Some(&Value::Kind(own)) = rest.get(2) { own } else { kind };
                 self.views.push(View {
                     key,
-                    kind,
+                    dtype: kind.0,
                     offset,
                     size: self.integers(size)?,
                     stride: self.integers(stride)?,
@@ -321,7 +331,7 @@ fn global(module: &str, name: &str) -> Result<Value<'static>> {
     let kind = KINDS.iter().find(|(_, storage, own)| module == "torch" && [*storage, *own].contains(&name));
     Ok(match (module, name, kind) {
         (_, _, Some(&(kind, ..))) => Value::Kind(kind),
-        ("torch.storage", "UntypedStorage", _) => Value::Kind(Kind::Uint8),
+        ("torch.storage", "UntypedStorage", _) => Value::Kind(BYTES),
         ("collections", "OrderedDict", _) => Value::Function(Function::OrderedDict),
         ("torch._utils", "_rebuild_tensor_v2" | "_rebuild_tensor_v3", _) => {
             Value::Function(Function::RebuildTensor)
