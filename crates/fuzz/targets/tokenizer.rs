@@ -3,6 +3,12 @@
 
 use tokenloom_fuzz::TOKENIZER;
 
-libfuzzer_sys::fuzz_target!(init: TOKENIZER.plant_seeds(), |input: &[u8]| {
+fn start() {
+    // The `tokenizers` crate panics on some damage, which becomes an error. libFuzzer's hook would abort there.
+    drop(std::panic::take_hook());
+    TOKENIZER.plant_seeds();
+}
+
+libfuzzer_sys::fuzz_target!(init: start(), |input: &[u8]| {
     (TOKENIZER.check)(input);
 });
