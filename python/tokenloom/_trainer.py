@@ -146,8 +146,8 @@ class Trainer(transformers.Trainer):
         if batches is not None and self._checkpoint:
             batches.load(Path(self._checkpoint))
             step = transformers.TrainerState.load_from_json(str(Path(self._checkpoint, TRAINER_STATE_NAME))).global_step
-        has_begun = batches is not None and batches.loader._schedule.floor() != (0, 0)
-        if batches is not None and has_begun and has_length(batches) and not args.ignore_data_skip:
+        goes_on = batches is not None and batches.loader._schedule.floor() != (0, 0) and has_length(batches)
+        if batches is not None and goes_on and not args.ignore_data_skip:
             epoch, batches_done = self._place(batches)
             if args.max_steps < 0:
                 steps_done = epoch * steps_an_epoch + batches_done // args.gradient_accumulation_steps
