@@ -40,7 +40,7 @@ class Trainer(transformers.Trainer):
     def __init__(self, *arguments: Any, mask: torch.dtype | None = None, **keywords: Any) -> None:
         self._mask = mask
         self._training_batches: TrainingBatches | None = None
-        #: The checkpoint that the data goes on from.
+        #: The checkpoint that the run resumes from.
         self._checkpoint: str | None = None
         #: Each loader that was evaluated, and the one that scores each of its rows once.
         self._scored_once: dict[Loader[torch.Tensor], Loader[torch.Tensor]] = {}
@@ -136,18 +136,19 @@ class Trainer(transformers.Trainer):
         super()._save_checkpoint(model, trial)
 
     def _inner_training_loop(self, *arguments: Any, **keywords: Any) -> Any:
-        self._checkpoint = None if self.args.ignore_data_skip else keywords.get("resume_from_checkpoint")
+        self._checkpoint = keywords.get("resume_from_checkpoint")
         return super()._inner_training_loop(*arguments, **keywords)
 
     def set_initial_training_values(self, args: transformers.TrainingArguments, dataloader: Any) -> Any:
         """A run ends with its epochs or its steps, whichever is first. So the one that was not given has to fit."""
         epochs, steps_an_epoch, *sizes, max_steps = super().set_initial_training_values(args, dataloader)
         batches, step = self._training_batches, 0
-        if batches is not None and self._checkpoint:
+        if batches is None or args.ignore_data_skip:
+            return epochs, steps_an_epoch, *sizes, max_steps
+        if self._checkpoint:
             batches.load(Path(self._checkpoint))
             step = transformers.TrainerState.load_from_json(str(Path(self._checkpoint, TRAINER_STATE_NAME))).global_step
-        goes_on = batches is not None and batches.loader._schedule.floor() != (0, 0) and has_length(batches)
-        if batches is not None and goes_on and not args.ignore_data_skip:
+        if batches.loader._schedule.floor() != (0, 0) and has_length(dataloader):
             epoch, batches_done = self._place(batches)
             if args.max_steps < 0:
                 steps_done = epoch * steps_an_epoch + batches_done // args.gradient_accumulation_steps
