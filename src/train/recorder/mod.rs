@@ -7,9 +7,10 @@ mod watch;
 
 use std::fmt;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tch::{Tensor, nn};
+use tokenloom_base::pipeline::lock;
 use tokenloom_base::{Error, Result};
 
 use recording::Recording;
@@ -154,10 +155,6 @@ impl State {
         }
         Ok(())
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl fmt::Debug for Recorder {

@@ -8,8 +8,9 @@ use std::cell::RefCell;
 use std::sync::{Arc, Mutex, Weak};
 
 use tch::{Tensor, nn};
+use tokenloom_base::pipeline::lock;
 
-use super::{State, lock};
+use super::State;
 
 thread_local! {
     static RECORDERS: RefCell<Vec<Weak<Mutex<State>>>> = const { RefCell::new(Vec::new()) };
