@@ -193,13 +193,11 @@ def test_the_cluster_page(cluster, pages, tmp_path, monkeypatch):
 
 
 def test_ray_keeps_to_loopback(cluster):
-    addresses = {
-        ipaddress.ip_address(end.ip.removeprefix("::ffff:"))
-        for process in ray_processes()
-        if process.status() != psutil.STATUS_ZOMBIE
-        for connection in process.net_connections()
-        for end in (connection.laddr, connection.raddr)
-        if end
-    }
+    connections = []
+    for process in ray_processes():
+        with contextlib.suppress(psutil.NoSuchProcess):  # Ray ends idle workers at any time.
+            connections += process.net_connections()
+    ends = [end for connection in connections for end in (connection.laddr, connection.raddr) if end]
+    addresses = {ipaddress.ip_address(end.ip.removeprefix("::ffff:")) for end in ends}
     assert addresses
     assert all(address.is_loopback for address in addresses), addresses
