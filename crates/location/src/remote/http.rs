@@ -122,14 +122,19 @@ pub fn success(answer: Response<Body>) -> Result<Response<Body>, Failure> {
     if answer.status().is_success() { Ok(answer) } else { Err(refusal(answer)) }
 }
 
+/// The code in the XML of an error, as S3 and Azure write it.
+pub fn error_code(body: &str) -> Option<&str> {
+    Some(body.split_once("<Code>")?.1.split_once('<')?.0)
+}
+
 /// What an answer says is wrong. Of its body only the error's code is taken, since S3 quotes keys in the rest.
 pub fn refusal(answer: Response<Body>) -> Failure {
     let (head, body) = answer.into_parts();
     let (status, mut text) = (head.status.as_u16(), String::new());
     let _ = body.into_reader().take(4096).read_to_string(&mut text);
-    let in_body = || Some(text.split_once("<Code>")?.1.split_once('<')?.0);
     let named = ["x-error-code", "x-ms-error-code"].into_iter().find_map(|name| header(&head.headers, name));
-    let code = named.or_else(in_body).filter(|code| code.bytes().all(|byte| byte.is_ascii_alphanumeric()));
+    let code = named.or_else(|| error_code(&text));
+    let code = code.filter(|code| code.bytes().all(|byte| byte.is_ascii_alphanumeric()));
     Failure {
         kind: match status {
             401 | 403 => io::ErrorKind::PermissionDenied,

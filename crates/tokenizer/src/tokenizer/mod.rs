@@ -256,10 +256,8 @@ impl Tokenizer {
     pub fn hash(&self) -> &str {
         self.model.hash.get_or_init(|| {
             let (mut hash, mut pending) = (Xxh3::new(), Vec::new());
-            let mut added = self.model.added.iter().peekable();
             for id in 0..self.model.vocab_size() {
-                let added = added.next_if(|token| token.id == id).map(|token| token.content.as_bytes());
-                let token = added.or_else(|| self.model.spellings.get(id)).unwrap_or_default();
+                let token = self.model.bytes(id).unwrap_or_default();
                 pending.extend((token.len() as u32).to_le_bytes());
                 pending.extend(token);
                 // An update costs more than a token's bytes do.

@@ -52,12 +52,11 @@ impl HttpService for Connector {
 fn unless_busy(answer: Response<Vec<u8>>) -> Result<Response<Vec<u8>>, Failure> {
     let text = std::str::from_utf8(answer.body()).unwrap_or_default();
     let root = text.split_once("?>").map_or(text, |(_, rest)| rest).trim_start();
-    let code = ["InternalError", "SlowDown", "ServiceUnavailable", "RequestTimeout"]
-        .into_iter()
-        .find(|code| root.starts_with("<Error") && root.contains(&format!("<Code>{code}<")));
-    match code {
-        Some(code) => Err(Failure::transient(format!("the server answers with an error ({code})"))),
-        None => Ok(answer),
+    match root.strip_prefix("<Error").and_then(http::error_code) {
+        Some(code @ ("InternalError" | "SlowDown" | "ServiceUnavailable" | "RequestTimeout")) => {
+            Err(Failure::transient(format!("the server answers with an error ({code})")))
+        }
+        _ => Ok(answer),
     }
 }
 

@@ -27,7 +27,10 @@ pub struct TokenIndex {
 }
 
 impl TokenIndex {
-    /// An index of these `ids`, which are under 2²¹, unless two of them are spelt alike.
+    /// What every id is less than.
+    pub const MAX_IDS: usize = 1 << ID_BITS;
+
+    /// An index of these `ids`, unless two of them are spelt alike.
     pub fn new(tokens: &TokenBytes, ids: impl ExactSizeIterator<Item = u32>) -> Option<Self> {
         let mut index = Self { slots: huge_pages::filled(VACANT, 2 * ids.len() + 1) };
         let place = |id: u32| tokens.offsets[id as usize] as usize..tokens.offsets[id as usize + 1] as usize;

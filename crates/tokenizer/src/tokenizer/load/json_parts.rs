@@ -35,14 +35,20 @@ pub struct Vocab {
     pub scores: Vec<f64>,
 }
 
+/// Where the first value under `key` starts, of those that start with one of `openings`.
+pub fn value_start(json: &str, key: &str, openings: &[char]) -> Option<usize> {
+    let (key, white_space) = (format!("\"{key}\""), [' ', '\n', '\r', '\t']);
+    memchr::memmem::find_iter(json.as_bytes(), &key).find_map(|at| {
+        let rest = json[at + key.len()..].trim_start_matches(white_space);
+        let value = rest.strip_prefix(':')?.trim_start_matches(white_space);
+        value.starts_with(openings).then_some(json.len() - value.len())
+    })
+}
+
 /// The first list or object under `key`, and where it is.
 pub fn value_at<'a, T: Deserialize<'a>>(json: &'a str, key: &str) -> Option<(T, Range<usize>)> {
-    let key = format!("\"{key}\"");
-    let rest = memchr::memmem::find_iter(json.as_bytes(), &key).find_map(|at| {
-        let rest = json[at + key.len()..].trim_ascii_start().strip_prefix(':')?.trim_ascii_start();
-        rest.starts_with(['[', '{']).then_some(rest)
-    })?;
-    let (start, mut values) = (json.len() - rest.len(), serde_json::Deserializer::from_str(rest).into_iter());
+    let start = value_start(json, key, &['[', '{'])?;
+    let mut values = serde_json::Deserializer::from_str(&json[start..]).into_iter();
     Some((values.next()?.ok()?, start..start + values.byte_offset()))
 }
 

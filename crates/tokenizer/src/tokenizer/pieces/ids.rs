@@ -4,9 +4,6 @@ use crate::TokenId;
 use crate::tokenizer::bpe::TokenIndex;
 use crate::tokenizer::token_bytes::TokenBytes;
 
-/// What the index has room for.
-const MAX_PIECES: usize = 1 << 21;
-
 /// It keeps the pieces end to end, since a look-up mostly waits for memory.
 pub struct PieceIds {
     texts: TokenBytes,
@@ -23,7 +20,7 @@ impl PieceIds {
             offsets.push(bytes.len() as u32);
             ids.push(id);
         }
-        (ids.len() < MAX_PIECES).then_some(())?;
+        (ids.len() < TokenIndex::MAX_IDS).then_some(())?;
         let texts = TokenBytes { bytes: bytes.into(), offsets: offsets.into() };
         Some(Self { index: TokenIndex::new(&texts, 0..texts.count())?, texts, ids })
     }

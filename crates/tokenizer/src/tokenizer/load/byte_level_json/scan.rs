@@ -5,10 +5,9 @@
 
 use std::ops::Range;
 
-use memchr::memmem;
-
 use crate::tokenizer::TokenId;
 use crate::tokenizer::byte_level::byte_of;
+use crate::tokenizer::load::json_parts::value_start;
 use crate::tokenizer::token_bytes::TokenBytes;
 
 /// The byte that each character of one or two bytes stands for. It is [`STOP`] for a quote, a backslash and the rest.
@@ -37,7 +36,7 @@ pub struct Vocab {
 /// The object under the key `vocab`, and where it is.
 pub fn vocab(json: &str) -> Option<(Vocab, Range<usize>)> {
     let (mut scanner, mut ids, mut not_in_bytes) =
-        (Scanner::at_key(json, "vocab", b'{')?, Vec::new(), Vec::new());
+        (Scanner::at_key(json, "vocab", '{')?, Vec::new(), Vec::new());
     let place = scanner.list(b'}', |scanner| {
         let (start, done) = (scanner.expect(b'"')?, scanner.length);
         let mut text = None;
@@ -58,7 +57,7 @@ pub fn vocab(json: &str) -> Option<(Vocab, Range<usize>)> {
 
 /// The list under the key `merges`, as each left token and then its right one, and where it is.
 pub fn merges(json: &str) -> Option<(TokenBytes, Range<usize>)> {
-    let mut scanner = Scanner::at_key(json, "merges", b'[')?;
+    let mut scanner = Scanner::at_key(json, "merges", '[')?;
     let place = scanner.list(b']', |scanner| {
         let token = |scanner: &mut Scanner, end| (scanner.token()? == end).then(|| scanner.end_token());
         // Older files write one string with a blank between.
@@ -84,14 +83,9 @@ struct Scanner<'a> {
 
 impl<'a> Scanner<'a> {
     /// Just inside the first value of that key that starts with `opening`.
-    fn at_key(json: &'a str, key: &str, opening: u8) -> Option<Self> {
-        let (json, key) = (json.as_bytes(), format!("\"{key}\""));
-        let mut scanner = Self { json, at: 0, bytes: vec![0; json.len()], length: 0, offsets: vec![0] };
-        memmem::find_iter(json, &key).find_map(|at| {
-            scanner.at = at + key.len();
-            scanner.expect(b':').and_then(|_| scanner.expect(opening))
-        })?;
-        Some(scanner)
+    fn at_key(json: &'a str, key: &str, opening: char) -> Option<Self> {
+        let at = value_start(json, key, &[opening])? + 1;
+        Some(Self { json: json.as_bytes(), at, bytes: vec![0; json.len()], length: 0, offsets: vec![0] })
     }
 
     /// Reads entries up to `closing`, and returns the place of all of them with their brackets.
