@@ -1,5 +1,7 @@
 //! Which keys a request carries, and that none is ever shown. The three clouds are mocks here, but for S3's objects.
 
+use std::os::unix::fs::PermissionsExt;
+
 use serde_json::json;
 
 use super::servers::{Bucket, Fault, KEY_ID, Reply, Request, SECRET_KEY, Server};
@@ -46,6 +48,24 @@ fn a_star_may_match_nothing_on_azure() {
     let mut encode = isolated(&home, ["encode", "az://container/in/a.txt*"]);
     encode.env("AZURE_STORAGE_ENDPOINT", &blobs.url).env("AZURE_STORAGE_ACCOUNT_NAME", "a");
     assert_eq!(encode.finish().json_lines().len(), 1);
+}
+
+#[test]
+fn azures_command_gives_the_keys_on_request() {
+    let (home, instance, blobs) = (Scratch::new(), Server::start(metadata), Server::start(azure));
+    let token =
+        json!({"accessToken": "from-az", "expiresOn": "2200-01-01 00:00:00.000000", "tokenType": "Bearer"});
+    let stand_in = home.write("az", format!("#!/bin/sh\necho '{token}'\n"));
+    std::fs::set_permissions(stand_in, PermissionsExt::from_mode(0o755)).unwrap();
+    for (name, value) in [("AZURE_USE_AZURE_CLI", "true"), ("AZURE_CREDENTIAL_TYPE", "azure_cli")] {
+        let mut encode = isolated(&home, ["encode", "az://container/in/a.txt"]);
+        encode.env("AZURE_STORAGE_ENDPOINT", &blobs.url).env("AZURE_STORAGE_ACCOUNT_NAME", "a");
+        encode.env("AZURE_MSI_ENDPOINT", &instance.url).env("PATH", home.root()).env(name, value);
+        assert_eq!(encode.finish().json_lines().len(), 1, "{name}");
+        let requests = blobs.take_requests();
+        assert!(requests.iter().all(|asked| asked.header("authorization") == "Bearer from-az"), "{name}");
+    }
+    assert!(instance.take_requests().is_empty());
 }
 
 #[test]
