@@ -49,6 +49,14 @@ for folder, index, save in [
     Path(folder, index).write_text(json.dumps({"metadata": {}, "weight_map": shards}))
 
 
+class AsPython2:
+    def __reduce__(self):
+        return OrderedDict, ([list(pair) for pair in weights.items()],)
+
+
+torch.save(AsPython2(), "python2.pt", _use_new_zipfile_serialization=False)
+
+
 class MakesAFolder:
     def __reduce__(self):
         return os.mkdir, (str(Path("made").absolute()),)

@@ -41,7 +41,9 @@ fn every_way_of_saving_gives_the_same_tensors() {
     };
     let open = |name| StateDict::open(scratch.path(name)).unwrap();
     let folders = ["safetensors", "safetensors/model.safetensors.index.json", "bins"];
-    for name in ["zip.pt", "protocol5.pt", "stream.pt", "no_checksums.pt"].into_iter().chain(folders) {
+    for name in
+        ["zip.pt", "protocol5.pt", "stream.pt", "python2.pt", "no_checksums.pt"].into_iter().chain(folders)
+    {
         assert_holds(open(name), "expected", 14);
     }
     assert!(open("nested.pt").names().any(|name| name == "optimizer.state.0.step"));
@@ -114,6 +116,12 @@ fn tensors_are_renamed_transposed_ignored_tied_and_converted() {
     let (tied, both) = (model(7.0, &shapes[1..2]), StateDict::open(scratch.path("both")).unwrap());
     both.ignore("conv|mask").unwrap().tie("head.weight", "wte.weight").load_into(&tied).unwrap();
     assert_eq!(values(&tied)["wte.weight"], theirs["wte.weight"]);
+
+    // As T5 is saved: the file has only a name that the model lacks.
+    let two = model(9.0, &[("encoder.weight", &[4, 2]), ("decoder.weight", &[4, 2])]);
+    let shared = StateDict::open(scratch.path("theirs")).unwrap().ignore("conv|mask").unwrap();
+    shared.tie("encoder.weight", "wte.weight").tie("decoder.weight", "wte.weight").load_into(&two).unwrap();
+    assert!(values(&two).values().all(|table| *table == theirs["wte.weight"]));
 }
 
 #[test]

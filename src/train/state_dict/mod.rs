@@ -3,7 +3,7 @@
 mod locate;
 mod torch_file;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -36,7 +36,8 @@ pub struct StateDict {
     place: String,
     entries: BTreeMap<String, Entry>,
     ignored: Vec<Regex>,
-    ties: Vec<[String; 2]>,
+    /// The names of each tied tensor.
+    ties: Vec<BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug)]
@@ -170,10 +171,12 @@ impl StateDict {
     }
 
     /// Says that two names, as the model has them, are one tensor. The file and the model may each have either or
-    /// both. Where the file has both, they must be equal.
+    /// both. Where the file has both, they must be equal. Ties that share a name are one tie.
     #[must_use]
     pub fn tie(mut self, name: &str, other: &str) -> Self {
-        self.ties.push([name.into(), other.into()]);
+        let joined = self.ties.extract_if(.., |names| names.contains(name) || names.contains(other));
+        let names = joined.flatten().chain([name.into(), other.into()]).collect();
+        self.ties.push(names);
         self
     }
 
@@ -185,18 +188,18 @@ impl StateDict {
 
     pub(super) fn fill(&self, variables: &BTreeMap<String, Tensor>, converts: bool) -> Result<()> {
         let (mut entries, mut faults) = (self.entries.clone(), Vec::new());
-        for pair in &self.ties {
-            let found: Vec<_> = pair.iter().filter_map(|name| entries.get(name).cloned()).collect();
-            if let [first, second] = &found[..]
-                && (first.spec.to_string() != second.spec.to_string()
-                    || !first.tensor()?.f_equal(&second.tensor()?).doing("compare tied weights")?)
-            {
-                faults.push(format!("`{}` and `{}` are tied, but differ in the file", pair[0], pair[1]));
+        for names in &self.ties {
+            let mut found = names.iter().filter_map(|name| self.entries.get_key_value(name));
+            let Some((first, entry)) = found.next() else { continue };
+            for (second, other) in found {
+                if entry.spec.to_string() != other.spec.to_string()
+                    || !entry.tensor()?.f_equal(&other.tensor()?).doing("compare tied weights")?
+                {
+                    faults.push(format!("`{first}` and `{second}` are tied, but differ in the file"));
+                }
             }
-            if let Some(entry) =
-                found.first().filter(|_| pair.iter().any(|name| variables.contains_key(name)))
-            {
-                for name in pair {
+            if names.iter().any(|name| variables.contains_key(name)) {
+                for name in names {
                     entries.remove(name);
                     entries.extend(variables.contains_key(name).then(|| (name.clone(), entry.clone())));
                 }

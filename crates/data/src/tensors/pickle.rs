@@ -248,6 +248,7 @@ impl<'a> Pickle<'a> {
         Ok(match (function, self.sequence(arguments)?) {
             (Function::MakeOther, _) => Value::Other,
             (Function::OrderedDict, []) => Value::Dict(self.container(Vec::new())),
+            (Function::OrderedDict, &[Value::Sequence(pairs)]) => self.dict_of(pairs)?,
             (Function::RebuildParameter, &[tensor @ Value::Tensor(_), ..]) => tensor,
             (
                 Function::RebuildTensor,
@@ -273,6 +274,16 @@ impl<'a> Pickle<'a> {
             }
             _ => return Err(damaged()),
         })
+    }
+
+    /// Python 2 pickles an `OrderedDict` as a list of pairs. That is emptied, so that memory stays linear in the file.
+    fn dict_of(&mut self, pairs: usize) -> Result<Value<'a>> {
+        let mut items = Vec::new();
+        for pair in std::mem::take(&mut self.containers[pairs]) {
+            let &[key, value] = self.sequence(pair)? else { return Err(damaged()) };
+            items.extend([key, value]);
+        }
+        Ok(Value::Dict(self.container(items)))
     }
 
     fn sequence(&self, value: Value<'a>) -> Result<&[Value<'a>]> {
