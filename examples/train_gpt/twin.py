@@ -244,7 +244,7 @@ def loss_part(job: Settings, model: Gpt, batch: Batch, loss_tokens: int) -> Tens
     inputs, targets, *packing = batch
     dtype = {"none": None, "bf16": torch.bfloat16, "fp16": torch.float16}[job.precision.autocast]
     with torch.autocast(inputs.device.type, dtype, enabled=dtype is not None):
-        logits = model.head(model.hidden(inputs, *packing)).flatten(0, 1)
+        logits = model.head(model.hidden(inputs, *packing)).flatten(0, 1).float()
         return functional.cross_entropy(logits, targets.flatten(), reduction="sum") / max(loss_tokens, 1)
 
 

@@ -3,7 +3,7 @@
 //! Averaging each micro-batch's mean loss would give more weight to the targets of a batch that has few, as padded
 //! rows and conversations do. So each summed loss is divided by the `loss_tokens` of the whole step.
 
-use tch::{Reduction, Tensor};
+use tch::{Kind, Reduction, TchError, Tensor};
 use tokenloom_base::{Result, ensure};
 use tokenloom_data::{IGNORE_INDEX, State};
 
@@ -58,13 +58,22 @@ impl MicroBatches {
     }
 
     /// A batch's part of the step's mean loss, from its logits of `[rows, width, vocab_size]`. With no target it is 0.
+    /// Logits in 16 bits are first made f32, as transformers makes them.
     pub fn cross_entropy(&self, logits: &Tensor, batch: &TensorBatch) -> Result<Tensor> {
         let part = || {
-            let (logits, targets) = (logits.f_flatten(0, -2)?, batch.targets().f_flatten(0, -1)?);
+            let (logits, targets) = (upcast(logits)?.f_flatten(0, -2)?, batch.targets().f_flatten(0, -1)?);
             let sum =
                 logits.f_cross_entropy_loss::<Tensor>(&targets, None, Reduction::Sum, IGNORE_INDEX, 0.0)?;
             sum.f_div_scalar(self.loss_tokens().max(1) as f64)
         };
         part().doing("find the loss")
+    }
+}
+
+/// Logits in at least f32. A sum over some thousand of them would overflow fp16, and keep only 8 bits in bf16.
+pub(super) fn upcast(logits: &Tensor) -> Result<Tensor, TchError> {
+    match logits.f_kind()? {
+        Kind::Half | Kind::BFloat16 => logits.f_to_kind(Kind::Float),
+        _ => Ok(logits.shallow_clone()),
     }
 }

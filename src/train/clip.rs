@@ -1,8 +1,9 @@
 //! `torch.nn.utils.clip_grad_norm_`, in its foreach form.
 
-use tch::{TchError, Tensor};
+use tch::Tensor;
 use tokenloom_base::{Result, ensure};
 
+use super::gradients::gradient_lists;
 use crate::error::Doing;
 use crate::ffi::operators::{Argument, call};
 
@@ -37,23 +38,4 @@ pub fn clip_grad_norm_(variables: &[Tensor], max_norm: f64) -> Result<Tensor> {
         Ok(total)
     };
     clip().doing("clip the gradients")
-}
-
-/// The gradients that there are, in a list for each device and type, as the foreach kernels need them.
-pub(super) fn gradient_lists<'a>(
-    variables: impl IntoIterator<Item = &'a Tensor>,
-) -> Result<Vec<Vec<Tensor>>, TchError> {
-    let mut lists: Vec<Vec<Tensor>> = Vec::new();
-    for variable in variables {
-        let gradient = variable.f_grad()?;
-        if !gradient.defined() {
-            continue;
-        }
-        let sort = |tensor: &Tensor| (tensor.device(), tensor.f_kind().ok());
-        match lists.iter_mut().find(|list| sort(&list[0]) == sort(&gradient)) {
-            Some(list) => list.push(gradient),
-            None => lists.push(vec![gradient]),
-        }
-    }
-    Ok(lists)
 }

@@ -22,6 +22,7 @@ mod accumulation;
 mod adamw;
 mod checkpoint;
 mod clip;
+mod gradients;
 mod layers;
 pub(crate) mod recorder;
 mod rng;

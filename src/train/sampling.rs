@@ -3,6 +3,7 @@
 use tch::Tensor;
 use tokenloom_base::{Result, ensure};
 
+use super::accumulation::upcast;
 use crate::error::Doing;
 
 /// One id for each row of `[vocab_size]` or `[rows, vocab_size]` logits, as `[1]` or `[rows, 1]`.
@@ -20,7 +21,7 @@ pub fn sample_top_k(logits: &Tensor, temperature: f64, top_k: Option<u64>) -> Re
         if temperature == 0.0 {
             return logits.f_argmax(-1, true);
         }
-        let mut logits = logits.f_div_scalar(temperature)?;
+        let mut logits = upcast(logits)?.f_div_scalar(temperature)?;
         if let Some((top_k, vocab_size)) = top_k.zip(logits.size().pop()) {
             let kept = top_k.min(vocab_size as u64) as i64;
             let least = logits.f_topk(kept, -1, true, true)?.0.f_narrow(-1, kept - 1, 1)?;

@@ -6,7 +6,7 @@ use tokenloom_base::{Result, ensure};
 
 use super::AdamW;
 use super::adamw::Scaling;
-use super::clip::gradient_lists;
+use super::gradients::gradient_lists;
 use super::weights::by_name;
 use crate::error::Doing;
 use crate::ffi::operators::{Argument, call};
@@ -97,7 +97,7 @@ impl GradScaler {
                 "`unscale_` comes once between `update` and `step`"
             );
             let inverse = || self.scale.f_to_kind(Kind::Double)?.f_reciprocal()?.f_to_kind(Kind::Float);
-            self.check_and_multiply(optimizer, inverse())?;
+            self.check_and_multiply(optimizer, inverse(), false)?;
             self.stage = Stage::Unscaled;
         }
         Ok(())
@@ -116,7 +116,7 @@ impl GradScaler {
         let is_scaled = self.stage == Stage::Ready;
         if optimizer.is_fused() {
             if is_scaled {
-                self.check_and_multiply(optimizer, self.scale.f_ones_like())?;
+                self.check_and_multiply(optimizer, self.scale.f_ones_like(), true)?;
             }
             let grad_scale = is_scaled.then_some(&self.scale);
             optimizer.step_scaled(Scaling { grad_scale, found_inf: Some(&self.found_inf) })?;
@@ -167,11 +167,16 @@ impl GradScaler {
         filled.map(drop).doing("set the scale")
     }
 
-    fn check_and_multiply(&mut self, optimizer: &AdamW, factor: Result<Tensor, TchError>) -> Result<()> {
+    fn check_and_multiply(
+        &mut self,
+        optimizer: &AdamW,
+        factor: Result<Tensor, TchError>,
+        allows_fp16: bool,
+    ) -> Result<()> {
         let _untracked = tch::no_grad_guard();
         let lists = gradient_lists(by_name(&optimizer.variables).values()).doing("read the gradients")?;
         ensure!(
-            lists.iter().all(|list| list[0].kind() != Kind::Half) || optimizer.is_fused(),
+            allows_fp16 || lists.iter().all(|list| list[0].kind() != Kind::Half),
             Settings,
             "gradients in fp16 cannot be unscaled; keep the weights in f32, and use autocast"
         );

@@ -5,7 +5,7 @@ import sys
 import torch
 import transformers
 from torch import nn
-from transformers.loss.loss_utils import fixed_cross_entropy
+from transformers.loss.loss_utils import ForCausalLMLoss
 from transformers.optimization import get_cosine_with_min_lr_schedule_with_warmup
 
 from tokenloom_recorder import Recorder
@@ -17,6 +17,7 @@ recorder = Recorder()
 class Model(nn.Module):
     def __init__(self):
         super().__init__()
+        self.gain = nn.Parameter(torch.ones(()))
         self.table = nn.Embedding(11, 24)
         self.norm = nn.LayerNorm(24, bias=False)
         self.mix = nn.Linear(24, 24)
@@ -27,7 +28,8 @@ class Model(nn.Module):
         nn.init.normal_(self.mix.weight, 0.1, 0.3)
 
     def forward(self, ids):
-        return self.head(self.last_rms(self.rms(self.mix(self.norm(self.table(ids))).to(self.rms.weight.dtype))))
+        mixed = self.mix(self.norm(self.table(ids))).to(self.rms.weight.dtype)
+        return self.head(self.last_rms(self.rms(mixed)) * self.gain)
 
 
 def loops(dtype, autocast, form, clips):
@@ -48,7 +50,7 @@ def loops(dtype, autocast, form, clips):
             inputs = nn.functional.pad(ids, (0, 8 - len(ids)))
             targets = nn.functional.pad(ids[1:], (0, 9 - len(ids)), value=-100)
             with torch.autocast("cpu", autocast, enabled=autocast is not None):
-                loss = fixed_cross_entropy(model(inputs[None])[0], targets, loss_tokens)
+                loss = ForCausalLMLoss(model(inputs[None]), None, 11, loss_tokens, shift_labels=targets)
             scaler.scale(loss).backward()
         if clips:
             scaler.unscale_(optimizer)
@@ -58,7 +60,7 @@ def loops(dtype, autocast, form, clips):
         optimizer.zero_grad()
         schedule.step()
     recorder.record("scale", torch.tensor(scaler.get_scale(), dtype=torch.float64))
-    for name, weight in sorted(model.named_parameters()):
+    for name, weight in sorted(model.state_dict().items()):
         recorder.record(name, weight)
 
 
@@ -100,6 +102,9 @@ def sampling():
         warped = transformers.TopKLogitsWarper(top_k)(None, warped) if top_k else warped
         recorder.record("ids", warped.softmax(-1).multinomial(1))
     recorder.record("ids", logits.argmax(-1, keepdim=True))
+    # `generate` makes the logits f32. In fp16 they would overflow at this temperature.
+    warped = transformers.TemperatureLogitsWarper(1e-5)(None, logits.half().float())
+    recorder.record("ids", warped.softmax(-1).multinomial(1))
 
 
 def attention():

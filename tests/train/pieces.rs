@@ -34,10 +34,10 @@ fn record_loop(
     let mut variables = nn::VarStore::new(Device::Cpu);
     variables.set_kind(kind);
     let root = variables.root();
-    let table = TokenEmbedding::new(&root / "table", 11, 24)?;
+    let (gain, table) = (root.ones("gain", &[]), TokenEmbedding::new(&root / "table", 11, 24)?);
     let (norm, mix) = (LayerNorm::without_bias(&root / "norm", 24)?, Linear::new(&root / "mix", 24, 24)?);
     let (rms, last_rms) = (RMSNorm::new(&root / "rms", 24)?, RMSNorm::new(&root / "last_rms", 24)?.eps(1e-3));
-    let head = Linear::tied(table.weight())?;
+    let head = Linear::tied(&(&root / "head").add("weight", table.weight().shallow_clone(), true))?;
     normal_(mix.weight(), 0.1, 0.3)?;
 
     let mut optimizer = form.learning_rate(0.01).build(&variables)?;
@@ -58,8 +58,8 @@ fn record_loop(
         for batch in micro_batches.batches() {
             let casting = autocast(Device::Cpu, cast)?;
             let mixed = mix.forward(&norm.forward(&table.forward(batch)?)?)?.to_kind(kind);
-            let loss = micro_batches
-                .cross_entropy(&head.forward(&last_rms.forward(&rms.forward(&mixed)?)?)?, batch)?;
+            let logits = head.forward(&(last_rms.forward(&rms.forward(&mixed)?)? * &gain))?;
+            let loss = micro_batches.cross_entropy(&logits, batch)?;
             drop(casting);
             scaler.scale(&loss)?.backward();
         }
@@ -84,7 +84,7 @@ fn record_loop(
 
 #[test]
 fn a_loop_with_every_piece_equals_pytorchs_in_each_form_and_precision() {
-    assert_equals_python("training", 12 * (2 * 7 + 14), |recorder| {
+    assert_equals_python("training", 12 * (2 * 9 + 14), |recorder| {
         use Kind::{BFloat16, Float, Half};
         for kinds in [[Float, Float], [BFloat16, Float], [Float, BFloat16], [Float, Half]] {
             for form in [AdamW::builder(), AdamW::builder().foreach(true), AdamW::builder().fused(true)] {
@@ -121,14 +121,15 @@ fn schedules_equal_transformers_and_stay_at_their_ends() {
 
 #[test]
 fn top_k_sampling_equals_transformers() {
-    assert_equals_python("sampling", 5, |recorder| {
+    assert_equals_python("sampling", 6, |recorder| {
         tch::manual_seed(2);
         let logits = (Tensor::randn([200, 30], FLOAT_CPU) * 2_i64).round();
         [(1.0, Some(1)), (0.7, Some(5)), (1.4, Some(999)), (2.0, None), (0.0, Some(5))]
             .into_iter()
             .try_for_each(|(temperature, top_k)| {
                 recorder.record("ids", &sample_top_k(&logits, temperature, top_k)?)
-            })
+            })?;
+        recorder.record("ids", &sample_top_k(&logits.to_kind(Kind::Half), 1e-5, None)?)
     });
 }
 
@@ -204,7 +205,11 @@ fn misuse_is_an_error() {
     assert_eq!(clip_grad_norm_(&variables.trainable_variables(), 1.0).unwrap().double_value(&[]), 0.0);
     weight.sum(None).backward();
     optimizer.add_param_group(|_, _| true, AdamW::builder()).unwrap();
+    let mut halves = nn::VarStore::new(Device::Cpu);
+    halves.set_kind(Kind::Half);
+    halves.root().ones("weight", &[2]).sum(None).backward();
     for (outcome, words) in [
+        (scaler.unscale_(&AdamW::builder().fused(true).build(&halves).unwrap()), "fp16 cannot be unscaled"),
         (optimizer.add_param_group(|_, _| true, AdamW::builder()), "`weight` is in another"),
         (optimizer.add_param_group(|_, _| false, AdamW::builder()), "selects no variable"),
         (AdamW::builder().foreach(true).fused(true).build(&variables).map(drop), "only one"),

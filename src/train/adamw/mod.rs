@@ -13,6 +13,7 @@ use tokenloom_base::{Result, ensure};
 use update::Lists;
 pub(super) use update::{Moments, Scaling, Steps};
 
+use super::gradients::Gradients;
 use super::weights::by_name;
 use crate::error::Doing;
 
@@ -152,9 +153,9 @@ impl AdamW {
 
     /// The variables that have gradients, in lists that one kernel can take, each with the settings that it ends up with.
     fn gather(&mut self) -> Result<Vec<(AdamWBuilder, Lists)>, TchError> {
-        let mut gathered = HashMap::new();
+        let (mut gradients, mut gathered) = (Gradients::default(), HashMap::new());
         for (name, variable) in by_name(&self.variables) {
-            if !variable.f_grad()?.defined() {
+            if gradients.of(&variable)?.is_none() {
                 continue;
             }
             let group = self.group_of.get(&name).copied().unwrap_or(0);

@@ -83,11 +83,10 @@ impl Lists {
         for (index, variable) in self.variables.iter_mut().enumerate() {
             let (exp_avg, exp_avg_sq) = (&mut self.exp_avgs[index], &mut self.exp_avg_sqs[index]);
             if weight_decay != 0.0 {
-                // Factors are tensors, as `mul_scalar_` would first round them to a 16-bit variable's type.
-                variable.f_mul_(&(1.0 - learning_rate * weight_decay).into())?;
+                multiply(variable, 1.0 - learning_rate * weight_decay)?;
             }
             exp_avg.f_lerp_(&self.gradients[index], 1.0 - beta1)?;
-            exp_avg_sq.f_mul_(&beta2.into())?;
+            multiply(exp_avg_sq, beta2)?;
             let [squares, gradient] = [exp_avg_sq, &self.gradients[index]].map(Argument::Tensor);
             call(c"aten::addcmul_", c"", &[squares, gradient, gradient, Float(1.0 - beta2)])?;
 
@@ -152,6 +151,12 @@ impl Lists {
     fn arguments(&self) -> [Argument<'_>; 4] {
         [&self.variables, &self.gradients, &self.exp_avgs, &self.exp_avg_sqs].map(|list| Tensors(list))
     }
+}
+
+/// Python's `tensor.mul_(factor)`. `mul_scalar_` would first round the factor to a 16-bit tensor's type, and a factor
+/// that is a tensor would make the product f64 if the other had no dimension either.
+fn multiply(tensor: &Tensor, factor: f64) -> Result<(), TchError> {
+    tensor.f_atleast_1d()?.f_mul_(&factor.into()).map(drop)
 }
 
 /// The step's size, which is negative, and the root of the second moment's bias correction.
