@@ -28,6 +28,8 @@ TWIN = [sys.executable, str(BUNDLE / "examples/train_gpt/twin.py")]
 FEED_CHECK = [sys.executable, str(BUNDLE / "feed_check.py")]
 #: The batches by which the GPU must lag, for a race to mean anything.
 LEAST_LEAD = 4
+#: The masks of two such rows would take 412 GB, as booleans and in 16 bits.
+UNMASKABLE_WIDTH = 1 << 18
 #: The largest errors of attention, relative to the largest value.
 ATTENTION_TOLERANCES = {"f32": 1e-3, "fp16": 1e-2, "bf16": 5e-2, "grouped": 5e-2}
 
@@ -94,7 +96,7 @@ def changed_config(job: Job, name: str, **changes: Any) -> Path:
 def check_libraries(job: Job) -> bool:
     doctor = answer("tokenloom", "doctor", "--json")
     print(doctor["nvrtc_problem"] or ("NVRTC compiles a kernel" if doctor["nvrtc"] else "CUDA is not linked"))
-    return bool(doctor["nvrtc"] or not doctor["cuda_linked"])
+    return bool(doctor["nvrtc"] or not (doctor["cuda_linked"] or job.on_gpu))
 
 
 def check_parity(job: Job) -> bool:
@@ -109,8 +111,11 @@ def check_parity(job: Job) -> bool:
 
 def check_races(job: Job) -> bool:
     passed = True
-    for name, program in {"Rust": ["device-check"], "the wheel": FEED_CHECK}.items():
-        for batches in ("drop", "keep"):
+    for name, program, forms in [
+        ("Rust", ["device-check"], ["drop", "keep"]),
+        ("the wheel", FEED_CHECK, ["drop", "keep", "late-copies"]),
+    ]:
+        for batches in forms:
             race = answer(*program, "race", job.folder / "store", job.device, batches)
             print(
                 f"{name}, {batches}: {race['wrong']} of {race['batches']} wrong, the host {race['median_lead']} ahead"
@@ -125,6 +130,9 @@ def check_attention(job: Job) -> bool:
         print(
             f"{name}: {error} from the mask, over {found['segments']} segments ({ATTENTION_TOLERANCES[name]} allowed)"
         )
+    if job.on_gpu:
+        call("device-check", "attention-alone", job.folder / "store", job.device, UNMASKABLE_WIDTH)
+        print(f"rows of {UNMASKABLE_WIDTH} fit, so no mask is built")
     # NaN arrives as None.
     return all(error is not None and error <= ATTENTION_TOLERANCES[name] for name, error in found["errors"].items())
 

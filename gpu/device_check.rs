@@ -36,9 +36,9 @@ fn wait_for(device: Device) -> Result<()> {
     Ok(Event::record(device)?.synchronize()?)
 }
 
-/// Each batch is read on the device behind a slow kernel, while the host goes on. Were the read not ordered after
-/// the copy, or a block used again too soon, it would get another batch's ids. With `keeps`, no batch is dropped, so
-/// only pinned blocks are used again.
+/// Each batch is read on the device behind a slow kernel, while the host goes on. Were its block used again too soon,
+/// the read would get another batch's ids. With `keeps`, no batch is dropped, so only pinned blocks are used again.
+/// A missing wait for the copy shows only where the side stream lags, as the stand-in's does.
 fn race(store: Store, device: Device, keeps: bool) -> Result<Value> {
     let loader = batches_of(Layout::packed(1024), 2).build(store)?;
     let side = if device.is_cuda() { 4096 } else { 64 };

@@ -1,6 +1,6 @@
 """What `device_check.rs` does, for the wheel and for PyTorch's DataLoader. Each check prints one JSON object.
 
-feed_check.py race STORE DEVICE keep|drop
+feed_check.py race STORE DEVICE keep|drop|late-copies
 feed_check.py serve|dataloader STORE DEVICE BATCHES WORKERS
 """
 
@@ -18,6 +18,7 @@ import torch
 from torch import Tensor
 
 import tokenloom
+from tokenloom._feed import _side_stream
 
 ROWS, LENGTH, SEED, RACED_BATCHES = 32, 1024, 123, 100
 Item = TypeVar("Item")
@@ -53,7 +54,8 @@ def wait_for(device: torch.device) -> None:
         torch.cuda.synchronize(device)
 
 
-def race(store: Path, device: torch.device, keeps: bool) -> dict[str, Any]:
+def race(store: Path, device: torch.device, form: str) -> dict[str, Any]:
+    """With `late-copies` the slow kernels hold up the side stream, so a read that did not wait would come first."""
     loader, on_gpu = loader_of(store, layout="packed", workers=2, device=device), device.type == "cuda"
     matrix = torch.ones([4096 if on_gpu else 64] * 2, device=device)
 
@@ -61,9 +63,10 @@ def race(store: Path, device: torch.device, keeps: bool) -> dict[str, Any]:
         reads, kept, events, leads = [], [], [], []
         loader.set_epoch(epoch)
         for batch in islice(for_ever(loader), RACED_BATCHES):
-            matrix.matmul(matrix)
+            with torch.cuda.stream(_side_stream(batch.inputs.device) if on_gpu and form == "late-copies" else None):
+                matrix.matmul(matrix)
             reads.append([tensor.clone() for tensor in tensors(batch)])
-            kept.append(batch if keeps else None)
+            kept.append(batch if form == "keep" else None)
             if on_gpu:
                 with torch.cuda.device(device):
                     events.append(torch.cuda.current_stream().record_event())
@@ -110,7 +113,7 @@ def dataloader(store: Path, device: torch.device, batches: int, workers: int) ->
 if __name__ == "__main__":
     check, store, device, *rest = sys.argv[1:]
     if check == "race":
-        print(json.dumps(race(Path(store), torch.device(device), rest == ["keep"])))
+        print(json.dumps(race(Path(store), torch.device(device), *rest)))
     else:
         contender = {"serve": serve, "dataloader": dataloader}[check]
         print(json.dumps(contender(Path(store), torch.device(device), *map(int, rest))))

@@ -94,7 +94,12 @@ def test_behind_a_stalled_gpu_the_host_leads_by_32_batches_in_bounded_memory(cou
 
 @pytest.mark.parametrize(
     ("safeguard", "batches", "default_stream_lag", "side_stream_lag"),
-    [("event", "drop", 0, STALLED), ("record_stream", "drop", 200, 0), ("event_query", "keep", 200, STALLED)],
+    [
+        ("event", "drop", 0, STALLED),
+        ("event", "late-copies", 0, STALLED),
+        ("record_stream", "drop", 200, 0),
+        ("event_query", "keep", 200, STALLED),
+    ],
 )
 def test_batches_are_right_in_each_race_and_wrong_without_its_safeguard(
     environment, store, safeguard, batches, default_stream_lag, side_stream_lag
