@@ -43,6 +43,15 @@ def test_a_batch_of_texts_is_cut_and_padded():
     }
 
 
+@pytest.mark.parametrize("stage", ["normalizer", "pre_tokenizer", "post_processor", "decoder"])
+def test_a_damaged_stage_is_an_error_and_prints_nothing(stage, tmp_path, capfd):
+    model = '{"type": "BPE", "vocab": {"a": 0}, "merges": []}'
+    (path := tmp_path / "tokenizer.json").write_text(f'{{"model": {model}, "{stage}": {{"type": ,}}}}')
+    with pytest.raises(ValueError, match="damaged"):
+        Tokenizer(path)
+    assert capfd.readouterr() == ("", "")
+
+
 def test_a_tokenizer_keeps_its_settings_in_pickles_files_and_stores(corpus, tmp_path):
     own = Tokenizer("cl100k", special_tokens=["<|stop|>"], eos_token="<|stop|>")
     own.save(tmp_path / "saved")

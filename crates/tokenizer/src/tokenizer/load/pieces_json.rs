@@ -35,7 +35,9 @@ struct File {
     #[serde(default)]
     pre_tokenizer: Value,
     post_processor: Option<PostProcessorWrapper>,
-    decoder: Option<DecoderWrapper>,
+    /// The crate's own type panics on an error of syntax.
+    #[serde(default)]
+    decoder: Value,
     model: Settings,
 }
 
@@ -84,9 +86,10 @@ pub fn load(json: &str) -> Tuned<(Model, Option<PostProcessorWrapper>)> {
     let (merges, vocab) =
         both(|| value_at::<Merges>(json, "merges"), || value_at(json, "vocab").map(with_ids));
     let ((merges, merges_at), (ids, vocab, vocab_at)) = (merges.unzip(), vocab.ok_or(UNUSUAL)?);
-    let file = guarded(|| Ok(without(json, merges_at.into_iter().chain([vocab_at])))).ok().flatten();
+    let file = without(json, merges_at.into_iter().chain([vocab_at]));
     let File { version, added_tokens, normalizer, pre_tokenizer, post_processor, decoder, model: settings } =
         file.ok_or(UNUSUAL)?;
+    let decoder = Option::<DecoderWrapper>::deserialize(decoder).map_err(|_| UNUSUAL)?;
     let (pieces, scores) = (&vocab.pieces().collect::<Vec<_>>()[..], &vocab.scores[..]);
     let has_sound_ids = !pieces.is_empty() && pieces.iter().all(|&(_, id)| id <= MAX_ID);
     require(has_sound_ids && version.is_none_or(|version| version == "1.0"), UNUSUAL)?;
