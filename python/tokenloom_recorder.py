@@ -12,6 +12,7 @@ what Rust's `Recorder` writes.
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import json
 import os
 import tempfile
@@ -71,6 +72,10 @@ class Recorder:
 
         A name that is used again in a step becomes `name#2`, `name#3`, ..., and from step 1 on it ends in `@step`.
         """
+        import torch
+
+        if not (tensor is None or isinstance(tensor, torch.Tensor)):
+            raise TypeError(f"`{name}` is a {type(tensor).__name__}; make it a tensor with torch.as_tensor")
         if name == "__metadata__":
             raise ValueError(f"the name `{name}` is taken")
         if self._is_chosen():
@@ -229,6 +234,8 @@ def _tensors_in(output: object, place: str = "") -> Iterator[tuple[str, torch.Te
     elif isinstance(output, Mapping):
         for key, value in output.items():
             yield from _tensors_in(value, f"{place}[{key}]")
+    elif dataclasses.is_dataclass(output):
+        yield from _tensors_in({field.name: getattr(output, field.name) for field in dataclasses.fields(output)}, place)
     elif isinstance(output, tuple | list):
         for index, value in enumerate(output):
             yield from _tensors_in(value, f"{place}[{index}]" if index or place else "")

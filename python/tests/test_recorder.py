@@ -1,6 +1,7 @@
 """What `tokenloom.Recorder` takes from a watched model. tests/train/slips.rs holds it to Rust's."""
 
 import copy
+import dataclasses
 import json
 import sys
 import tempfile
@@ -74,14 +75,20 @@ def test_steps_that_cannot_be_asked_are_refused(steps):
         Recorder(steps=steps)
 
 
-def test_tensors_are_found_in_tuples_and_dictionaries(saved):
+def test_tensors_are_found_in_tuples_dictionaries_and_dataclasses(saved):
     model, recorder, x = nn.ModuleDict({"lstm": nn.LSTM(2, 2), "same": nn.Identity()}), Recorder(), torch.ones(1, 2)
     recorder.watch(model)
     model["lstm"](x)
     model["same"]({"logits": x, "cache": None, "wide": x.to(torch.complex128), "more": [x]})
+    model["same"](dataclasses.make_dataclass("Output", ["loss", "cache"])(x, None))
     tensors, lists = saved(recorder)
-    assert list(tensors) == ["lstm", "lstm[1][0]", "lstm[1][1]", "same[logits]", "same[more][0]"]
+    assert list(tensors) == ["lstm", "lstm[1][0]", "lstm[1][1]", "same[logits]", "same[more][0]", "same[loss]"]
     assert lists["optional"] == list(tensors)[1:]
+
+
+def test_a_number_is_refused():
+    with pytest.raises(TypeError, match="`loss` is a float"):
+        Recorder().record("loss", 1.5)
 
 
 def test_only_the_watched_models_forward_pass_is_recorded(saved):
