@@ -47,6 +47,45 @@ fn each_kind_is_told_in_every_type_and_through_rounding() {
 }
 
 #[test]
+fn a_mask_hides_no_difference_and_no_hint() {
+    let is_masked = random(&[16, 16], 0).ones_like().triu(1).to_kind(Kind::Bool);
+    for fill in [-1e4, -1e9, -3e38, f64::NEG_INFINITY] {
+        for (kind, is_added) in [(Kind::Float, false), (Kind::BFloat16, false), (Kind::BFloat16, true)] {
+            let masked = |scores: Tensor| match is_added {
+                true => &scores + scores.zeros_like().masked_fill(&is_masked, fill),
+                false => scores.masked_fill(&is_masked, fill),
+            };
+            let [scores, others] = [1, 2].map(|seed| random(&[16, 16], seed));
+            let b = masked(scores.copy());
+            let hint = |a: Tensor| hint(masked(a).to_kind(kind), &b).unwrap_or_default();
+            let case = format!("{fill} in {kind:?}");
+            assert!(hint(&scores * 8.5).starts_with("scaled by 8."), "{case}");
+            assert!(hint(&scores + 2.55).starts_with("shifted by 2.5"), "{case}");
+            assert_eq!(hint(others), "", "{case}");
+            assert!(hint(scores.nextafter(&(&scores * 2))).starts_with("rounding"), "{case}");
+        }
+    }
+}
+
+#[test]
+fn a_gradient_that_should_be_0_is_no_steps_worst() {
+    let scratch = Scratch::new();
+    let [a, b] = [("a", 1), ("b", 0)].map(|(file, side)| {
+        let (noise, drifted) =
+            (random(&[8], side) * 1e-9, |by: f64| random(&[8], 5) * (1.0 + by * side as f64));
+        let steps = [
+            ("x", drifted(1e-4)),
+            ("bias.grad", noise.copy()),
+            ("x@1", drifted(1e-2)),
+            ("bias.grad@1", noise),
+        ];
+        TensorFile::open(recorded(&scratch, file, &steps)).unwrap()
+    });
+    let steps = TensorDiff::between(&a, &b, Tolerance::default()).unwrap().steps;
+    assert_eq!(Vec::from_iter(steps.iter().map(|step| step.worst.as_deref().unwrap())), ["x", "x@1"]);
+}
+
+#[test]
 fn rounding_is_that_of_the_narrowest_type_that_the_values_went_through() {
     let b = random(&[500], 1);
     let rounding = |dtype| Some(format!("rounding in {dtype}"));

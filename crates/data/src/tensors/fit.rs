@@ -20,6 +20,8 @@ const EVIDENCE: usize = 3;
 const LEAST_SCALING: f64 = 1e-4;
 /// Sorted, two large samples of one distribution are close, so sorted values must be closer than this.
 const SORTED_LIMIT: f64 = 1e-5;
+/// Attention masks with -1e4, -1e9 or a type's least value, and every such score is below this.
+const MASKED: f64 = -9e3;
 
 /// A tensor and its reference, with as many values.
 pub(super) struct Fit<'a> {
@@ -36,15 +38,16 @@ pub(super) struct Fit<'a> {
 impl<'a> Fit<'a> {
     /// `limit` is the relative error that rounding may cause.
     pub fn new(a: Values<'a>, b: Values<'a>, limit: f64) -> Self {
-        // Equal values are left out, for a mask's -1e9 would drown the rest.
-        let differing = a.iter().zip(b.iter()).filter(|(x, y)| x != y && (x - y).is_finite());
+        // Equal and masked values are left out, for one large constant would drown the rest.
+        let differing =
+            a.iter().zip(b.iter()).filter(|&(x, y)| x != y && (x - y).is_finite() && !is_masked(x, y));
         let typical = mean(differing.map(|(x, y)| x.abs().min(y.abs())));
         Self { a, b, typical, limit, most_squares: f64::INFINITY }
     }
 
     /// A tensor that has no reference, and can only [equal](Self::equals) another.
     pub fn alone(a: Values<'a>, limit: f64) -> Self {
-        let typical = mean(a.iter().filter(|x| x.is_finite()).map(f64::abs));
+        let typical = mean(a.iter().filter(|&x| x.is_finite() && !is_masked(x, x)).map(f64::abs));
         Self { a, b: a, typical, limit, most_squares: f64::INFINITY }
     }
 
@@ -101,28 +104,27 @@ impl<'a> Fit<'a> {
 
     /// `least` is the nearest that the factor may come to 1.
     pub fn scaled(&self, least: f64) -> Option<TensorHint> {
-        let finite = || self.finite_pairs().map(|(_, pair)| pair);
-        let factor = finite().map(|(x, y)| x * y).sum::<f64>() / finite().map(|(_, y)| y * y).sum::<f64>();
+        let pairs = || self.unmasked_pairs().map(|(_, pair)| pair);
+        let factor = pairs().map(|(x, y)| x * y).sum::<f64>() / pairs().map(|(_, y)| y * y).sum::<f64>();
         let is_scaling = factor.is_normal() && (factor - 1.0).abs() > least.max(LEAST_SCALING);
         // A sum for a mean shows in a single value, as a whole factor that chance would seldom give.
         let whole = factor.abs().max(1.0 / factor.abs());
         let is_whole = (whole - whole.round()).abs() <= whole * self.limit && whole * self.limit < 1e-3;
-        let is_evident = has_distinct(self.b, EVIDENCE) || is_whole && self.a.float.is_some();
-        (is_scaling && is_evident && self.holds_at_each(|at| factor * self.b.get(at)))
+        let is_evident = self.has_evidence() || is_whole && self.a.float.is_some();
+        (is_scaling && is_evident && self.holds_unmasked(|y| factor * y))
             .then_some(TensorHint::Scaled { factor })
     }
 
     pub fn shifted_by_constant(&self) -> Option<TensorHint> {
-        let offset = mean(self.finite_pairs().map(|(_, (x, y))| x - y));
-        (self.holds_at_each(|at| self.b.get(at) + offset) && has_distinct(self.b, EVIDENCE))
-            .then_some(TensorHint::Shifted { offset })
+        let offset = mean(self.unmasked_pairs().map(|(_, (x, y))| x - y));
+        (self.holds_unmasked(|y| y + offset) && self.has_evidence()).then_some(TensorHint::Shifted { offset })
     }
 
     pub fn shifted_by_vector(&self) -> Option<TensorHint> {
         let width = *self.a.shape.last()? as usize;
         let rows = Some(self.a.len() / width).filter(|&rows| rows >= EVIDENCE)?;
         let mut offsets = vec![0.0; width];
-        self.finite_pairs().for_each(|(at, (x, y))| offsets[at % width] += (x - y) / rows as f64);
+        self.unmasked_pairs().for_each(|(at, (x, y))| offsets[at % width] += (x - y) / rows as f64);
         let rows_differ = (width..self.b.len()).any(|at| self.b.get(at) != self.b.get(at - width));
         let is_bias =
             self.a.float.is_some() && offsets.iter().filter(|&&offset| offset != 0.0).count() * 2 > width;
@@ -170,8 +172,20 @@ impl<'a> Fit<'a> {
         is_permuted.then_some(TensorHint::Permuted)
     }
 
-    fn finite_pairs(&self) -> impl Iterator<Item = (usize, (f64, f64))> {
-        self.a.iter().zip(self.b.iter()).enumerate().filter(|(_, (x, y))| (x - y).is_finite())
+    /// The pairs that are finite and not masked, with their places.
+    fn unmasked_pairs(&self) -> impl Iterator<Item = (usize, (f64, f64))> {
+        let pairs = self.a.iter().zip(self.b.iter()).enumerate();
+        pairs.filter(|&(_, (x, y))| (x - y).is_finite() && !is_masked(x, y))
+    }
+
+    fn has_evidence(&self) -> bool {
+        count_distinct(self.unmasked_pairs().map(|(_, (_, y))| y), EVIDENCE) == EVIDENCE
+    }
+
+    /// Whether each of A's values is that function of B's, but where both are masked.
+    fn holds_unmasked(&self, expected: impl Fn(f64) -> f64) -> bool {
+        let unmasked = self.a.iter().zip(self.b.iter()).filter(|&(x, y)| !is_masked(x, y));
+        self.holds(unmasked.map(|(x, y)| (x, expected(y))))
     }
 
     fn holds_at_each(&self, expected: impl Fn(usize) -> f64) -> bool {
@@ -205,6 +219,11 @@ impl<'a> Fit<'a> {
 
 fn is_same(x: f64, y: f64) -> bool {
     x == y || x.is_nan() && y.is_nan()
+}
+
+/// Whether both are one mask's value, which 16 bits may have rounded.
+fn is_masked(x: f64, y: f64) -> bool {
+    x.max(y) < MASKED && (x - y).abs() <= Float::BF16.epsilon() * y.abs()
 }
 
 fn mean(values: impl Iterator<Item = f64>) -> f64 {

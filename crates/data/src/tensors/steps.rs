@@ -6,6 +6,10 @@ use serde::Serialize;
 
 use super::TensorComparison;
 
+/// A tensor that is off by this share of its size, and yet nowhere by [`NOISE`], should be 0 and is all rounding.
+const NOISE_SHARE: f64 = 0.25;
+const NOISE: f64 = 1e-6;
+
 /// The largest errors among the tensors of one step.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -18,7 +22,7 @@ pub struct StepErrors {
     pub differing: u64,
     /// The largest `|a - b|`.
     pub max_abs: f64,
-    /// The largest [`rel_l2`](super::ValueErrors::rel_l2).
+    /// The largest [`rel_l2`](super::ValueErrors::rel_l2) of a tensor that is more than rounding around 0.
     pub rel_l2: f64,
     /// The tensor that has it, unless it is 0.
     pub worst: Option<String>,
@@ -38,7 +42,8 @@ pub(super) fn by_step(tensors: &[TensorComparison]) -> Vec<StepErrors> {
         errors.differing += u64::from(!tensor.verdict.agrees());
         if let Some(values) = &tensor.values {
             errors.max_abs = errors.max_abs.max(values.max_abs);
-            if values.rel_l2 > errors.rel_l2 {
+            let is_noise = values.rel_l2 > NOISE_SHARE && values.max_abs < NOISE;
+            if values.rel_l2 > errors.rel_l2 && !is_noise {
                 (errors.rel_l2, errors.worst) = (values.rel_l2, Some(tensor.name.clone()));
             }
         }
