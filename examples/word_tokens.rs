@@ -3,8 +3,8 @@
 //! Words make short sequences, but any word that the vocabulary has not seen is lost. Characters
 //! lose little, but make sequences several times as long.
 //!
-//! Run it as `word_tokens TEXT REGEX` to choose where words are cut. Chinese has no spaces, so there a word is a
-//! whole clause, unless the regex is one such as `\p{Han}|\W`.
+//! Run it as `word_tokens TEXT [--split-regex] REGEX` to choose where words are cut. Chinese has no spaces, so there
+//! a word is a whole clause, unless the regex is one such as `\p{Han}|\W`.
 
 mod common;
 
@@ -37,7 +37,7 @@ fn main() -> Result<()> {
         true => (format!("{SPLIT_REGEX}|{CHINESE_MARKS}"), "这是一个人，<|endoftext|>那是一只鼹鼠。"),
         false => (SPLIT_REGEX.to_owned(), "it was the<|endoftext|>a smørrebrød"),
     };
-    let regex = std::env::args().nth(2).unwrap_or(regex);
+    let regex = std::env::args().skip(2).find(|word| word != "--split-regex").unwrap_or(regex);
     println!("words are cut at {regex}\n");
     show("words", &TokenizerTrainer::new(Algorithm::Word).split_regex(regex), &text, new_text)?;
     show("characters", &TokenizerTrainer::new(Algorithm::Character), &text, new_text)

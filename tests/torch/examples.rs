@@ -99,7 +99,10 @@ fn on_chinese_text_they_show_whole_characters_and_parts_as_bytes() {
             "the whole characters are:",
         ],
     );
-    let by_character = example_with("word_tokens", [text, r"\p{Han}|\W".into()]).exits(0).stdout;
+    let regex = r"\p{Han}|\W";
+    let by_character = example_with("word_tokens", [text.clone(), regex.into()]).exits(0).stdout;
+    let by_flag = example_with("word_tokens", [text, "--split-regex".into(), regex.into()]).exits(0).stdout;
+    assert_eq!(by_flag, by_character);
     assert_mentions(&by_character, &[&format!("words: {} tokens", TEXT.chars().count())]);
 }
 
