@@ -5,10 +5,11 @@
 //! for each step that it leads by. Hence [`MAX_LEAD_BATCHES`], at which the GPU has plenty of work queued.
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tch::{Device, Kind, TchError, Tensor};
 use tokenloom_base::Result;
+use tokenloom_base::pipeline::lock;
 use tokenloom_data::Batches;
 use tokenloom_data::fill::{BatchInBlock, Fill};
 
@@ -104,7 +105,7 @@ impl Feed {
     }
 
     fn limit_lead(&self) -> Result<(), TchError> {
-        let mut taken = self.taken.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut taken = lock(&self.taken);
         taken.push_back(CudaEvent::record(self.device, false)?);
         if taken.len() > MAX_LEAD_BATCHES
             && let Some(oldest) = taken.pop_front()

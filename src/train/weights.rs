@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use tch::{Device, Kind, Tensor, nn};
+use tokenloom_base::pipeline::lock;
 use tokenloom_base::{Result, ensure, error};
 use tokenloom_data::{TensorFile, TensorSpec};
 
@@ -45,7 +46,7 @@ pub fn load_weights(variables: &nn::VarStore, path: impl AsRef<Path>) -> Result<
 }
 
 pub(super) fn by_name(variables: &Mutex<nn::Variables>) -> BTreeMap<String, Tensor> {
-    let variables = variables.lock().unwrap_or_else(PoisonError::into_inner);
+    let variables = lock(variables);
     variables.named_variables.iter().map(|(name, tensor)| (name.clone(), tensor.shallow_clone())).collect()
 }
 
